@@ -1,0 +1,1 @@
+"""Traced numerical kernels. They trust their arguments; `pacjax._arguments` checks them."""

@@ -1,0 +1,41 @@
+"""Run an elementwise kernel over a large batch in pieces that fit the cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
+    """Lift `kernel`, elementwise over equal vectors, to equal arrays of any shape.
+
+    Axes added by `vmap` join the batch, so they are chunked too. The result has no reverse-mode
+    derivative: call it behind a `custom_jvp`, or on values whose gradient is stopped.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def lifted(*arrays: Array) -> Any:
+        shape, total = arrays[0].shape, arrays[0].size
+        flat = [array.ravel() for array in arrays]
+        if total <= size or jax.default_backend() != "cpu":
+            return jax.tree.map(lambda out: out.reshape(shape), kernel(*flat))
+        pieces = -(-total // size)
+        # Equal pieces keep to one compiled kernel. The padding repeats a valid entry.
+        width = -(-total // pieces)
+        rows = [jnp.pad(x, (0, pieces * width - total), "edge").reshape(-1, width) for x in flat]
+        results = lax.map(lambda row: kernel(*row), rows)
+        return jax.tree.map(lambda out: out.ravel()[:total].reshape(shape), results)
+
+    @lifted.def_vmap
+    def batched(length: int, is_batched: list[bool], *arrays: Array) -> tuple[Any, Any]:
+        results = lifted(
+            *(
+                array if has_axis else jnp.broadcast_to(array, (length, *array.shape))
+                for array, has_axis in zip(arrays, is_batched, strict=True)
+            )
+        )
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lifted

@@ -1,0 +1,133 @@
+"""The upper quantile of a beta distribution, on the logit scale and never too low.
+
+The logit keeps both p and 1 - p accurate, so one kernel gives both Clopper-Pearson limits.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from pacjax._numerics import beta
+from pacjax._numerics.batching import in_chunks
+from pacjax._numerics.elementary import epsilon, is_double, log, smallest
+
+_ROUGH_STEPS = 2
+_MOST_STEPS = 100
+_CHUNK = 1 << 16
+
+
+def largest_logit(like: Array) -> float:
+    """Beyond this, 1 - p is too near underflow to be told from 0."""
+    return -math.log(smallest(like)) - 1
+
+
+def point_at(a: Array, b: Array, logit: Array) -> beta.Point:
+    odds = jnp.exp(jnp.where(logit < 0, logit, -logit))
+    p, q = jnp.where(logit < 0, odds, 1) / (1 + odds), jnp.where(logit < 0, 1, odds) / (1 + odds)
+    return beta.Point(a, b, p, q, slope=a * q - b * p)
+
+
+def _first_guess(a: Array, b: Array, delta: Array) -> Array:
+    """The odds are a ratio of two gamma variables. Share the normal deviate z between them."""
+    depth = -log(4 * delta * (1 - delta))
+    z = jnp.sign(0.5 - delta) * jnp.sqrt(jnp.maximum(depth, 0) * (2 - 0.43 / (1 + 0.06 * depth)))
+
+    def log_gamma_quantile(shape: Array, deviate: Array) -> Array:
+        # u solves exp(u) - 1 - u = w**2 / 2, roughly.
+        w = (deviate - 1 / 3 * lax.rsqrt(shape + 0.3)) * lax.rsqrt(shape)
+        up = jnp.maximum(w, 0)
+        rising = log(1 + up + up * up * (1 / 3 + up / (36 + 7 * up)))
+        return jnp.where(w > 0, rising, w - w * w * (1 / 6 - w / (36 - 3 * w)))
+
+    share = b / (a + b)
+    return (
+        log(a / b)
+        + log_gamma_quantile(a, z * jnp.sqrt(share))
+        - log_gamma_quantile(b, -z * jnp.sqrt(1 - share))
+    )
+
+
+def _step(at: beta.Point, ratio: Array, x: Array) -> tuple[Array, Array]:
+    """The change in the logit that lowers the log tail by x, and a measure of its roughness.
+
+    `ratio` is tail / density, the derivative of the logit in x. The tail's differential equation
+    gives the higher derivatives free, and they make a step of the fifth order. Far from the root
+    it gives way to Newton's, which cannot fail because the log tail is concave.
+    """
+    k, w = 1 + at.slope * ratio, at.curvature * ratio * ratio
+    dk, dw = k * (1 - k) - w, w * ((at.q - at.p) * ratio - 2 * k)
+    third = k * k - dk
+    fourth = (4 * k - 1) * dk + dw - k * third
+    series = 1 + x * (-k / 2 + x * (third / 6 + x * fourth / 24))
+    roughness = jnp.abs(x) * (jnp.abs(k) + jnp.sqrt(w))
+    trusted = (roughness < 1) & (jnp.abs(series - 1) < 0.6)
+    step = ratio * x * jnp.where(trusted, series, 1)
+    roughness = jnp.maximum(roughness, jnp.maximum(jnp.abs(x), jnp.abs(step)) / 2)
+    # Overshoot by more than the first term that the series leaves out.
+    return step + jnp.abs(step) * jnp.minimum(roughness, 0.1) ** 4 / 2, roughness
+
+
+def _solve(a: Array, b: Array, delta: Array) -> Array:
+    peak, log_delta, cap, eps = beta.log_peak(a, b), log(delta), largest_logit(a), epsilon(a)
+    tolerance = 0.01 if is_double(a) else 0.08
+
+    # Where the density is almost 0, Newton's step is vast. This is about the length of the tail.
+    longest = (2 - log_delta) * (1 / b + lax.rsqrt(b) + lax.rsqrt(a))
+
+    def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, logit, done = state
+        accurate = count >= _ROUGH_STEPS
+        at = point_at(a, b, logit)
+        log_density = peak - beta.deviance(at)
+        log_tail = beta.log_upper_tail(at, log_density, accurate=accurate)
+        ratio = jnp.exp(jnp.minimum(log_tail - log_density, cap))
+        step, roughness = _step(at, ratio, log_tail - log_delta)
+        moved = jnp.clip(logit + jnp.minimum(step, longest), -cap, cap)
+        stalled = jnp.abs(moved - logit) <= 2 * eps * (1 + jnp.abs(logit))
+        converged = accurate & ((roughness < tolerance) | stalled)
+        return count + 1, jnp.where(done, logit, moved), done | converged
+
+    _, logit, done = lax.while_loop(
+        lambda state: (state[0] < _MOST_STEPS) & ~state[2].all(),
+        refine,
+        (jnp.asarray(0), jnp.clip(_first_guess(a, b, delta), -cap, cap), jnp.zeros_like(a, bool)),
+    )
+    return jnp.where(done, logit + eps * (16 + 3 * jnp.abs(logit)), jnp.nan)
+
+
+@jax.custom_jvp
+def upper_logit(a: Array, b: Array, delta: Array) -> Array:
+    """logit(p) such that P(X > p) = delta for X ~ Beta(a, b), with a >= 1 and equal shapes."""
+    return in_chunks(_solve, _CHUNK)(a, b, delta)
+
+
+def _upper_logit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple:
+    """The implicit function theorem. Only a shape parameter's derivative needs a quadrature."""
+    a, b, delta = primals
+    logit = upper_logit(a, b, delta)
+
+    def log_density(a: Array, b: Array) -> Array:
+        return beta.log_peak(a, b) - beta.deviance(point_at(a, b, logit))
+
+    def log_tail(a: Array, b: Array) -> Array:
+        return beta.log_upper_tail(point_at(a, b, logit), log_density(a, b))
+
+    one = jnp.ones_like(logit)
+    partials = (
+        lambda: jax.jvp(lambda a: log_tail(a, b), (a,), (one,))[1],
+        lambda: jax.jvp(lambda b: log_tail(a, b), (b,), (one,))[1],
+        lambda: -1 / delta,
+    )
+    free = logit < largest_logit(logit)
+    ratio = jnp.where(free, jnp.exp(jnp.where(free, log(delta) - log_density(a, b), 0)), 0)
+    return logit, sum(
+        ratio * partial() * tangent
+        for partial, tangent in zip(partials, tangents, strict=True)
+        if not isinstance(tangent, SymbolicZero)
+    )
+
+
+upper_logit.defjvp(_upper_logit_jvp, symbolic_zeros=True)

@@ -1,0 +1,169 @@
+"""Elementary functions in forms that keep their relative accuracy where they vanish.
+
+They are built from arithmetic and `exp` alone, which XLA vectorises on every device.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def is_double(x: Array) -> bool:
+    return x.dtype == jnp.float64
+
+
+def epsilon(x: Array) -> float:
+    """The spacing of floats at 1, in the precision of `x`."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def smallest(x: Array) -> float:
+    """The least positive normal number in the precision of `x`."""
+    return float(jnp.finfo(x.dtype).tiny)
+
+
+def as_bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, jnp.int64 if is_double(x) else jnp.int32)
+
+
+def with_value(x: Array, value: Array) -> Array:
+    """`value`, with the derivatives of a finite `x`."""
+    return lax.stop_gradient(value) + (x - lax.stop_gradient(x))
+
+
+def nudge_into(x: Array, lower: float, upper: float) -> Array:
+    """Move `x` off the edge of a domain, keeping the one-sided derivative that it has there."""
+    return with_value(x, jnp.clip(x, lower, upper))
+
+
+def round_up(x: Array, at_most: Array | float) -> Array:
+    """Cover the rounding of a dozen operations that did not cancel, for x >= 0."""
+    return with_value(x, jnp.minimum(x * (1 + 12 * epsilon(x)), at_most))
+
+
+def negligible(x: Array) -> float:
+    """Stands in for 0 where a formula divides by it. Its square is still a normal number."""
+    return 1e-100 if is_double(x) else 1e-17
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Estrin's scheme, constant coefficient first. Horner's one long chain stalls a CPU."""
+    # lax, since tracing a jnp operator costs more than compiling it.
+    terms: list[Any] = [x.dtype.type(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [lax.add(a, lax.mul(b, x)) for a, b in pairs] + terms[len(terms) // 2 * 2 :]
+        x = lax.mul(x, x)
+    return terms[0]
+
+
+@functools.cache
+def _excess_coefficients(lower: float, upper: float, degree: int) -> list[float]:
+    """The Chebyshev interpolant of (y - ln(1 + y)) / y**2 on an interval, in powers of y."""
+
+    def ratio(y: np.ndarray) -> np.ndarray:
+        # From ln(1 + y) = 2 atanh(s), which does not cancel.
+        s = y / (2 + y)
+        return (1 - sum(2 * s ** (2 * k + 1) / (2 * k + 3) for k in range(20)) / (2 + y)) / (2 + y)
+
+    fit = np.polynomial.Chebyshev.interpolate(ratio, degree, domain=[lower, upper])
+    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+def _near_excess(y: Array) -> Array:
+    """y - ln(1 + y) near 0. It has no division, at which XLA would split the fused loop."""
+    fit = (math.sqrt(0.5) - 1, math.sqrt(2) - 1, 18) if is_double(y) else (-0.5, 1.0, 13)
+    return y * y * polynomial(_excess_coefficients(*fit), y)
+
+
+def _split_exponent(x: Array) -> tuple[Array, Array]:
+    """(k ln 2, f) such that x = 2**k (1 + f) and 1 + f lies within a factor sqrt(2) of 1."""
+    digits = jnp.finfo(x.dtype).nmant
+    bits = as_bits(x)
+    k = (bits - as_bits(jnp.asarray(math.sqrt(0.5), x.dtype))) >> digits
+    mantissa = lax.bitcast_convert_type(bits - (k << digits), x.dtype)
+    return k.astype(jnp.int32).astype(x.dtype) * math.log(2), mantissa - 1
+
+
+@jax.custom_jvp
+@jax.jit
+def log(x: Array) -> Array:
+    """ln(x), for positive, finite, normal x."""
+    whole, f = _split_exponent(x)
+    return whole + (f - _near_excess(f))
+
+
+log.defjvps(lambda dx, _, x: dx / x)
+
+
+@jax.custom_jvp
+@jax.jit
+def log_excess(y: Array, one_plus_y: Array) -> Array:
+    """y - ln(1 + y). The caller forms 1 + y, which it can do accurately near y = -1."""
+    whole, f = _split_exponent(one_plus_y)
+    # Outside this range a few digits cancel, which only single precision cannot spare.
+    near = whole == 0 if is_double(y) else (y > -0.5) & (y < 1)
+    series = _near_excess(jnp.where(near, y, f))
+    return jnp.where(near, series, (y - f - whole) + series)
+
+
+@log_excess.defjvp
+def _log_excess_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    (y, one_plus_y), (dy, d_one_plus_y) = primals, tangents
+    return log_excess(y, one_plus_y), y / one_plus_y * jnp.where(y > -0.5, dy, d_one_plus_y)
+
+
+@jax.custom_jvp
+@jax.jit
+def exp_excess(x: Array) -> Array:
+    """exp(x) - 1 - x."""
+    degree = 14 if is_double(x) else 8
+    series = x * x * polynomial([1 / math.factorial(k) for k in range(2, degree + 1)], x)
+    return jnp.where(jnp.abs(x) < 0.5, series, jnp.exp(x) - (1 + x))
+
+
+exp_excess.defjvps(lambda dx, excess, x: dx * (excess + x))
+
+
+def short_exp_excess(x: Array) -> Array:
+    """A faster `exp_excess` that loses digits beyond |x| = 4, and is useless beyond 20."""
+    x = x / 16
+    degree = 9 if is_double(x) else 6
+    excess = x * x * polynomial([1 / math.factorial(k) for k in range(2, degree + 1)], x)
+    for _ in range(4):
+        excess, x = 2 * excess + (excess + x) ** 2, 2 * x
+    return excess
+
+
+def _stirling_series(x: Array) -> Array:
+    """Stirling's remainder for x >= 8, to 1e-14."""
+    coefficients = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+    inverse = 1 / x
+    return inverse * polynomial(coefficients, inverse * inverse)
+
+
+@jax.jit
+def stirling_remainder(x: Array) -> Array:
+    """ln Gamma(x) - (x - 1/2) ln x + x - ln(2 pi) / 2, for real x > 0."""
+    small = x < 8
+    low = jnp.where(small, x, 1)
+    # Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))
+    paired = low * (low + 8)
+    rising = (paired + 7) * (paired + 12) * (paired + 15) * (low + 4)
+    shift = (low + 0.5) * log(1 + 8 / low) - 8 + log((low + 8) ** 7 / rising)
+    return _stirling_series(jnp.where(small, x + 8, x)) + jnp.where(small, shift, 0)
+
+
+def whole_stirling_remainder(k: Array) -> Array:
+    """`stirling_remainder` for whole k >= 1, without a logarithm."""
+    remainder = _stirling_series(k)
+    for i in range(1, 8):
+        exact = math.lgamma(i) - (i - 0.5) * math.log(i) + i - math.log(2 * math.pi) / 2
+        remainder = jnp.where(k == i, exact, remainder)
+    return remainder

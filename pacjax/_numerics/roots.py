@@ -1,0 +1,167 @@
+"""Bracketed root finding, elementwise, with implicit derivatives."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from pacjax._arguments import as_float, check_box, float_type
+from pacjax._numerics.elementary import as_bits, smallest
+
+
+class Bracket(NamedTuple):
+    lower: Array
+    upper: Array
+
+    def cut(self, at: Array, root_is_above: Array) -> "Bracket":
+        return Bracket(
+            jnp.where(root_is_above, at, self.lower), jnp.where(root_is_above, self.upper, at)
+        )
+
+    @property
+    def middle(self) -> Array:
+        return self.lower / 2 + self.upper / 2
+
+    @property
+    def median(self) -> Array:
+        """The float with as many floats below it in the bracket as above; 0 if that is inside."""
+        ends = [as_bits(jnp.maximum(jnp.abs(end), smallest(end))) for end in self]
+        size = lax.bitcast_convert_type(ends[0] + (ends[1] - ends[0]) // 2, self.lower.dtype)
+        return jnp.where(self.lower >= 0, size, jnp.where(self.upper <= 0, -size, 0))
+
+
+def narrow(root_is_above: Callable[[Array], Array], bracket: Bracket, active: Array) -> Bracket:
+    """Halve the active brackets until their ends are neighbouring floats."""
+
+    def probe(count: Array, bracket: Bracket) -> tuple[Array, Array]:
+        # Halving the width would take a thousand steps to reach a root near 0. Halving the number
+        # of floats takes at most 64, but starts at absurd scales, so it comes second.
+        by_width = count < jnp.finfo(bracket.lower.dtype).nmant
+        at = jnp.where(by_width, bracket.middle, bracket.median)
+        return at, active & (bracket.lower < at) & (at < bracket.upper)
+
+    def halve(state: tuple[Array, Bracket]) -> tuple[Array, Bracket]:
+        at, is_open = probe(*state)
+        count, bracket = state
+        halved = bracket.cut(at, root_is_above(at))
+        return count + 1, jax.tree.map(lambda a, b: jnp.where(is_open, a, b), halved, bracket)
+
+    return lax.while_loop(lambda state: probe(*state)[1].any(), halve, (jnp.asarray(0), bracket))[1]
+
+
+def with_implicit_gradient(f: Callable[[Array], Array], root: Array, where: Array) -> Array:
+    """`root`, with the derivatives of a root of `f` where `where` holds, and none elsewhere."""
+
+    def divide(linearised: Callable[[Array], Array], y: Array) -> Array:
+        slope = linearised(jnp.ones_like(y))
+        return jnp.where(where, y / jnp.where(where, slope, 1), 0)
+
+    root = lax.stop_gradient(root)
+    return lax.custom_root(lambda x: f(x).astype(x.dtype), root, lambda _, root: root, divide)
+
+
+def accelerated_root(
+    f_and_step: Callable[[Array], tuple[Array, Array]],
+    bracket: Bracket,
+    guess: Array,
+    tolerance: Array,
+    active: Array,
+) -> Array:
+    """Bisect a falling function, taking its own proposed step whenever that is safe.
+
+    A step is refused if it leaves the bracket or is not under half the one before, so the worst
+    case is bisection's. The search ends with an accepted step under `tolerance`, or when the
+    bracket can no longer be halved.
+    """
+
+    def advance(state: tuple[Array, Bracket, Array, Array]) -> tuple[Array, Bracket, Array, Array]:
+        x, bracket, last_step, active = state
+        value, step = f_and_step(x)
+        bracket = bracket.cut(x, value > 0)
+        proposal = x + step
+        small = jnp.abs(step) <= tolerance
+        safe = small | (
+            (bracket.lower <= proposal)
+            & (proposal <= bracket.upper)
+            & (jnp.abs(step) < last_step / 2)
+        )
+        moved = jnp.where(safe, jnp.clip(proposal, *bracket), bracket.middle)
+        moved = jnp.where(active, moved, x)
+        return moved, bracket, jnp.abs(moved - x), active & ~small & (jnp.abs(moved - x) > 0)
+
+    start = (jnp.clip(guess, *bracket), bracket, jnp.full_like(guess, jnp.inf), active)
+    return lax.while_loop(lambda state: state[3].any(), advance, start)[0]
+
+
+def bisect(
+    f: Callable[[Array], Array],
+    lower: ArrayLike,
+    upper: ArrayLike,
+    *,
+    side: Literal["lower", "upper"],
+) -> Array:
+    """Find where `f` changes sign, and return the safe end of the last bracket.
+
+    The bracket closes to neighbouring floats. Derivatives of every order, with respect to whatever
+    `f` closes over, come from the implicit function theorem, so they are right where `f` is smooth
+    at the root with a slope other than 0. The ends of the bracket get no gradient.
+
+    Args:
+        f: An elementwise function, rising or falling. Each element is solved on its own.
+        lower: Where to start from below. It broadcasts with `upper` and with `f`'s result.
+        upper: Where to start from above.
+        side: "lower" returns a point at or below the change of sign, "upper" one at or above it.
+            If `f` is exactly 0 on a stretch, that end of the stretch is returned.
+
+    Returns:
+        The root. It is NaN, with zero gradient, where `f` has the same sign at both ends, where
+        the search meets a NaN, and where traced ends are not finite or are out of order.
+
+    Raises:
+        ValueError: If `side` is unknown, or concrete ends are not finite or are out of order.
+
+    Examples:
+        >>> square_root = lambda t: bisect(lambda x: x**2 - t, 0.0, 2.0, side="upper")
+        >>> print(f"{square_root(2.0):.6f} {jax.grad(square_root)(2.0):.6f}")
+        1.414214 0.353553
+    """
+    if side not in ("lower", "upper"):
+        raise ValueError(f"side must be 'lower' or 'upper', but is {side!r}")
+    check_box(lower, upper)
+    shape = np.broadcast_shapes(np.shape(lower), np.shape(upper))
+    like = jax.eval_shape(f, jax.ShapeDtypeStruct(shape, float_type(lower, upper), weak_type=True))
+    shape = np.broadcast_shapes(shape, like.shape)
+    dtype = float_type(lower, upper, jnp.zeros((), like.dtype))
+    start = Bracket(
+        *(
+            jnp.broadcast_to(lax.stop_gradient(as_float(end, dtype)), shape)
+            for end in (lower, upper)
+        )
+    )
+
+    def value(x: Array) -> Array:
+        return jnp.broadcast_to(f(x), shape)
+
+    def sign(x: Array) -> Array:
+        return jnp.sign(lax.stop_gradient(value(x)))
+
+    def safe_first(lower: Array, upper: Array) -> tuple[Array, Array]:
+        return (lower, upper) if side == "lower" else (upper, lower)
+
+    safe_sign, far_sign = safe_first(sign(start.lower), sign(start.upper))
+    valid = (safe_sign * far_sign <= 0) & (start.lower <= start.upper)
+    valid &= jnp.isfinite(start.lower) & jnp.isfinite(start.upper)
+    # A zero or a NaN counts as the far side, so the bracket closes on the first one.
+    last = narrow(
+        lambda x: (sign(x) == safe_sign) == (side == "lower"), start, valid & (safe_sign != 0)
+    )
+    safe, far = safe_first(*last)
+    far_sign = sign(far)
+    valid &= ~jnp.isnan(far_sign)
+    root = jnp.where((far_sign == 0) & (safe_sign != 0), far, safe)
+    root = jnp.where(valid, root, jnp.nan_to_num(start.middle))
+    return jnp.where(valid, with_implicit_gradient(value, root, valid), jnp.nan)

@@ -1,0 +1,193 @@
+r"""The formulas of Walker and Lomuscio, as printed. **They are not guarantees.**
+
+They can be wrong far more often than their $\delta$ says, as `pacjax audit` shows. They are here
+to be reproduced, swept and differentiated, and they may steer a search. To certify, use
+`pacjax.bounds`.
+
+A loss lies in $[0, C]$ (`loss_range`), $r$ (`empirical_risk`) is its mean over all $n$ test points
+(the paper's $m$), and $p$ (`mass`) is the probability of a region verified to have no loss. Most
+of the formulas rest on
+
+$$F(s) = \sum_{j=1}^n \binom{n}{j} p^{n-j} (1-p)^j
+         \exp\left(-2n \left(\frac{(n-j) r}{C j} + \frac{s}{C}\right)^2\right).$$
+
+The paper prints $s$ for $s/C$. The two agree at $C = 1$, and only $s/C$ gives its Theorem 1 back
+at $p = 0$. $F$ exists for whole $n$ only, so a derivative in $n$ is a secant's slope.
+
+References:
+    Walker and Lomuscio, Tightening the Evaluation of PAC Bounds Using Formal Verification Results.
+"""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array
+
+from pacjax._arguments import (
+    AMOUNT,
+    CONFIDENCE,
+    LARGEST_SAMPLE,
+    LOSS_RANGE,
+    PROBABILITY,
+    RISK,
+    Domain,
+    bound,
+)
+from pacjax._numerics import mixture
+from pacjax._numerics.roots import bisect
+
+__all__ = [
+    "closed_form_gap",
+    "failure_probability",
+    "implicit_gap",
+    "log_tail_sum",
+    "mass_for_confidence",
+    "mass_for_gap",
+    "sample_increase",
+]
+
+_SIZE = Domain("in [1, 1e12]", lambda n: (n >= 1) & (n <= LARGEST_SAMPLE), 2, rounding=-1)
+_WHOLE_SIZE = replace(
+    _SIZE, text="a whole number in [1, 1e12]", contains=lambda n: _SIZE.contains(n) & (n.round() == n)
+)
+_DECREASE = Domain("in [0, 1)", lambda d: (d >= 0) & (d < 1), 0.5, rounding=-1)
+_SAMPLE = {"empirical_risk": RISK, "n": _WHOLE_SIZE, "loss_range": LOSS_RANGE}
+
+
+def _hoeffding_gap(n: Array, delta: Array) -> Array:
+    return jnp.sqrt(-jnp.log(delta) / (2 * n))
+
+
+@bound(**_SAMPLE, mass=PROBABILITY, delta=CONFIDENCE)
+def implicit_gap(
+    empirical_risk: Array, n: Array, mass: Array, delta: Array, *, loss_range: Array | float = 1.0
+) -> Array:
+    r"""Bound (1): the least $s \ge 0$ with $F(s) \le \delta$. Not a guarantee.
+
+    The paper claims that the true risk is at most $r + s$ with probability $1 - \delta$. The cost
+    does not depend on $n$.
+
+    Returns:
+        $s$. Where $F(0) \le \delta$ it is 0, and so is its gradient; `log_tail_sum` still has a
+        slope there. At a mass or a risk of 0, the gradient is the one-sided one.
+
+    Examples:
+        >>> print(f"{implicit_gap(0.05, n=100, mass=0.3423, delta=0.05):.5f}")
+        0.09659
+    """
+    return loss_range * mixture.least_gap(empirical_risk / loss_range, n, mass, delta)
+
+
+@bound(**_SAMPLE, gap=AMOUNT, mass=PROBABILITY)
+def log_tail_sum(
+    gap: Array, empirical_risk: Array, n: Array, mass: Array, *, loss_range: Array | float = 1.0
+) -> Array:
+    r"""$\ln F(s)$ at $s$ = `gap`: the right side of (1), in logs. Not a guarantee.
+
+    It keeps falling with the mass where `implicit_gap` has reached 0 and `failure_probability` has
+    underflowed, so it makes the better objective for a large region. It is $-\infty$ at mass 1.
+
+    Examples:
+        >>> print(f"{log_tail_sum(0.0, 0.05, n=10_000, mass=0.5):.1f}")
+        -48.2
+    """
+    value = mixture.log_sum(gap / loss_range, empirical_risk / loss_range, n, mass)
+    return jnp.where(mass < 1, value, -jnp.inf)
+
+
+@bound(n=_SIZE, mass=PROBABILITY, delta=CONFIDENCE, loss_range=LOSS_RANGE)
+def closed_form_gap(
+    n: Array, mass: Array, delta: Array, *, loss_range: Array | float = 1.0
+) -> Array:
+    r"""Theorem 2's gap. Not a guarantee.
+
+    $$C \sqrt{\tfrac12 \ln \frac{(1-p) + \sqrt{(1-p)^2 + 4xp}}{2x}}, \qquad x = \delta^{1/n}.$$
+
+    Examples:
+        >>> print(f"{closed_form_gap(n=100, mass=0.3423, delta=0.05):.5f}")
+        0.10573
+    """
+    # The logarithm's argument y solves x y^2 - (1 - p) y - p = 0, and is near 1 at large n. This
+    # is y - 1, with its numerator rationalised so that nothing cancels.
+    log_x = jnp.log(delta) / n
+    x, outside = jnp.exp(log_x), 1 - mass
+    radical = jnp.sqrt(outside**2 + 4 * x * mass)
+    growth = -jnp.expm1(log_x) / (x * (1 + 2 * mass / (radical + outside)))
+    return loss_range * jnp.sqrt(jnp.log1p(growth) / 2)
+
+
+@bound(**_SAMPLE, mass=PROBABILITY, delta=CONFIDENCE)
+def failure_probability(
+    empirical_risk: Array, n: Array, mass: Array, delta: Array, *, loss_range: Array | float = 1.0
+) -> Array:
+    r"""Theorem 3: $F$ at Hoeffding's gap $C \sqrt{\ln(1/\delta) / 2n}$. Not a guarantee.
+
+    The paper claims that Hoeffding's bound fails with this probability, in place of $\delta$.
+
+    Examples:
+        >>> print(f"{failure_probability(0.05, n=100, mass=0.3423, delta=0.05):.5f}")
+        0.01250
+    """
+    return mixture.total(_hoeffding_gap(n, delta), empirical_risk / loss_range, n, mass)
+
+
+def _mass_where(gap: Array, risk: Array, n: Array, log_target: Array) -> Array:
+    """The mass at which ln F(gap) has fallen to `log_target`."""
+
+    def excess(mass: Array) -> Array:
+        return mixture.log_sum(gap, risk, n, mass) - log_target
+
+    start = jnp.zeros_like(gap)
+    # With no decrease the root is 0, where rounding alone decides the sign.
+    return jnp.where(excess(start) > 0, bisect(excess, start, 1.0, side="upper"), 0)
+
+
+@bound(**_SAMPLE, decrease=_DECREASE, delta=CONFIDENCE)
+def mass_for_confidence(
+    decrease: Array,
+    empirical_risk: Array,
+    n: Array,
+    delta: Array,
+    *,
+    loss_range: Array | float = 1.0,
+) -> Array:
+    r"""Table 1: the mass at which Theorem 3 claims $(1 - \text{decrease})\,\delta$.
+
+    Examples:
+        >>> print(f"{mass_for_confidence(0.75, 0.05, n=100, delta=0.05):.4f}")
+        0.3423
+    """
+    log_target = jnp.log(delta) + jnp.log1p(-decrease)
+    return _mass_where(_hoeffding_gap(n, delta), empirical_risk / loss_range, n, log_target)
+
+
+@bound(**_SAMPLE, decrease=_DECREASE, delta=CONFIDENCE)
+def mass_for_gap(
+    decrease: Array,
+    empirical_risk: Array,
+    n: Array,
+    delta: Array,
+    *,
+    loss_range: Array | float = 1.0,
+) -> Array:
+    r"""Table 2: the mass at which bound (1) is $1 - \text{decrease}$ times Hoeffding's gap.
+
+    Examples:
+        >>> print(f"{mass_for_gap(0.75, 0.05, n=100, delta=0.05):.4f}")
+        0.6594
+    """
+    gap = (1 - decrease) * _hoeffding_gap(n, delta)
+    return _mass_where(gap, empirical_risk / loss_range, n, jnp.log(delta))
+
+
+@bound(decrease=_DECREASE)
+def sample_increase(decrease: Array) -> Array:
+    r"""Table 3: the relative growth in $n$ that shrinks Hoeffding's gap by `decrease`.
+
+    It is $1 / (1 - \text{decrease})^2 - 1$, whatever $n$ and $\delta$ are.
+
+    Examples:
+        >>> print(f"{sample_increase(0.5):.0%}")
+        300%
+    """
+    return decrease * (2 - decrease) / (1 - decrease) ** 2

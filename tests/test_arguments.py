@@ -1,0 +1,102 @@
+"""The manners that every bound shares: errors, NaN, broadcasting and precision."""
+
+import inspect
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pacjax import bounds, published
+
+EVERY_BOUND = [getattr(module, name) for module in (bounds, published) for name in module.__all__]
+
+# For each argument, a good value and then bad ones.
+VALUES = {
+    ("delta", "alpha"): (0.05, 0, 1, -0.1, 1e-320),
+    ("n", "n_outside"): (100, -1, np.inf, 1e13),
+    ("errors", "hits"): (5, -1, 101),
+    ("empirical_risk", "empirical_risk_outside", "risk_inside"): (0.05, -0.1, 1.5),
+    ("mass", "target", "q", "decrease"): (0.3, -0.1, 1.1),
+    ("loss_range",): (1, 0, -1, np.inf),
+    ("hypotheses",): (2, 0.5),
+    ("budget", "gap"): (0.1, -0.1),
+}
+VALUES = {name: (*values, np.nan) for names, values in VALUES.items() for name in names}
+
+
+def good_arguments(function):
+    return {name: VALUES[name][0] for name in inspect.signature(function).parameters}
+
+
+@pytest.mark.parametrize("function", EVERY_BOUND)
+def test_bad_values_raise_when_concrete_and_are_nan_when_traced(function):
+    good = good_arguments(function)
+    rows = [good]
+    for name in good:
+        for value in VALUES[name][1:]:
+            rows.append(good | {name: value})
+            with pytest.raises(ValueError, match=f"^{name} must"):
+                function(**rows[-1])
+
+    columns = {name: jnp.array([row[name] for row in rows], float) for name in good}
+    results = jax.jit(jax.vmap(lambda row: function(**row)))(columns)
+    assert np.isfinite(results[0])
+    assert np.isnan(results[1:]).all()
+
+
+@pytest.mark.parametrize("convert", [list, np.array, jnp.array])
+def test_an_error_names_the_element(convert):
+    with pytest.raises(ValueError, match="errors is 12 and n is 10 at index 1"):
+        bounds.clopper_pearson(convert([3, 12]), 10, 0.05)
+
+
+def test_a_concrete_mistake_raises_beside_traced_arguments():
+    for delta in (2.0, jnp.array(2.0)):
+        with pytest.raises(ValueError, match="delta must be in"):
+            jax.jit(lambda n, delta=delta: bounds.hoeffding(0.1, n, delta))(100)
+
+
+@pytest.mark.parametrize("value", ["0.1", None, 1j])
+def test_what_is_not_a_number_is_refused(value):
+    with pytest.raises(TypeError, match="empirical_risk must be real numbers"):
+        bounds.hoeffding(value, 100, 0.05)
+
+
+def test_a_bad_row_does_not_poison_a_shared_gradient():
+    def total(delta, errors):
+        return jnp.nansum(bounds.clopper_pearson(errors, 100, delta))
+
+    slope = jax.jit(jax.grad(total))
+    mixed, clean = (slope(0.05, jnp.array(e)) for e in ([5, 200, np.nan], [5.0, 5.0, 5.0]))
+    np.testing.assert_allclose(mixed, clean / 3, rtol=1e-14)
+
+
+def test_arguments_broadcast():
+    risks, sizes = np.array([[0.0], [0.1]]), np.array([10, 100, 1000])
+    expected = risks + np.sqrt(np.log(20) / (2 * sizes))
+    np.testing.assert_allclose(bounds.hoeffding(risks, sizes, 0.05), expected, rtol=1e-14)
+    assert bounds.clopper_pearson(np.zeros((0, 2)), 10, 0.05).shape == (0, 2)
+
+
+def test_precision_follows_the_caller():
+    assert bounds.hoeffding(0.1, 100, 0.05).dtype == np.float64
+    assert bounds.hoeffding(jnp.float32(0.1), np.int64(100), 0.05).dtype == np.float32
+    assert bounds.hoeffding(jnp.bfloat16(0.1), 100, 0.05).dtype == np.float32
+    with jax.enable_x64(False):
+        found = bounds.hoeffding(np.float64(0), 3_000_000_000, 0.05)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, np.sqrt(np.log(20) / 6e9), rtol=1e-5)
+
+
+def test_arguments_lose_digits_on_the_safe_side():
+    mass = 1 - 4e-8 - 2**-24 * np.arange(1, 4) / 3  # some round up to the nearest float32
+    least = [1 - Fraction(value) for value in mass]
+    with jax.enable_x64(False):
+        from_host = bounds.verified_hoeffding(1, 10, mass, 0.05)
+        assert bounds.clopper_pearson(2**24 + 1, 2**24 + 1, 0.05) == 1
+        assert bounds.clopper_pearson(jnp.array(2**24 + 1), jnp.array(2**24 + 1), 0.05) == 1
+    single = jax.jit(lambda mass: bounds.verified_hoeffding(jnp.float32(1), 10, mass, 0.05))
+    for found in (from_host, [single(float(value)) for value in mass]):
+        assert all(Fraction(float(f)) >= limit for f, limit in zip(found, least, strict=True))

@@ -1,0 +1,85 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pacjax import audit, bounds, published
+
+
+def erratic(errors, n_outside):
+    """Monotone in neither argument."""
+    return (np.sin(7.0 * errors + 3.0 * n_outside) + 1) * 0.4
+
+
+def test_against_listing_every_sample():
+    n, mass, risk = 6, 0.3, 0.4
+    chances = {"inside": mass, "wrong": risk, "right": 1 - mass - risk}
+    expected = sum(
+        math.prod(chances[point] for point in sample)
+        for sample in itertools.product(chances, repeat=n)
+        if erratic(sample.count("wrong"), n - sample.count("inside")) < risk
+    )
+    np.testing.assert_allclose(audit.miss_probability(erratic, n, risk, mass=mass), expected)
+
+
+@pytest.mark.parametrize("mass", [0, 0.3])
+def test_the_worst_case_is_attained_and_never_exceeded(mass):
+    worst = audit.worst_case(erratic, 12, mass=mass)
+    jumps = erratic(*np.triu_indices(13)) + 1e-13
+    risks = np.r_[np.linspace(0, 1 - mass, 500), jumps[jumps < 1 - mass], worst.risk]
+    found = audit.miss_probability(erratic, 12, risks, mass=mass)
+    np.testing.assert_allclose(found.max(), worst.probability, rtol=1e-9)
+
+
+def test_a_peak_between_the_jumps():
+    worst = audit.worst_case(lambda errors, _: np.where(errors == 7, 0.01, 1), 23)
+    np.testing.assert_allclose(worst.probability, stats.binom.pmf(7, 23, 7 / 23), rtol=1e-9)
+    np.testing.assert_allclose(worst.risk, 7 / 23, rtol=1e-4)
+
+
+def test_constant_bounds():
+    assert audit.worst_case(lambda *_: 0.7, 20, mass=0.3).probability == 0
+    assert audit.worst_case(lambda *_: 0.69, 20, mass=0.3).probability == pytest.approx(1)
+    assert audit.worst_case(lambda *_: 0.0, 20, mass=1).probability == 0
+
+
+def test_bound_1_misses_nine_times_too_often():
+    def claim(errors, _):
+        return errors / 100 + published.implicit_gap(errors / 100, 100, 0.3423, 0.05)
+
+    at_example, at_quarter = audit.miss_probability(claim, 100, [0.05, 0.25], mass=0.3423)
+    assert at_example <= 0.05
+    assert at_quarter == pytest.approx(0.4617, abs=5e-5)
+
+
+def test_theorem_2_fails_at_a_small_delta():
+    gap = float(published.closed_form_gap(1000, 0.5, 1e-6))
+    found = audit.miss_probability(lambda errors, _: errors / 1000 + gap, 1000, 0.5, mass=0.5)
+    assert found == pytest.approx(9.546e-6, abs=5e-10)
+
+
+def test_theorem_3_misses_while_claiming_near_certainty():
+    def claim(errors, _):
+        sure = published.failure_probability(errors / 100, 100, 0.5, 0.05) < 1e-9
+        return np.where(sure, bounds.hoeffding(errors / 100, 100, 0.05), 1)
+
+    assert audit.miss_probability(claim, 100, 0.5, mass=0.5) == pytest.approx(0.0060, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("bound", "arguments", "message"),
+    [
+        (erratic, {"n": 0}, "whole number"),
+        (erratic, {"n": 2.5}, "whole number"),
+        (erratic, {"n": 5000, "mass": 0.5}, "1 to 2,000"),
+        (erratic, {"mass": np.nan}, "mass must"),
+        (erratic, {"mass": 0.8}, "risk must"),
+        (lambda errors, _: np.where(errors == 3, np.nan, 1), {}, "NaN, but errors is 3"),
+        (lambda *_: np.ones(2), {}, "one value per outcome"),
+    ],
+)
+def test_bad_input(bound, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        audit.miss_probability(bound, **({"n": 10, "risk": 0.3} | arguments))
