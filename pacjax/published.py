@@ -48,7 +48,9 @@ __all__ = [
 
 _SIZE = Domain("in [1, 1e12]", lambda n: (n >= 1) & (n <= LARGEST_SAMPLE), 2, rounding=-1)
 _WHOLE_SIZE = replace(
-    _SIZE, text="a whole number in [1, 1e12]", contains=lambda n: _SIZE.contains(n) & (n.round() == n)
+    _SIZE,
+    text="a whole number in [1, 1e12]",
+    contains=lambda n: _SIZE.contains(n) & (n.round() == n),
 )
 _DECREASE = Domain("in [0, 1)", lambda d: (d >= 0) & (d < 1), 0.5, rounding=-1)
 _SAMPLE = {"empirical_risk": RISK, "n": _WHOLE_SIZE, "loss_range": LOSS_RANGE}

@@ -1,0 +1,87 @@
+"""A model as a flat list of operations, with its weights as the leaves of a pytree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Primitive
+from jax.typing import ArrayLike
+
+from pacjax._arguments import as_float, float_type, is_traced
+from pacjax.verify._rules import RULES, Affine, Nonlinear
+
+
+class Operand(NamedTuple):
+    """An earlier node if it `varies` with the input, and otherwise one of the constants."""
+
+    varies: bool
+    position: int
+
+
+@dataclass(frozen=True)
+class Node:
+    primitive: Primitive
+    params: tuple[tuple[str, Any], ...]
+    operands: tuple[Operand, ...]
+    shape: tuple[int, ...]
+    result: int | None  # which result, if the primitive has several
+
+    @property
+    def rule(self) -> Affine | Nonlinear:
+        return RULES[self.primitive]
+
+    @property
+    def sources(self) -> list[int]:
+        return [operand.position for operand in self.operands if operand.varies]
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        varying: Sequence[Array],
+        constant: Callable[[int], Array],
+    ) -> Array:
+        """Run a function of the rule on one value per source, and the constants looked up."""
+        values = iter(varying)
+        operands = [next(values) if varies else constant(i) for varies, i in self.operands]
+        output = function(*operands, **dict(self.params))
+        return output if self.result is None else output[self.result]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Graph:
+    """A traced model, made by `trace`. It is a model itself, and a pytree of its constants.
+
+    Value 0 is the input, value i + 1 is the result of `nodes[i]`, and the last is the output.
+    """
+
+    constants: tuple[Array, ...]
+    nodes: tuple[Node, ...] = field(metadata={"static": True})
+    input_shape: tuple[int, ...] = field(metadata={"static": True})
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [self.input_shape, *(node.shape for node in self.nodes)]
+
+    def astype(self, dtype: np.dtype) -> "Graph":
+        """The same network, to be computed in another precision."""
+
+        def convert(constant: Any) -> Any:
+            if constant.dtype == dtype or not jnp.issubdtype(constant.dtype, jnp.floating):
+                return constant
+            # NumPy keeps subnormal weights, which XLA would flush to 0.
+            return constant.astype(dtype) if is_traced(constant) else np.asarray(constant, dtype)
+
+        return replace(self, constants=tuple(map(convert, self.constants)))
+
+    def __call__(self, x: ArrayLike) -> Array:
+        values = [as_float(x, float_type(x, *self.constants))]
+        constants = self.astype(values[0].dtype).constants
+        for node in self.nodes:
+            varying = [values[source] for source in node.sources]
+            values.append(node.call(node.rule.apply, varying, constants.__getitem__))
+        return values[-1]

@@ -1,0 +1,77 @@
+"""Checks on what the verifier is given."""
+
+import math
+from typing import Any, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from pacjax._arguments import as_float, as_numbers, check_finite, float_type, is_traced, require
+from pacjax.verify._graph import Graph
+from pacjax.verify._propagation import Method
+from pacjax.verify._rules import Interval
+from pacjax.verify._tracing import Model, trace
+
+Limits = tuple[ArrayLike, ArrayLike]
+
+
+def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
+    """The model's graph and some inputs, brought to one shape and one precision."""
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {get_args(Method)}, but is {method!r}")
+    arrays = jnp.broadcast_arrays(*(as_float(x, float_type(*inputs)) for x in inputs))
+    graph = trace(model, arrays[0])
+    dtype = float_type(*arrays, *graph.constants)
+    return graph.astype(dtype), [array.astype(dtype) for array in arrays]
+
+
+def class_count(graph: Graph) -> int:
+    shape = graph.shapes[-1]
+    if not 2 <= math.prod(shape) == max(shape, default=1):
+        raise ValueError(
+            f"the model must return a vector with a score for each of two or more classes, not "
+            f"shape {shape}; for a single logit z, return jnp.stack([0 * z, z])"
+        )
+    return max(shape)
+
+
+def is_label(label: Any, classes: int) -> Any:
+    return (label >= 0) & (label < classes) & (label.round() == label)
+
+
+def check_labels(name: str, labels: Any, shape: tuple[int, ...], graph: Graph) -> Any:
+    """Labels as numbers, of the shape given; concrete ones must be classes of the model."""
+    labels, classes = as_numbers(name, labels), class_count(graph)
+    if labels.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, one class per input, not {labels.shape}")
+    if is_traced(labels):
+        return labels.astype(jnp.result_type(labels, 0))
+    labels = np.asarray(labels, np.float64)
+    require(is_label(labels, classes), f"{name} must be a class from 0 to {classes - 1}", it=labels)
+    return labels.astype(np.int32)
+
+
+def check_domain(domain: Limits | None, name: str, x: Any, dtype: np.dtype) -> Interval:
+    """The limits on the input, which must hold `x`. They may be infinite."""
+    lower, upper = (
+        as_float(end, dtype) for end in ((-np.inf, np.inf) if domain is None else domain)
+    )
+    check_finite(**{name: x})
+    if domain is not None and not is_traced(x, tuple(domain)):
+        point, low, high = (np.asarray(value, dtype) for value in (x, *domain))
+        require((low <= point) & (point <= high), f"{name} must lie in the domain", it=point)
+    return Interval(lower, upper)
+
+
+def check_radius(name: str, radius: Any) -> None:
+    check_finite(**{name: radius})
+    if not is_traced(radius):
+        require(np.asarray(radius) >= 0, f"{name} must be at least 0", it=radius)
+
+
+def cube(centre: Array, radius: Array, domain: Interval) -> Interval:
+    """The box that is verified, and in which points are counted."""
+    low, high = (jnp.broadcast_to(end, centre.shape) for end in domain)
+    return Interval(jnp.maximum(centre - radius, low), jnp.minimum(centre + radius, high))

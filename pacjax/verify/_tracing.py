@@ -1,0 +1,244 @@
+"""From a JAX function to a `Graph`. All that depends on the form of a jaxpr is here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params, primitives
+from jax.typing import ArrayLike
+
+from pacjax._arguments import float_type, is_traced
+from pacjax.verify._graph import Graph, Node, Operand
+from pacjax.verify._rules import RULES
+
+Model = Callable[[Array], Array]
+
+# Each of these computes what the jaxpr in its parameters does.
+_CALLS = {
+    primitives.closed_call_p: "call_jaxpr",
+    primitives.custom_jvp_call_p: "call_jaxpr",
+    primitives.custom_vjp_call_p: "call_jaxpr",
+    primitives.jit_p: "jaxpr",
+    primitives.remat_p: "jaxpr",
+}
+_FIRST_IS_LARGER = {lax.gt_p: True, lax.ge_p: True, lax.lt_p: False, lax.le_p: False}
+
+
+class UnsupportedPrimitiveError(NotImplementedError, ValueError):
+    """The model applies to its input an operation that the verifier has no rule for."""
+
+
+@dataclass(eq=False)
+class _Constant:
+    """A value that does not depend on the input, and the number that fills it, if one is known."""
+
+    value: Any
+    fill: float | None = None
+
+
+@dataclass(eq=False)
+class _Varying:
+    """A value that depends on the input. The input itself has no primitive."""
+
+    aval: Any
+    primitive: Primitive | None = None
+    operands: Sequence["_Constant | _Varying"] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    result: int | None = None
+
+
+_Value = _Constant | _Varying
+
+
+def _constant(value: Any, aval: Any) -> _Constant:
+    if is_traced(value) or isinstance(value, Array):
+        return _Constant(value)
+    # The model computes with the value rounded to its traced type, so that is what is verified.
+    value = np.asarray(value, aval.dtype)
+    return _Constant(value, value.item() if value.ndim == 0 else None)
+
+
+def _same(a: _Value, b: _Value) -> bool:
+    if isinstance(a, _Constant) and isinstance(b, _Constant) and a.fill is not None:
+        return a.fill == b.fill
+    return a is b
+
+
+def _as_extremum(test: _Value, if_false: _Value, if_true: _Value, aval: Any) -> _Varying | None:
+    """Recognise `where(x > c, x, c)` and its mirror images as a maximum or a minimum."""
+    if not isinstance(test, _Varying) or test.primitive not in _FIRST_IS_LARGER:
+        return None
+    larger, smaller = test.operands[:: 1 if _FIRST_IS_LARGER[test.primitive] else -1]
+    for primitive, (a, b) in ((lax.max_p, (larger, smaller)), (lax.min_p, (smaller, larger))):
+        if _same(if_true, a) and _same(if_false, b):
+            return _Varying(aval, primitive, (if_true, if_false))
+    return None
+
+
+def _rewritten(primitive: Primitive, operands: Sequence[_Value], aval: Any) -> _Varying | None:
+    """The other ways to write a ReLU, in terms of `max` and `min`."""
+    if primitive is lax.select_n_p and len(operands) == 3:
+        return _as_extremum(operands[0], operands[1], operands[2], aval)
+    if primitive is lax.clamp_p:
+        floored = _Varying(aval, lax.max_p, operands[:2])
+        return _Varying(aval, lax.min_p, (floored, operands[2]))
+    if primitive is lax.mul_p:
+        for x, mask in (operands, operands[::-1]):
+            if isinstance(mask, _Varying) and mask.primitive is lax.convert_element_type_p:
+                zero = _constant(0, aval)
+                if extremum := _as_extremum(mask.operands[0], zero, x, aval):
+                    return extremum
+    return None
+
+
+def _apply(
+    primitive: Primitive, operands: Sequence[_Value], params: dict[str, Any], avals: Sequence[Any]
+) -> list[_Value]:
+    """Record an operation on the input, or carry out one on constants, whatever its primitive."""
+    several = primitive.multiple_results
+    constants = [operand for operand in operands if isinstance(operand, _Constant)]
+    if len(constants) < len(operands):
+        if not several and (rewritten := _rewritten(primitive, operands, avals[0])):
+            return [rewritten]
+        return [
+            _Varying(aval, primitive, operands, params, i if several else None)
+            for i, aval in enumerate(avals)
+        ]
+    results = primitive.bind(*(constant.value for constant in constants), **params)
+    if primitive in (lax.broadcast_in_dim_p, lax.convert_element_type_p, lax.stage_p):
+        fill = constants[0].fill
+        if fill is not None and jnp.issubdtype(avals[0].dtype, jnp.floating):
+            return [_Constant(results, np.asarray(fill).astype(avals[0].dtype).item())]
+    return [_Constant(result) for result in (results if several else [results])]
+
+
+def _unrolled(eqn: JaxprEqn, operands: Sequence[_Value]) -> list[_Value]:
+    """A `scan`, step by step. What it stacks or unstacks has one more axis outside than inside."""
+    (body,) = jaxprs_in_params(eqn.params)
+    sliced = [a.aval.ndim > b.aval.ndim for a, b in zip(eqn.invars, body.invars, strict=True)]  # type: ignore[attr-defined]
+    carried = sum(
+        a.aval.ndim == b.aval.ndim for a, b in zip(eqn.outvars, body.outvars, strict=True)
+    )  # type: ignore[attr-defined]
+    whole = len(sliced) - sum(sliced)
+    fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
+    length, order = eqn.params["length"], -1 if eqn.params["reverse"] else 1
+    columns = [
+        _apply(lax.unstack_p, [stack], {"axis": 0}, [var.aval] * length)[::order]
+        for stack, var in zip(operands[whole:], body.invars[whole:], strict=True)
+    ]
+    rows = []
+    for step in range(length):
+        results = _interpret(eqn.params["jaxpr"], [*fixed, *carry, *(c[step] for c in columns)])
+        carry = results[:carried]
+        rows.append(results[carried:])
+    stacks = zip(zip(*rows[::order], strict=True), eqn.outvars[carried:], strict=True)
+    return [*carry, *(_apply(lax.stack_p, parts, {"axis": 0}, [v.aval])[0] for parts, v in stacks)]
+
+
+def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
+    jaxpr = getattr(closed, "jaxpr", closed)
+    values: dict[Any, _Value] = dict(zip(jaxpr.invars, arguments, strict=True))
+    for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        values[var] = _constant(value, var.aval)
+
+    def read(atom: Any) -> _Value:
+        return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        operands = [read(atom) for atom in eqn.invars]
+        if eqn.primitive in _CALLS:
+            results = _interpret(eqn.params[_CALLS[eqn.primitive]], operands)
+        elif eqn.primitive is primitives.scan_p and eqn.params["length"] > 0:
+            results = _unrolled(eqn, operands)
+        else:
+            results = _apply(eqn.primitive, operands, eqn.params, [v.aval for v in eqn.outvars])
+        values.update(zip(eqn.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _ancestry(output: _Varying) -> list[_Varying]:
+    """The output and every varying value that it needs, each after its operands."""
+    ordered: dict[_Varying, None] = {}
+    stack = [output]
+    while stack:
+        operands = stack[-1].operands
+        waiting = [v for v in operands if isinstance(v, _Varying) and v not in ordered]
+        if waiting:
+            stack.extend(waiting)
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)
+
+
+def _objection(value: _Varying) -> str | None:
+    if value.primitive not in RULES:
+        return "it has no rule"
+    if value.aval.dtype not in (np.float32, np.float64):
+        return f"it rounds to {value.aval.dtype}"
+    return RULES[value.primitive].objection([isinstance(v, _Varying) for v in value.operands])
+
+
+def _assemble(output: _Varying) -> Graph:
+    start, *steps = _ancestry(output)
+    objections = {f"'{v.primitive}' ({why})": None for v in steps if (why := _objection(v))}
+    if objections:
+        raise UnsupportedPrimitiveError(
+            f"cannot verify the primitive {', '.join(objections)}; build the model from dense "
+            "layers and ReLUs, and have it return its scores before any softmax"
+        )
+    positions = {value: i for i, value in enumerate([start, *steps])}
+    constants: dict[_Constant, int] = {}
+
+    def operand(value: _Value) -> Operand:
+        if isinstance(value, _Varying):
+            return Operand(True, positions[value])
+        return Operand(False, constants.setdefault(value, len(constants)))
+
+    nodes = tuple(
+        Node(
+            v.primitive,
+            tuple(v.params.items()),
+            tuple(map(operand, v.operands)),
+            v.aval.shape,
+            v.result,
+        )
+        for v in steps
+        if v.primitive is not None
+    )
+    return Graph(tuple(constant.value for constant in constants), nodes, start.aval.shape)
+
+
+def trace(model: Model, example: ArrayLike) -> Graph:
+    """Record a model as a `Graph`, for inputs of the shape and precision of `example`.
+
+    The other functions here do this on every call, so that they see the model's current weights.
+    Pass them the graph to save that time. It is a pytree whose leaves are the weights, so new
+    weights need no new compilation. Whatever the model computes without its input is evaluated
+    here, in the model's own precision, and may use any primitive.
+
+    Raises:
+        UnsupportedPrimitiveError: It names each primitive that cannot be verified.
+
+    Examples:
+        >>> graph = trace(lambda x: jax.nn.relu(x @ jnp.eye(2) - 1), jnp.zeros(2))
+        >>> [node.primitive for node in graph.nodes]
+        [dot_general, sub, max]
+    """
+    shape = np.shape(example)
+    if isinstance(model, Graph):
+        if model.input_shape != shape:
+            raise ValueError(f"the model takes inputs of shape {model.input_shape}, not {shape}")
+        return model
+    like = jax.ShapeDtypeStruct(shape, float_type(example))
+    # A new function each time: JAX would reuse the trace of one it knows, with its old weights.
+    jaxpr, returned = jax.make_jaxpr(lambda x: model(x), return_shape=True)(like)
+    if not isinstance(returned, jax.ShapeDtypeStruct):
+        raise TypeError(f"the model must return one array, not a {type(returned).__name__}")
+    (output,) = _interpret(jaxpr, [_Varying(like)])
+    if isinstance(output, _Constant):
+        return trace(lambda x: output.value + 0 * x.sum(), example)
+    return _assemble(output)

@@ -1,0 +1,160 @@
+"""The many ways in which people write a dense ReLU network."""
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax import lax
+
+from networks import mlp, points_in, random_layers
+from pacjax import verify
+from pacjax.verify._rules import RULES
+
+LOWER, UPPER = np.array([-0.5, 0.1, -1, 0.2]), np.array([0.4, 0.6, 0.3, 0.9])
+W = np.random.default_rng(0).normal(size=(3, 4, 4))
+relu = jax.nn.relu
+
+
+@jax.custom_vjp
+def straight_through(x):
+    return jnp.maximum(x, 0)
+
+
+straight_through.defvjp(lambda x: (straight_through(x), None), lambda _, g: (g,))
+
+RELUS = {
+    "maximum": lambda x: jnp.maximum(0, x),
+    "minimum": lambda x: -jnp.minimum(-x, 0),
+    "clip": lambda x: jnp.clip(x, 0, jnp.inf),
+    "clamp": lambda x: lax.clamp(0.0, x, np.inf),
+    "where": lambda x: jnp.where(x > 0, x, 0),
+    "where_flipped": lambda x: jnp.where(x <= 0.0, jnp.zeros_like(x), x),
+    "mask": lambda x: (x > 0) * x,
+    "abs": lambda x: (x + abs(x)) / 2,
+    "checkpoint": jax.checkpoint(relu),
+    "custom_vjp": straight_through,
+    "stop_gradient": lambda x: lax.stop_gradient(relu(x)),
+}
+
+
+@pytest.mark.parametrize("name", RELUS)
+def test_every_relu_gives_the_same_bounds(name):
+    layers = random_layers(0, (4, 12, 3))
+    expected = verify.output_bounds(mlp(layers), LOWER, UPPER)
+    found = jax.jit(lambda w: verify.output_bounds(mlp(w, RELUS[name]), LOWER, UPPER))(layers)
+    np.testing.assert_allclose(found, expected, atol=1e-13)
+
+
+def scanned(x):
+    last, every = lax.scan(lambda h, w: (relu(w @ h + x), h[:2]), x, W, reverse=True)
+    return jnp.concatenate([last, every.ravel()])
+
+
+def rearranged(x):
+    h = relu(jnp.einsum("kij,j->ki", W, x))
+    top, rest = jnp.split(h, [1])
+    rows = jnp.stack([*jnp.unstack(rest), top.squeeze(0)[::-1]]).T
+    return jnp.pad(jnp.tile(rows.mean(axis=1), 2), 1, constant_values=-3) - jnp.array(x[0])
+
+
+MODELS = {
+    "residual": lambda x: (h := relu(W[0] @ x)) - relu(h @ W[1] - x) + 1,
+    "normalised": lambda x: relu(W[0] @ ((x - 0.5) / -jnp.sqrt(W[1, 0] ** 2))) * -W[2, 0],
+    "two_linear_layers": lambda x: relu(W[1] @ (W[0] @ x)),
+    "batch_axis": lambda x: relu(x[None] @ W[0]) @ np.arange(-4, 4).reshape(4, 2),
+    "indexed": lambda x: relu(W[0] @ x)[jnp.array([3, 0, 0])] - lax.dynamic_slice(x, [1], [3]),
+    "clipped": lambda x: jnp.minimum(jnp.maximum(W[0] @ x, 0.5), 0.75) - abs(W[1] @ x),
+    "relu6": lambda x: jax.nn.relu6(9 * (W[0] @ x)),
+    "broadcast_into_max": lambda x: jnp.maximum(x.sum(), W[0, 0]) - x,
+    "where_minimum": lambda x: jnp.where(x > 0.25, 0.25, x),
+    "dead_code": lambda x: (jnp.tanh(x), relu(x))[1],
+    "identity": lambda x: x,
+    "constant": lambda x: jnp.arange(2.0),
+    "scanned": scanned,
+    "rearranged": rearranged,
+}
+
+
+def assert_encloses(model, rounding):
+    points = points_in(LOWER, UPPER)
+    outputs = np.asarray(jax.jit(jax.vmap(model))(points))
+    graph = verify.trace(model, LOWER)
+    np.testing.assert_allclose(jax.jit(jax.vmap(graph))(points), outputs, atol=rounding)
+
+    loose, tight = (verify.output_bounds(graph, LOWER, UPPER, method=m) for m in ("ibp", "crown"))
+    chain = [loose.lower, tight.lower, outputs.min(0), outputs.max(0), tight.upper, loose.upper]
+    assert (np.diff(chain, axis=0) >= -rounding).all()
+    # Limits that close on the output as the box shrinks are not vacuous.
+    for end in verify.output_bounds(graph, points[1], points[1] + 1e-3 * rounding):
+        np.testing.assert_allclose(end, outputs[1], atol=rounding)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs_stay_inside_the_bounds(name):
+    assert_encloses(MODELS[name], rounding=1e-12)
+
+
+def test_framework_models():
+    key = jax.random.key(0)
+    linen = nn.Sequential([nn.Dense(8), nn.relu, nn.Dropout(0.5, deterministic=True), nn.Dense(3)])
+    weights = linen.init(key, LOWER)
+    rngs = nnx.Rngs(0)
+    for model in (
+        lambda x: linen.apply(weights, x),
+        nnx.Sequential(nnx.Linear(4, 8, rngs=rngs), relu, nnx.Linear(8, 3, rngs=rngs)),
+        eqx.nn.MLP(4, 3, 8, 2, key=key),
+    ):
+        assert_encloses(model, rounding=1e-12)
+
+
+def test_a_clip_inside_the_interval():
+    limits = verify.output_bounds(lambda z: jnp.minimum(jnp.maximum(z, 0.5), 0.75), 0.0, 1.0)
+    assert limits == (0.5, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (jnp.tanh, "'tanh'"),
+        (jax.jit(lambda x: relu(jnp.sin(x))), "'sin'"),
+        (jax.nn.softmax, "'exp'.*before any softmax"),
+        (lambda x: x * x, "'mul' .two of its operands"),
+        (lambda x: 1 / x, "'div' .its divisor"),
+        (lambda x: jnp.maximum(x, -x), "'max'"),
+        (lambda x: jnp.where(x > 0, x, 1.0), "'select_n'"),
+        (lambda x: jnp.where(x > 1, x, 0.0), "'select_n'"),
+        (lambda x: x * (x > 1), "'gt'"),
+        (lambda x: x.astype(int) * 1.0, "rounds to int64"),
+        (lambda x: x.astype(jnp.bfloat16) * W[0, 0], "rounds to bfloat16"),
+    ],
+)
+def test_what_cannot_be_verified_is_named(model, message):
+    with pytest.raises(verify.UnsupportedPrimitiveError, match=message):
+        verify.output_bounds(model, LOWER, UPPER)
+
+
+def test_new_weights_are_seen_and_need_no_new_compilation():
+    layers = random_layers(0)
+    model = mlp(layers)
+    before = verify.trace(model, LOWER)
+    layers[:] = random_layers(1)
+    after = verify.trace(model, LOWER)
+
+    assert jax.tree.structure(before) == jax.tree.structure(after)
+    np.testing.assert_allclose(after(LOWER), model(LOWER))
+    assert not np.allclose(before(LOWER), after(LOWER))
+
+
+def test_widening_keeps_the_weights_that_the_model_used():
+    with jax.enable_x64(False):
+        graph = verify.trace(lambda x: (x * 0.1).astype(jnp.float32) * np.full(1, 0.3), np.ones(1))
+    x = np.array([1 + 2.0**-40])
+    assert graph(x) == x * float(np.float32(0.1)) * float(np.float32(0.3))
+
+
+def test_the_manual_lists_every_rule(request):
+    manual = (request.config.rootpath / "docs" / "verifier.md").read_text()
+    assert [primitive.name for primitive in RULES if f"`{primitive.name}`" not in manual] == []
