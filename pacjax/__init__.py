@@ -1,7 +1,19 @@
 """How often a neural network can be wrong, and how sure that is."""
 
-from pacjax import audit, bounds, published, verify
+from pacjax import audit, bounds, certificates, published, regions, verify
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
+from pacjax.certificates import Certificate, certify
 
-__all__ = ["__version__", "audit", "bisect", "bounds", "published", "verify"]
+__all__ = [
+    "Certificate",
+    "__version__",
+    "audit",
+    "bisect",
+    "bounds",
+    "certificates",
+    "certify",
+    "published",
+    "regions",
+    "verify",
+]

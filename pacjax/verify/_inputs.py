@@ -41,9 +41,9 @@ def is_label(label: Any, classes: int) -> Any:
     return (label >= 0) & (label < classes) & (label.round() == label)
 
 
-def check_labels(name: str, labels: Any, shape: tuple[int, ...], graph: Graph) -> Any:
+def check_labels(name: str, labels: Any, shape: tuple[int, ...], graph: Graph | None) -> Any:
     """Labels as numbers, of the shape given; concrete ones must be classes of the model."""
-    labels, classes = as_numbers(name, labels), class_count(graph)
+    labels, classes = as_numbers(name, labels), 2**31 if graph is None else class_count(graph)
     if labels.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, one class per input, not {labels.shape}")
     if is_traced(labels):

@@ -1,0 +1,34 @@
+"""The bounds shown beside a certificate. No other part of one may use `pacjax.published`."""
+
+from pacjax import bounds, published
+from pacjax.certificates._record import Comparison
+
+
+def plain_bounds(errors: int, n: int, delta: float) -> tuple[Comparison, ...]:
+    hoeffding, exact = (
+        bounds.hoeffding(errors / n, n, delta),
+        bounds.clopper_pearson(errors, n, delta),
+    )
+    return (
+        Comparison("Hoeffding", float(hoeffding), True, "no verification"),
+        Comparison("Clopper-Pearson", float(exact), True, "no verification; exact"),
+    )
+
+
+def published_bounds(errors: int, n: int, mass: float, delta: float) -> tuple[Comparison, ...]:
+    """The paper's claims, given the same estimated mass and the same share of delta."""
+    risk = errors / n
+    claimed = float(published.failure_probability(risk, n, mass, delta))
+    claims = (
+        ("bound (1)", risk + published.implicit_gap(risk, n, mass, delta), ""),
+        ("Theorem 2", risk + published.closed_form_gap(n, mass, delta), ""),
+        (
+            "Theorem 3",
+            bounds.hoeffding(risk, n, delta),
+            f"; claims to fail at a rate of {claimed:.2g}",
+        ),
+    )
+    return tuple(
+        Comparison(f"Published {name}", float(value), False, f"not a guarantee{more}")
+        for name, value, more in claims
+    )

@@ -1,0 +1,112 @@
+"""`pacjax bound`: one bound, from numbers."""
+
+import inspect
+import math
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from pacjax import bounds, published
+from pacjax.certificates._record import rounded
+from pacjax.cli._output import Json, check_target, console, print_json, status
+
+_FUNCTIONS = {
+    **{name.replace("_", "-"): getattr(bounds, name) for name in bounds.__all__},
+    **{
+        f"published-{name}".replace("_", "-"): getattr(published, name)
+        for name in ("implicit_gap", "closed_form_gap", "failure_probability")
+    },
+}
+# What the number is, where it is not an upper bound on the risk.
+_QUANTITIES = {
+    "kl-inverse": "p",
+    "mass-lower": "mass_lower",
+    "planning-width": "width",
+    "verified-p-value": "p_value",
+    "published-implicit-gap": "gap",
+    "published-closed-form-gap": "gap",
+    "published-failure-probability": "failure_probability",
+}
+
+
+def _flags(names: list[str]) -> str:
+    return ", ".join("--" + name.replace("_", "-") for name in names)
+
+
+def _arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The function's arguments. A flag that it would ignore is a mistake."""
+    parameters = inspect.signature(_FUNCTIONS[name]).parameters
+    given = {key: 0.05 for key in ("delta", "alpha") if key in parameters} | given
+    if unused := [key for key in given if key not in parameters]:
+        raise ValueError(f"{name} does not take {_flags(unused)}; it takes {_flags([*parameters])}")
+    if missing := [k for k, p in parameters.items() if p.default is p.empty and k not in given]:
+        raise ValueError(f"{name} also needs {_flags(missing)}")
+    return {key: given[key] for key in parameters if key in given}
+
+
+def bound(
+    name: Annotated[str, Parameter(help=f"One of {', '.join(_FUNCTIONS)}.")],
+    /,
+    *,
+    errors: float | None = None,
+    empirical_risk: float | None = None,
+    n: float | None = None,
+    empirical_risk_outside: float | None = None,
+    n_outside: float | None = None,
+    mass: float | None = None,
+    delta: float | None = None,
+    loss_range: float | None = None,
+    risk_inside: float | None = None,
+    hypotheses: float | None = None,
+    hits: float | None = None,
+    alpha: float | None = None,
+    q: float | None = None,
+    budget: float | None = None,
+    target: float | None = None,
+    as_json: Json = False,
+) -> int:
+    """Evaluate one bound from numbers.
+
+    Example: `pacjax bound verified-clopper-pearson --errors 5 --n-outside 66 --mass 0.3423`
+
+    Args:
+        errors: Test points that the model got wrong.
+        empirical_risk: Mean loss over all test points.
+        n: Number of test points.
+        empirical_risk_outside: Mean loss over those outside the verified region.
+        n_outside: Number of test points outside the verified region.
+        mass: Probability of the verified region.
+        delta: Probability that the bound fails; 0.05 by default.
+        loss_range: The largest possible loss; 1 by default.
+        risk_inside: Upper bound on the risk within the region; 0 by default.
+        hypotheses: Number of models that hoeffding must cover at once; 1 by default.
+        hits: For mass-lower, the points that fell in the region.
+        alpha: For mass-lower, the probability that it fails; 0.05 by default.
+        q: For kl-inverse, the observed rate.
+        budget: For kl-inverse, the largest divergence.
+        target: Exit with status 1 unless the risk is bounded by this. For verified-p-value, the
+            risk to test against.
+    """
+    given = {key: value for key, value in locals().items() if isinstance(value, float)}
+    name = name.replace("_", "-")
+    if name not in _FUNCTIONS:
+        raise ValueError(f"there is no bound {name!r}; choose from {', '.join(_FUNCTIONS)}")
+    quantity, sound = _QUANTITIES.get(name, "risk_upper"), not name.startswith("published")
+    goal = given.pop("target", None) if quantity == "risk_upper" else None
+    check_target(goal)
+    arguments = _arguments(name, given)
+    if not all(map(math.isfinite, arguments.values())):
+        raise ValueError(
+            f"{_flags([k for k, v in arguments.items() if not math.isfinite(v)])} must be finite"
+        )
+    value = float(_FUNCTIONS[name](**arguments))
+
+    if as_json:
+        print_json({"bound": name, "arguments": arguments, "sound": sound, quantity: value})
+    else:
+        shown = rounded(value, up=quantity != "mass_lower", digits=6)
+        stated = "".join(
+            f" at {key} {arguments[key]:.15g}" for key in ("delta", "alpha") if key in arguments
+        )
+        console().print(f"{quantity} = {shown}{stated}{'' if sound else ' (not a guarantee)'}")
+    return status(value, goal)

@@ -1,0 +1,148 @@
+"""`pacjax demo`: from real data to a certificate."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacjax import Certificate, bounds, certify, published, regions, verify
+from pacjax.certificates._record import rounded
+from pacjax.certificates._samples import Sample
+from pacjax.cli import _shuttle
+from pacjax.cli._output import (
+    Json,
+    Target,
+    check_target,
+    console,
+    print_json,
+    print_table,
+    progress_bars,
+    status,
+)
+from pacjax.regions._batches import Progress
+
+_CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
+
+
+def _select(
+    model: verify.Graph, design: Sample, n: int, delta: float, progress: Progress
+) -> dict[str, regions.Selection]:
+    """Three ways to choose radii, each on the design rows alone."""
+    risk = float(np.mean(jax.vmap(model)(design.x).argmax(axis=1) != design.y))
+    centres = design.x[:_CENTRES], design.y[:_CENTRES]
+    others = design.x[-_MASS_ROWS:], design.y[-_MASS_ROWS:]
+    sound = regions.labelled_objective(risk, n, delta)
+    ways = {
+        "one for all, by bound (1)": (lambda p: published.implicit_gap(risk, n, p, delta), True),
+        "one for all, by the sound bound": (sound, True),
+        "the largest for each cube": (None, False),
+    }
+    return {
+        name: regions.select_radius(
+            model,
+            *centres,
+            *others,
+            objective,
+            max_radius=_MAX_RADIUS,
+            shared=shared,
+            progress=progress,
+        )
+        for name, (objective, shared) in ways.items()
+    }
+
+
+def _verdict(certificate: Certificate) -> str:
+    """Which sound bound is the tightest, and why."""
+    best = min((c for c in certificate.comparisons if c.sound), key=lambda c: c.risk_upper)
+    if certificate.risk_upper < best.risk_upper:
+        return (
+            "The certificate is the tightest sound bound on this sample, but by chance: with every "
+            "test point labelled, the count of errors already holds all that the sample says about "
+            "the risk, so verification has no real edge over plain Clopper-Pearson."
+        )
+    return (
+        f"Plain {best.name} is the tightest sound bound: with every test point labelled, the count "
+        "of errors already holds all that the sample says about the risk, so verification can gain "
+        "only on looser bounds such as Hoeffding's, and it pays for estimating the mass."
+    )
+
+
+def _summary(name: str, selection: regions.Selection) -> dict[str, Any]:
+    radii = np.atleast_1d(selection.radius)
+    return {
+        "name": name,
+        "median_radius": float(np.median(radii[radii >= 0])),
+        "n_regions": len(selection.boxes.labels),
+        "design_mass": selection.mass,
+    }
+
+
+def _print(certificate: Certificate, selections: list[dict[str, Any]], design_rows: int) -> None:
+    say = console().print
+    say(
+        f"\nA {'-'.join(map(str, _shuttle.LAYER_SIZES))} ReLU network, trained on {design_rows:,} "
+        "rows of the UCI Statlog (Shuttle) data (CC BY 4.0).\n"
+    )
+    print_table(
+        f"Radii for cubes around {_CENTRES:,} of those rows. The last line's cubes are certified.",
+        ("radius", "median", "verified cubes", "design mass"),
+        (
+            (
+                s["name"],
+                f"{s['median_radius']:.3f}",
+                f"{s['n_regions']:,}",
+                f"{s['design_mass']:.3f}",
+            )
+            for s in selections
+        ),
+    )
+    say(
+        f"Of {certificate.n:,} held-out rows, {certificate.n_inside:,} lie in the "
+        f"{len(certificate.regions.labels):,} cubes verified again in float64, and "
+        f"{certificate.errors:,} are errors. The cubes' mass is at least "
+        f"{rounded(certificate.mass_lower, up=False)}.\n"
+    )
+    rows = [("Certificate (labelled)", certificate.risk_upper, "verified regions")]
+    rows += [(c.name, c.risk_upper, c.note) for c in certificate.comparisons]
+    print_table(
+        f"Upper bounds on the error rate, at delta = {certificate.delta:.15g}",
+        ("bound", "at most", ""),
+        ((name, rounded(value, up=True), note) for name, value, note in rows),
+    )
+    say(f"{_verdict(certificate)}\n\n{certificate} This assumes:")
+    for assumption in certificate.assumptions:
+        say(f"- {assumption}")
+
+
+def demo(
+    *, delta: float = 0.05, seed: int = 0, target: Target = None, as_json: Json = False
+) -> int:
+    """Train a small network on space shuttle sensor data, and certify its error rate.
+
+    Example: `pacjax demo --delta 0.01`
+
+    Args:
+        delta: The total probability that the certificate is wrong.
+        seed: Sets the split of the data and the training.
+    """
+    check_target(target)
+    if seed < 0:
+        raise ValueError(f"--seed must be at least 0, but it is {seed}")
+    bounds.hoeffding(0, 1, delta)  # refuses a bad delta before the work starts
+    design, test = _shuttle.load(seed)
+    with progress_bars() as progress:
+        layers = _shuttle.train(design, seed, progress)
+        model = verify.trace(functools.partial(_shuttle.network, layers), design.x[0])
+        chosen = _select(model, design, len(test.x), delta, progress)
+        boxes = list(chosen.values())[-1].boxes
+        certificate = certify(
+            model, test, design=design, regions=boxes, delta=delta, progress=progress
+        )
+    selections = [_summary(*pair) for pair in chosen.items()]
+    if as_json:
+        extras = {"seed": seed, "selections": selections, "verdict": _verdict(certificate)}
+        print_json(certificate.to_dict() | extras)
+    else:
+        _print(certificate, selections, len(design.x))
+    return status(certificate.risk_upper, target)

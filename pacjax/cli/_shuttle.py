@@ -1,0 +1,68 @@
+"""The demo's data and network. `data/NOTICE` credits the data."""
+
+import gzip
+import itertools
+from importlib import resources
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from pacjax.certificates._samples import Sample
+from pacjax.regions._batches import Progress
+
+Layers = list[tuple[Array, Array]]
+
+LAYER_SIZES = (9, 32, 32, 2)
+_TEST_ROWS = 20_000
+_EPOCHS, _BATCH = 20, 256
+
+
+def load(seed: int) -> tuple[Sample, Sample]:
+    """A random split into design and test rows, standardised by the design rows alone."""
+    packed = (resources.files("pacjax.cli") / "data" / "shuttle.csv.gz").read_bytes()
+    table = np.loadtxt(gzip.decompress(packed).decode().splitlines(), delimiter=",", skiprows=1)
+    test, design = np.split(np.random.default_rng(seed).permutation(table), [_TEST_ROWS])
+    mean, spread = design[:, :-1].mean(axis=0), design[:, :-1].std(axis=0)
+
+    def sample(rows: np.ndarray) -> Sample:
+        return Sample(
+            ((rows[:, :-1] - mean) / spread).astype(np.float32), rows[:, -1].astype(np.int32)
+        )
+
+    return sample(design), sample(test)
+
+
+def network(layers: Layers, x: Array) -> Array:
+    for weights, bias in layers[:-1]:
+        x = jax.nn.relu(x @ weights + bias)
+    return x @ layers[-1][0] + layers[-1][1]
+
+
+def train(design: Sample, seed: int, progress: Progress) -> Layers:
+    rng = np.random.default_rng(seed)
+    layers = [
+        (jnp.float32(rng.normal(0, (2 / a) ** 0.5, (a, b))), jnp.zeros(b, jnp.float32))
+        for a, b in itertools.pairwise(LAYER_SIZES)
+    ]
+    optimiser = optax.adamw(3e-3)
+
+    def loss(layers: Layers, batch: Sample) -> Array:
+        scores = jax.vmap(network, (None, 0))(layers, batch.x)
+        return optax.softmax_cross_entropy_with_integer_labels(scores, batch.y).mean()
+
+    def step(carry: tuple, batch: Sample) -> tuple[tuple, None]:
+        layers, state = carry
+        updates, state = optimiser.update(jax.grad(loss)(layers, batch), state, layers)
+        return (optax.apply_updates(layers, updates), state), None
+
+    epoch = jax.jit(lambda carry, batches: lax.scan(step, carry, batches)[0])
+    carry, whole = (layers, optimiser.init(layers)), len(design.x) // _BATCH * _BATCH
+    for done in range(_EPOCHS):
+        progress("Training the network", done, _EPOCHS)
+        rows = rng.permutation(len(design.x))[:whole].reshape(-1, _BATCH)
+        carry = jax.block_until_ready(epoch(carry, Sample(design.x[rows], design.y[rows])))
+    progress("Training the network", _EPOCHS, _EPOCHS)
+    return carry[0]

@@ -1,0 +1,72 @@
+"""Labelled boxes, and which points they hold."""
+
+import math
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from pacjax._arguments import as_numbers, check_finite, is_traced
+from pacjax._precision import double_precision
+
+
+def flat(x: Any) -> Any:
+    """One row per example."""
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def points_per_pass(regions: Array) -> int:
+    """How many points to compare with all regions at once, so that memory stays bounded."""
+    return max(1, 2**21 // max(regions.size, 1))
+
+
+@jax.jit
+def _contains(boxes: "Boxes", x: Array, y: Array | None) -> Array:
+    lower, upper = flat(boxes.lower).T, flat(boxes.upper).T
+
+    def held(row: tuple[Array, Array | None]) -> Array:
+        point, label = row
+        inside = ((lower <= point[:, None]) & (point[:, None] <= upper)).all(axis=0)
+        return (inside if label is None else inside & (boxes.labels == label)).any()
+
+    return lax.map(held, (flat(x), y), batch_size=points_per_pass(lower))
+
+
+class Boxes(NamedTuple):
+    """Closed boxes of inputs, each with a class. The first axis counts them, and they may overlap."""
+
+    lower: Any
+    upper: Any
+    labels: Any
+
+    def select(self, which: Any) -> "Boxes":
+        """The boxes that an index or a mask picks."""
+        return Boxes(*(field[which] for field in self))
+
+    def contains(self, x: ArrayLike, y: ArrayLike | None = None) -> Any:
+        """Whether each point of `x` lies in some box; with labels `y`, in one of its own class.
+
+        Concrete points are compared in float64, so no rounding moves them across an edge.
+
+        Examples:
+            >>> boxes = Boxes(np.array([[0.0]]), np.array([[1.0]]), labels=np.array([7]))
+            >>> boxes.contains([[0.5], [1.0], [1.5]], y=[3, 7, 7])
+            array([False,  True, False])
+        """
+        check_finite(x=x)
+        points, labels = as_numbers("x", x), None if y is None else as_numbers("y", y)
+        boxes = Boxes(*(as_numbers("boxes", field) for field in self))
+        if points.ndim == 0 or points.shape[1:] != boxes.lower.shape[1:]:
+            raise ValueError(
+                f"x must stack points of shape {boxes.lower.shape[1:]}, but has shape {points.shape}"
+            )
+        if labels is not None and labels.shape != points.shape[:1]:
+            raise ValueError(f"y must have one label per point, but has shape {labels.shape}")
+        traced = is_traced(boxes, points, labels)
+        with nullcontext() if traced else double_precision():
+            held = _contains(boxes, points, labels)
+        return held if is_traced(held) else np.asarray(held)
