@@ -32,19 +32,19 @@ def point_at(a: Array, b: Array, logit: Array) -> beta.Point:
 
 def _first_guess(a: Array, b: Array, delta: Array) -> Array:
     """The odds are a ratio of two gamma variables. Share the normal deviate z between them."""
-    depth = -log(4 * delta * (1 - delta))
+    depth = -jnp.log(4 * delta * (1 - delta))
     z = jnp.sign(0.5 - delta) * jnp.sqrt(jnp.maximum(depth, 0) * (2 - 0.43 / (1 + 0.06 * depth)))
 
     def log_gamma_quantile(shape: Array, deviate: Array) -> Array:
         # u solves exp(u) - 1 - u = w**2 / 2, roughly.
         w = (deviate - 1 / 3 * lax.rsqrt(shape + 0.3)) * lax.rsqrt(shape)
         up = jnp.maximum(w, 0)
-        rising = log(1 + up + up * up * (1 / 3 + up / (36 + 7 * up)))
+        rising = jnp.log(1 + up + up * up * (1 / 3 + up / (36 + 7 * up)))
         return jnp.where(w > 0, rising, w - w * w * (1 / 6 - w / (36 - 3 * w)))
 
     share = b / (a + b)
     return (
-        log(a / b)
+        jnp.log(a / b)
         + log_gamma_quantile(a, z * jnp.sqrt(share))
         - log_gamma_quantile(b, -z * jnp.sqrt(1 - share))
     )

@@ -156,7 +156,7 @@ def stirling_remainder(x: Array) -> Array:
     # Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))
     paired = low * (low + 8)
     rising = (paired + 7) * (paired + 12) * (paired + 15) * (low + 4)
-    shift = (low + 0.5) * log(1 + 8 / low) - 8 + log((low + 8) ** 7 / rising)
+    shift = (low + 0.5) * jnp.log(1 + 8 / low) - 8 + jnp.log((low + 8) ** 7 / rising)
     return _stirling_series(jnp.where(small, x + 8, x)) + jnp.where(small, shift, 0)
 
 

@@ -5,10 +5,9 @@ from pacjax.certificates._record import Comparison
 
 
 def plain_bounds(errors: int, n: int, delta: float) -> tuple[Comparison, ...]:
-    hoeffding, exact = (
-        bounds.hoeffding(errors / n, n, delta),
-        bounds.clopper_pearson(errors, n, delta),
-    )
+    hoeffding = bounds.hoeffding(errors / n, n, delta)
+    # With no mass this is Clopper-Pearson, and the certificate has compiled it already.
+    exact = bounds.verified_clopper_pearson(errors, n, 0.0, delta)
     return (
         Comparison("Hoeffding", float(hoeffding), True, "no verification"),
         Comparison("Clopper-Pearson", float(exact), True, "no verification; exact"),

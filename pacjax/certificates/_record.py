@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 def rounded(value: float, *, up: bool, digits: int = 4) -> str:
     """A bound in few digits, rounded away from what it bounds."""
     context = decimal.Context(digits, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
-    return f"{float(context.create_decimal_from_float(float(value))):.{digits}g}"
+    return f"{float(context.create_decimal(repr(float(value)))):.{digits}g}"
 
 
 @dataclass(frozen=True)

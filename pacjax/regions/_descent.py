@@ -7,8 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
+from pacjax._arguments import require
+from pacjax._precision import double_precision
 from pacjax.regions._boxes import flat
 from pacjax.regions._mass import NOWHERE, depth, log_length, soft_share
 
@@ -48,44 +51,69 @@ def rivals(
     return table[0], table[1]
 
 
-def descend(
-    objective: Objective, distances: np.ndarray, limits: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+class Goal:
+    """An objective and its slope, compiled once for all the masses that a search will try."""
+
+    def __init__(self, objective: Objective) -> None:
+        def one(mass: Array) -> tuple[Array, Array]:
+            value, slope = jax.jvp(objective, (mass,), (jnp.ones_like(mass),))
+            if jnp.ndim(value) != 0:
+                raise ValueError(f"the objective must return one number, not shape {value.shape}")
+            return value, slope
+
+        self._compiled = jax.jit(jax.vmap(one))
+
+    def __call__(self, masses: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        masses = np.asarray(masses, np.float64).clip(0, 1)
+        rows = np.resize(masses, (-(-len(masses) // _STARTS), _STARTS))
+        # In single precision, the slope of a nearly flat bound would be rounding noise.
+        with double_precision():
+            values, slopes = np.hstack([self._compiled(row) for row in rows])[:, : len(masses)]
+        require(~np.isnan(values), "the objective must not be NaN", mass=masses)
+        return values, slopes
+
+    def ranking(self, masses: ArrayLike) -> np.ndarray:
+        """The order of the masses, best first. Ties go to the larger."""
+        return np.lexsort((-np.asarray(masses), self(masses)[0]))
+
+
+@jax.jit
+def _masses(
+    log_radii: Array, temperature: Array, distances: Array, limits: Array
+) -> tuple[Array, Array, Array]:
+    """At each radius, the smooth mass, its slope, and the counted mass."""
+    log_distances = log_length(distances)
+    log_limits = jnp.where(limits < 0, NOWHERE, log_length(limits))
+
+    def both(log_radius: Array) -> tuple[Array, Array]:
+        depths = depth(log_distances, log_radius, log_limits - log_radius)
+        return soft_share(depths, temperature), (depths.max(axis=1) >= 0).mean(dtype=float)
+
+    return lax.map(lambda r: jax.jvp(both, (r,), (jnp.ones_like(r),), has_aux=True), log_radii)
+
+
+# Bounds come in all sizes, and Adam's usual epsilon would swamp the slope of a small one.
+_ADAM = optax.scale_by_adam(b1=0.5, b2=0.9, eps=1e-100)
+_adam_update = jax.jit(_ADAM.update)
+
+
+def descend(goal: Goal, distances: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every radius that Adam visits from several starts, and the share of points that each holds."""
     # The best radius is one at which some region is about to fail, so start among those.
     reachable = limits[(limits > 0) & (distances <= limits)]
     if not reachable.size:
         return np.zeros(1), np.zeros(1)
     starts = np.quantile(np.unique(reachable), np.linspace(0, 1, _STARTS), method="nearest")
-    # Bounds come in all sizes, and Adam's usual epsilon would swamp the slope of a small one.
-    adam = optax.adam(lambda step: jnp.asarray(_TEMPERATURES)[step] / 2, b1=0.5, b2=0.9, eps=1e-100)
-
-    @jax.jit
-    def run(log_radii: Array, distances: Array, limits: Array) -> tuple[Array, Array]:
-        log_distances = log_length(distances)
-        log_limits = jnp.where(limits < 0, NOWHERE, log_length(limits))
-
-        def masses(log_radius: Array, temperature: Array) -> tuple[Array, Array]:
-            depths = depth(log_distances, log_radius, log_limits - log_radius)
-            return soft_share(depths, temperature), (depths.max(axis=1) >= 0).mean(dtype=float)
-
-        def slope(log_radius: Array, temperature: Array) -> tuple[Array, Array]:
-            one = jnp.ones_like(log_radius)
-            mass, by_radius, counted = jax.jvp(
-                lambda r: masses(r, temperature), (log_radius,), (one,), has_aux=True
-            )
-            by_mass = jax.grad(objective)(mass)
+    log_radii, visited = np.log(starts) - 1e-4, []
+    with double_precision():
+        table, state = jax.device_put((distances, limits)), _ADAM.init(log_radii)
+        for temperature in _TEMPERATURES:
+            mass, by_radius, counted = map(np.asarray, _masses(log_radii, temperature, *table))
+            visited.append((np.exp(log_radii), counted))
+            _, by_mass = goal(mass)
             # Where the objective is flat, as bound (1) is at 0, more mass breaks the tie.
-            usable = jnp.isfinite(by_mass) & (by_mass != 0)
-            return jnp.where(usable, by_mass, -1) * by_radius, counted
-
-        def step(carry: tuple[Array, optax.OptState], temperature: Array) -> tuple[tuple, tuple]:
-            log_radii, state = carry
-            slopes, counted = jax.vmap(slope, (0, None))(log_radii, temperature)
-            updates, state = adam.update(slopes, state)
-            return (optax.apply_updates(log_radii, updates), state), (jnp.exp(log_radii), counted)
-
-        return lax.scan(step, (log_radii, adam.init(log_radii)), _TEMPERATURES)[1]
-
-    radii, counted = run(np.log(starts) - 1e-4, distances, limits)
-    return np.asarray(radii).ravel(), np.asarray(counted).ravel()
+            by_mass = np.where(np.isfinite(by_mass) & (by_mass != 0), by_mass, -1)
+            direction, state = _adam_update(by_mass * by_radius, state)
+            log_radii = log_radii - temperature / 2 * np.asarray(direction)
+    radii, masses = np.hstack(visited)
+    return radii, masses

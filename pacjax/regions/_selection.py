@@ -3,18 +3,16 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax import bounds
-from pacjax._arguments import float_type, require
-from pacjax._precision import double_precision
+from pacjax._arguments import float_type
 from pacjax.regions._batches import Progress, are_verified, check_points, largest_radii, silent
-from pacjax.regions._boxes import Boxes
-from pacjax.regions._descent import Objective, descend, rivals
+from pacjax.regions._boxes import Boxes, flat
+from pacjax.regions._descent import Goal, Objective, descend, rivals
 from pacjax.verify import Graph, Interval
 from pacjax.verify._inputs import Limits, check_domain, check_labels, check_radius, cube, prepare
 from pacjax.verify._propagation import Method
@@ -72,16 +70,6 @@ class _Cubes(NamedTuple):
         radii = jnp.asarray(radius, self.centres.dtype).reshape(-1, *[1] * (self.centres.ndim - 1))
         corners = cube(jnp.asarray(self.centres), radii, self.domain)
         return Boxes(np.asarray(corners.lower), np.asarray(corners.upper), self.labels)
-
-
-def _ranked(objective: Objective, masses: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The order of the masses from best to worst, and the objective at each."""
-    with double_precision():
-        values = np.asarray(jax.vmap(objective)(jnp.asarray(masses, float)))
-    if values.shape != np.shape(masses):
-        raise ValueError(f"the objective must return one number, not shape {values.shape[1:]}")
-    require(~np.isnan(values), "the objective must not be NaN", mass=masses)
-    return np.lexsort((-np.asarray(masses), values)), values
 
 
 def select_radius(
@@ -143,27 +131,30 @@ def select_radius(
     )
     report = functools.partial(progress, "Finding verified radii")
     limits = largest_radii(*cubes[:3], max_radius, method, cubes.domain, report)
-    goal = jnp.negative if objective is None else objective
+    goal = Goal(jnp.negative if objective is None else objective)
 
     if shared:
         progress("Following the gradient", 0, 1)
-        allowed = Boxes(
-            *(np.broadcast_to(end, points.shape[1:])[None] for end in cubes.domain), [0]
-        )
-        reachable = np.where(allowed.contains(points), classes, -1)
-        with double_precision():
-            visited, masses = descend(goal, *rivals(*cubes[1:3], limits, points, reachable))
+        low, high = map(np.asarray, cubes.domain)
+        wanted = np.where(flat((low <= points) & (points <= high)).all(axis=1), classes, -1)
+        visited, masses = descend(goal, *rivals(*cubes[1:3], limits, points, wanted))
         progress("Following the gradient", 1, 1)
-        radii = (
-            visited[_ranked(goal, masses)[0][:_FINALISTS]].clip(max=max_radius).astype(first.dtype)
-        )
+        radii = visited[goal.ranking(masses)[:_FINALISTS]].clip(max=max_radius).astype(first.dtype)
         report = functools.partial(progress, "Verifying the best radii")
         choices = [cubes.at(radius) for radius in radii]
-        choices = [boxes.select(are_verified(graph, boxes, method, report)) for boxes in choices]
+        verified = [are_verified(graph, boxes, method, report) for boxes in choices]
     else:
-        radii, choices = limits[None], [cubes.at(limits).select(limits >= 0)]
+        radii, choices, verified = limits[None], [cubes.at(limits)], [limits >= 0]
 
-    counted = [float(boxes.contains(points, classes).mean()) for boxes in choices]
-    (best, *_), values = _ranked(goal, counted)
-    value = None if objective is None else float(values[best])
-    return Selection(radii[best], choices[best], counted[best], value)
+    # A class that no point has empties a box without changing the shape to be compiled for.
+    counted = [
+        float(
+            boxes._replace(labels=np.where(holds, boxes.labels, -1))
+            .contains(points, classes)
+            .mean()
+        )
+        for boxes, holds in zip(choices, verified, strict=True)
+    ]
+    best = goal.ranking(counted)[0]
+    value = None if objective is None else float(goal(counted)[0][best])
+    return Selection(radii[best], choices[best].select(verified[best]), counted[best], value)
