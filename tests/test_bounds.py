@@ -5,17 +5,17 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-import accuracy
+import kernel_errors
 import oracles
 from pacjax import bounds
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("kernel", accuracy.KERNELS)
+@pytest.mark.parametrize("kernel", kernel_errors.KERNELS)
 def test_kernels_are_close_and_never_optimistic(kernel, dtype):
     errors = np.array(kernel(seed=1, size=120, dtype=dtype), float)
     assert errors.min() >= 0
-    assert errors.max() <= accuracy.TOLERANCE[dtype]
+    assert errors.max() <= kernel_errors.TOLERANCE[dtype]
 
 
 def test_the_oracle_agrees_with_mpmath():
@@ -106,13 +106,13 @@ def closed_forms(risk, n, mass, delta, c, gamma):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_closed_forms_are_close_and_never_optimistic(dtype):
-    rng, errors, n, delta = accuracy.draw(2, 60, dtype)
+    rng, errors, n, delta = kernel_errors.draw(2, 60, dtype)
     mass, c, share = rng.random(60), rng.uniform(0.1, 9, 60), rng.random(60) ** 4
     rows = np.array([errors / n * c, n, mass, delta, c, share * c * (share > 0.05)], dtype).T
     for row in rows:
         for found, expected in closed_forms(*row):
             assert found.dtype == dtype
-            assert 0 <= mp.mpf(float(found)) / expected - 1 <= accuracy.TOLERANCE[dtype]
+            assert 0 <= mp.mpf(float(found)) / expected - 1 <= kernel_errors.TOLERANCE[dtype]
 
 
 def test_risk_inside_is_a_floor():

@@ -145,7 +145,7 @@ def certify(
         >>> model = lambda x: jnp.concatenate([-x, x])
         >>> certificate = certify(model, (x[:1000], y[:1000]), design=(x[1000:], y[1000:]))
         >>> print(certificate.errors, f"{certificate.mass_lower:.2f} {certificate.risk_upper:.3f}")
-        20 0.97 0.035
+        15 0.97 0.028
     """
     delta, mass_share = (
         float(as_numbers(*pair)) for pair in (("delta", delta), ("mass_share", mass_share))

@@ -9,8 +9,8 @@ def plain_bounds(errors: int, n: int, delta: float) -> tuple[Comparison, ...]:
     # With no mass this is Clopper-Pearson, and the certificate has compiled it already.
     exact = bounds.verified_clopper_pearson(errors, n, 0.0, delta)
     return (
-        Comparison("Hoeffding", float(hoeffding), True, "no verification"),
-        Comparison("Clopper-Pearson", float(exact), True, "no verification; exact"),
+        Comparison("Hoeffding", float(hoeffding), True, "sound, no verification"),
+        Comparison("Clopper-Pearson", float(exact), True, "sound, no verification"),
     )
 
 
@@ -24,7 +24,7 @@ def published_bounds(errors: int, n: int, mass: float, delta: float) -> tuple[Co
         (
             "Theorem 3",
             bounds.hoeffding(risk, n, delta),
-            f"; claims to fail at a rate of {claimed:.2g}",
+            f"; claims delta {claimed:.2g}",
         ),
     )
     return tuple(

@@ -64,8 +64,8 @@ class Certificate:
 
     def __str__(self) -> str:
         return (
-            f"The error rate is at most {rounded(self.risk_upper, up=True)}, unless the test sample "
-            f"was a fluke with a probability of at most {self.delta:.15g}."
+            f"With probability at least 1 - {self.delta:.15g} over the test sample, the error rate "
+            f"is at most {rounded(self.risk_upper, up=True)}."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -78,40 +78,35 @@ def _summary(name: str, selection: regions.Selection) -> dict[str, Any]:
     }
 
 
-def _print(certificate: Certificate, selections: list[dict[str, Any]], design_rows: int) -> None:
+def print_report(record: dict[str, Any]) -> None:
+    """The demo's JSON object, for people."""
     say = console().print
     say(
-        f"\nA {'-'.join(map(str, _shuttle.LAYER_SIZES))} ReLU network, trained on {design_rows:,} "
-        "rows of the UCI Statlog (Shuttle) data (CC BY 4.0).\n"
+        f"\nA {'-'.join(map(str, _shuttle.LAYER_SIZES))} ReLU network, trained on "
+        f"{record['n_design']:,} rows of the UCI Statlog (Shuttle) data (CC BY 4.0).\n"
     )
+    cells = ("{name}", "{median_radius:.3f}", "{n_regions:,}", "{design_mass:.3f}")
     print_table(
-        f"Radii for cubes around {_CENTRES:,} of those rows. The last line's cubes are certified.",
+        f"Cubes around {_CENTRES:,} of those rows. The last line's are certified.",
         ("radius", "median", "verified cubes", "design mass"),
-        (
-            (
-                s["name"],
-                f"{s['median_radius']:.3f}",
-                f"{s['n_regions']:,}",
-                f"{s['design_mass']:.3f}",
-            )
-            for s in selections
-        ),
+        ([cell.format(**selection) for cell in cells] for selection in record["selections"]),
     )
     say(
-        f"Of {certificate.n:,} held-out rows, {certificate.n_inside:,} lie in the "
-        f"{len(certificate.regions.labels):,} cubes verified again in float64, and "
-        f"{certificate.errors:,} are errors. The cubes' mass is at least "
-        f"{rounded(certificate.mass_lower, up=False)}.\n"
+        f"Of {record['n']:,} held-out rows, {record['n_inside']:,} lie in the "
+        f"{record['n_regions']:,} cubes verified again in float64, and {record['errors']:,} are "
+        f"errors. The cubes' mass is at least {rounded(record['mass_lower'], up=False)}.\n"
     )
-    rows = [("Certificate (labelled)", certificate.risk_upper, "verified regions")]
-    rows += [(c.name, c.risk_upper, c.note) for c in certificate.comparisons]
+    own = {"name": "Certificate (labelled)", "risk_upper": record["risk_upper"], "note": "sound"}
     print_table(
-        f"Upper bounds on the error rate, at delta = {certificate.delta:.15g}",
+        f"Upper bounds on the error rate, at delta = {record['delta']:.15g}",
         ("bound", "at most", ""),
-        ((name, rounded(value, up=True), note) for name, value, note in rows),
+        (
+            (row["name"], rounded(row["risk_upper"], up=True), row["note"])
+            for row in (own, *record["comparisons"])
+        ),
     )
-    say(f"{_verdict(certificate)}\n\n{certificate} This assumes:")
-    for assumption in certificate.assumptions:
+    say(f"{record['verdict']}\n\n{record['claim']} This assumes:")
+    for assumption in record["assumptions"]:
         say(f"- {assumption}")
 
 
@@ -139,10 +134,12 @@ def demo(
         certificate = certify(
             model, test, design=design, regions=boxes, delta=delta, progress=progress
         )
-    selections = [_summary(*pair) for pair in chosen.items()]
-    if as_json:
-        extras = {"seed": seed, "selections": selections, "verdict": _verdict(certificate)}
-        print_json(certificate.to_dict() | extras)
-    else:
-        _print(certificate, selections, len(design.x))
+    record = certificate.to_dict() | {
+        "claim": str(certificate),
+        "verdict": _verdict(certificate),
+        "seed": seed,
+        "n_design": len(design.x),
+        "selections": [_summary(*pair) for pair in chosen.items()],
+    }
+    (print_json if as_json else print_report)(record)
     return status(certificate.risk_upper, target)

@@ -1,0 +1,61 @@
+"""Set up a virtual environment in `.venv`, then run a task in it.
+
+python3 scripts/run.py demo [OPTIONS]        the demo
+python3 scripts/run.py test [OPTIONS]        the tests
+python3 scripts/run.py lint                  Ruff and mypy
+python3 scripts/run.py python ARGUMENTS      anything else, such as a benchmark
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+# For each task, the extras that it needs and its commands.
+TASKS = {
+    "demo": ("", ["-m pacjax demo"]),
+    "test": ("[test]", ["-m pytest --numprocesses=2 --dist=loadfile"]),
+    "lint": ("[test,lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
+    "python": ("[test]", [""]),
+}
+
+
+def install(extras: str) -> None:
+    """Install the project, unless that was done with the same requirements."""
+    recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    stamp = ENVIRONMENT / hashlib.sha256(recipe + f"{ROOT}{extras}".encode()).hexdigest()
+    if stamp.exists():
+        return
+    print(f"Installing pacjax{extras} in {ENVIRONMENT}", file=sys.stderr)
+    if not any(ENVIRONMENT.glob("*/pip*")):
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    target = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
+    subprocess.run([*pip, *target], cwd=ROOT, stdout=sys.stderr, check=True)
+    stamp.touch()
+
+
+def main(task: str = "", *options: str) -> int:
+    if task not in TASKS:
+        print(__doc__, file=sys.stderr)
+        return 2
+    extras, commands = TASKS[task]
+    try:
+        install(extras)
+        for command in commands:
+            subprocess.run([PYTHON, *command.split(), *options], cwd=ROOT, check=True)
+    except subprocess.CalledProcessError as failure:
+        return failure.returncode
+    return 0
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("pacjax needs Python 3.11 or later.")
+    sys.exit(main(*sys.argv[1:]))

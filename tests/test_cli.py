@@ -1,0 +1,126 @@
+import inspect
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pacjax import cli
+from pacjax.cli import _bound, _demo, _shuttle
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def command(line):
+        status = cli.main(line.split())
+        return status, *capsys.readouterr()
+
+    return command
+
+
+def test_the_demo_as_a_user_runs_it(tmp_path, capsys):
+    done = subprocess.run(
+        [sys.executable, "-m", "pacjax", "demo", "--json", "--target", "0.01"],
+        capture_output=True,
+        check=True,
+        cwd=tmp_path,
+        encoding="utf-8",
+    )
+    record = json.loads(done.stdout)
+    n, inside, errors = record["n"], record["n_inside"], record["errors"]
+    mass = stats.beta.ppf(record["delta_mass"], inside, n - inside + 1)
+    risk = (1 - mass) * stats.beta.isf(record["delta_risk"], errors + 1, n - inside - errors)
+
+    assert record["method"] == "labelled"
+    assert record["mass_lower"] >= 0.70
+    np.testing.assert_allclose(
+        [record["mass_lower"], record["risk_upper"]], [mass, risk], rtol=1e-9
+    )
+    assert "Training the network" in done.stderr
+
+    _demo.print_report(record)
+    text = " ".join(capsys.readouterr().out.split())
+    assert "Plain Clopper-Pearson is the tightest sound bound" in text
+    assert text.count("not a guarantee") == 3
+
+
+def test_the_shuttle_data():
+    design, test = _shuttle.load(seed=0)
+    assert (design.x.shape, test.x.shape) == ((29_097, 9), (20_000, 9))
+    assert design.y.sum() + test.y.sum() == 3511
+
+
+def test_bound(run):
+    line = "bound verified-clopper-pearson --errors 5 --n-outside 66 --mass 0.3423"
+    assert run(line) == (0, "risk_upper = 0.100436 at delta 0.05\n", "")
+    assert json.loads(run(line + " --json")[1])["risk_upper"] == pytest.approx(0.100435898843)
+    assert run(line + " --target 0.11")[0] == 0
+    assert run(line + " --target 0.1")[0] == 1
+
+
+def test_a_lower_bound_rounds_down_and_a_published_one_is_marked(run):
+    assert "= 0.266641 at alpha" in run("bound mass-lower --hits 300 --n 1e3 --alpha 0.01")[1]
+    assert "not a guarantee" in run("bound published-closed-form-gap --n 100 --mass 0.1")[1]
+
+
+def test_every_argument_of_every_bound_has_a_flag():
+    for function in _bound._FUNCTIONS.values():
+        assert {*inspect.signature(function).parameters} < {
+            *inspect.signature(_bound.bound).parameters
+        }
+
+
+def test_tables(run):
+    record = json.loads(run("tables --json")[1])
+    agreement = [[row["agrees"] for row in record[f"table_{i}"]["rows"]] for i in (1, 2, 3)]
+    assert agreement == [[False, *[True] * 4], [False] * 5, [*[True] * 3, False, False]]
+    assert "4300% 300.0% differs" in " ".join(run("tables")[1].split())
+
+
+def test_audit(run):
+    cases = json.loads(run("audit --json")[1])["cases"]
+    refuted = [case["bounds"][i] for i, case in enumerate(cases)]
+    found = [row["miss_at_risk"] for row in refuted]
+
+    np.testing.assert_allclose(found, [0.4617, 9.546e-6, 0.0060], rtol=1e-4)
+    assert not any(row["holds"] for row in refuted)
+    assert all(row["holds"] for case in cases for row in case["bounds"] if row["sound"])
+    assert run("audit --n 100 --mass 0.5")[1].count("FAILS") == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bound clopper-pearson --errors 11 --n 10", "errors must not exceed n"),
+        ("bound clopper-pearson --errors 1 --n 10 --delta 1.5", "delta must be in"),
+        ("bound clopper-pearson --errors nan --n 10", "must be finite"),
+        ("bound clopper-pearson --errors 1", "also needs --n"),
+        ("bound clopper-pearson --errors 1 --n 10 --mass 0.5", "does not take --mass"),
+        ("bound clopper-pearson --errors one --n 10", "--errors"),
+        ("bound clopper-pearson --errors 1 --n 10 --target nan", "--target must be"),
+        ("bound mass-lower --hits 1 --n 10 --target 0.5", "does not take --target"),
+        ("bound [bold]wald", "no bound '[bold]wald'"),
+        ("audit --n 5000", "1 to 2,000"),
+        ("audit --risk 0.9", "risk must be in"),
+        ("demo --delta 0", "delta must be in"),
+        ("demo --seed -1", "--seed must be"),
+        ("frobnicate", "frobnicate"),
+    ],
+)
+def test_bad_input_gets_one_line(run, line, message):
+    status, out, err = run(line + " --json")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert len(err.strip().splitlines()) == 1
+
+
+@pytest.mark.parametrize("command", ["demo", "bound", "tables", "audit"])
+def test_help_has_an_example(run, command):
+    status, out, _ = run(f"{command} --help")
+    assert status == 0
+    assert f"Example: pacjax {command}" in out
+    assert "--json" in out
