@@ -1,6 +1,6 @@
 """How often a neural network can be wrong, and how sure that is."""
 
-from pacjax import audit, bounds, certificates, published, regions, verify
+from pacjax import audit, bounds, certificates, planning, published, regions, verify
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
 from pacjax.certificates import Certificate, certify
@@ -13,6 +13,7 @@ __all__ = [
     "bounds",
     "certificates",
     "certify",
+    "planning",
     "published",
     "regions",
     "verify",

@@ -90,8 +90,8 @@ class Domain:
         return replace(self, at_most=other)
 
 
-# The lower limits keep a value from being flushed to 0 in either precision.
 def _least(x: Any) -> float:
+    """Safely above what is flushed to 0."""
     return 1e-300 if x.dtype == np.float64 else 1e-36
 
 
@@ -102,9 +102,11 @@ CONFIDENCE = Domain(
     rounding=-1,
 )
 PROBABILITY = Domain("in [0, 1]", lambda x: (x >= 0) & (x <= 1), 0.25, rounding=-1)
+RATE = replace(PROBABILITY, rounding=+1)
 SAMPLE_SIZE = Domain("in [0, 1e12]", lambda x: (x >= 0) & (x <= LARGEST_SAMPLE), 2, rounding=-1)
 AMOUNT = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0.25, rounding=+1)
-LOSS_RANGE = Domain("finite and positive", lambda x: (x >= _least(x)) & (x < np.inf), 1, +1)
+# Under this, a bound could underflow.
+LOSS_RANGE = Domain("finite and at least 1e-9", lambda x: (x >= 1e-9) & (x < np.inf), 1, +1)
 RISK = AMOUNT.capped_by("loss_range")
 
 

@@ -14,6 +14,7 @@ raises a ValueError if it is concrete, and gives NaN in its own element if it is
 """
 
 import math
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,6 +24,7 @@ from pacjax._arguments import (
     CONFIDENCE,
     LOSS_RANGE,
     PROBABILITY,
+    RATE,
     RISK,
     SAMPLE_SIZE,
     Domain,
@@ -33,7 +35,9 @@ from pacjax._numerics import kl as bernoulli
 from pacjax._numerics.elementary import negligible, round_up
 
 __all__ = [
+    "binomial_tail",
     "clopper_pearson",
+    "clopper_pearson_lower",
     "hoeffding",
     "kl",
     "kl_inverse",
@@ -45,9 +49,8 @@ __all__ = [
     "verified_p_value",
 ]
 
-_RATE = Domain(PROBABILITY.text, PROBABILITY.contains, 0.25, rounding=+1)
-_HITS = Domain(AMOUNT.text, AMOUNT.contains, 1, rounding=-1, at_most="n")
-_TRIALS = Domain(SAMPLE_SIZE.text, SAMPLE_SIZE.contains, 2, rounding=+1)
+_HITS = replace(AMOUNT, rounding=-1, at_most="n")
+_TRIALS = replace(SAMPLE_SIZE, rounding=+1)
 _BUDGET = Domain("at least 0", lambda c: c >= 0, 1, rounding=+1)
 _HYPOTHESES = Domain("finite and at least 1", lambda m: (m >= 1) & (m < math.inf), 1, rounding=+1)
 _REGION = {"n_outside": SAMPLE_SIZE, "mass": PROBABILITY, "delta": CONFIDENCE}
@@ -149,6 +152,32 @@ def clopper_pearson(errors: Array, n: Array, delta: Array) -> Array:
     return binomial.rate_limits(errors, n - errors, delta)[0]
 
 
+@bound(errors=_HITS, n=_TRIALS, delta=CONFIDENCE)
+def clopper_pearson_lower(errors: Array, n: Array, delta: Array) -> Array:
+    r"""The exact **lower** bound: the $R$ with $P(\mathrm{Binomial}(n, R) \ge e) = \delta$.
+
+    It is 0 with no errors. For a two-sided interval, give each side half of `delta`.
+
+    Examples:
+        >>> print(f"{clopper_pearson_lower(errors=5, n=100, delta=0.05):.4f}")
+        0.0199
+    """
+    return mass_lower(errors, n, delta)
+
+
+@bound(errors=AMOUNT.capped_by("n"), n=SAMPLE_SIZE, rate=PROBABILITY)
+def binomial_tail(errors: Array, n: Array, rate: Array) -> Array:
+    r"""$P(\mathrm{Binomial}(n, \text{rate}) \le e)$, rounded up: `clopper_pearson`'s inverse.
+
+    For real counts it is $1 - I_\text{rate}(e + 1, n - e)$, the regularised incomplete beta.
+
+    Examples:
+        >>> print(f"{binomial_tail(errors=5, n=100, rate=0.1):.4f}")
+        0.0576
+    """
+    return jnp.where(errors < n, binomial.cdf_outside(errors, n, rate, jnp.zeros_like(rate)), 1)
+
+
 @bound(**_REGION, **_BOUNDED_LOSS)
 def verified_hoeffding(
     empirical_risk_outside: Array,
@@ -200,7 +229,7 @@ def verified_kl(
     return _over_region(limit, mass, risk_inside, loss_range)
 
 
-@bound(**_REGION, errors=AMOUNT.capped_by("n_outside"), risk_inside=_RATE)
+@bound(**_REGION, errors=AMOUNT.capped_by("n_outside"), risk_inside=RATE)
 def verified_clopper_pearson(
     errors: Array, n_outside: Array, mass: Array, delta: Array, *, risk_inside: Array | float = 0.0
 ) -> Array:
@@ -254,8 +283,7 @@ def verified_p_value(target: Array, errors: Array, n_outside: Array, mass: Array
     r"""The paper's Theorem 3, repaired: a p-value against the hypothesis $R > t$, for 0-1 loss.
 
     It is $P(\mathrm{Binomial}(k, t / (1 - p)) \le e)$, and 0 if $t \ge 1 - p$. A value of at most
-    $\delta$ certifies $R \le t$, if the `target` $t$ and $\delta$ were fixed first. With `mass` 0
-    it is the plain binomial tail.
+    $\delta$ certifies $R \le t$, if the `target` $t$ and $\delta$ were fixed first.
 
     Examples:
         >>> print(f"{verified_p_value(0.15, errors=5, n_outside=66, mass=0.3423):.5f}")
@@ -281,7 +309,7 @@ def mass_lower(hits: Array, n: Array, alpha: Array) -> Array:
     return binomial.rate_limits(n - hits, hits, alpha)[1]
 
 
-@bound(q=_RATE, budget=_BUDGET)
+@bound(q=RATE, budget=_BUDGET)
 def kl_inverse(q: Array, budget: Array) -> Array:
     r"""The largest $p$ with $q \ln\frac{q}{p} + (1 - q) \ln\frac{1 - q}{1 - p} \le$ `budget`.
 

@@ -34,7 +34,7 @@ from pacjax._arguments import (
     bound,
 )
 from pacjax._numerics import mixture
-from pacjax._numerics.roots import bisect
+from pacjax._numerics.roots import Bracket, first_root
 
 __all__ = [
     "closed_form_gap",
@@ -139,9 +139,8 @@ def _mass_where(gap: Array, risk: Array, n: Array, log_target: Array) -> Array:
     def excess(mass: Array) -> Array:
         return mixture.log_sum(gap, risk, n, mass) - log_target
 
-    start = jnp.zeros_like(gap)
-    # With no decrease the root is 0, where rounding alone decides the sign.
-    return jnp.where(excess(start) > 0, bisect(excess, start, 1.0, side="upper"), 0)
+    start = Bracket(jnp.zeros_like(gap), jnp.ones_like(gap))
+    return first_root(excess, start)
 
 
 @bound(**_SAMPLE, decrease=_DECREASE, delta=CONFIDENCE)

@@ -18,7 +18,7 @@ VALUES = {
     ("n", "n_outside"): (100, -1, np.inf, 1e13),
     ("errors", "hits"): (5, -1, 101),
     ("empirical_risk", "empirical_risk_outside", "risk_inside"): (0.05, -0.1, 1.5),
-    ("mass", "target", "q", "decrease"): (0.3, -0.1, 1.1),
+    ("mass", "target", "q", "rate", "decrease"): (0.3, -0.1, 1.1),
     ("loss_range",): (1, 0, -1, np.inf),
     ("hypotheses",): (2, 0.5),
     ("budget", "gap"): (0.1, -0.1),

@@ -35,7 +35,8 @@ def test_the_oracle_agrees_with_mpmath():
         (bounds.clopper_pearson, (0, 1e12, 1e-300), -np.expm1(np.log(1e-300) / 1e12), 9),
         (bounds.clopper_pearson, (0, 3, 1 - 2**-50), 2**-50 / 3, 9),
         (bounds.verified_clopper_pearson, (5, 66, 0.3423, 0.05), 0.100435898843, 9),
-        (bounds.verified_p_value, (0.3, 3e7, 1e8, 0), 0.500049331927449, 9),
+        (bounds.clopper_pearson_lower, (300, 1000, 0.01), 0.266641230173, 9),
+        (bounds.binomial_tail, (3e7, 1e8, 0.3), 0.500049331927449, 9),
         (bounds.mass_lower, (300, 1000, 0.01), 0.266641230173, 9),
         (bounds.planning_width, (100, 0.3423, 0.05), 0.0996486981, 9),
     ],
@@ -61,6 +62,7 @@ def test_reference_values(function, arguments, expected, digits):
         (bounds.verified_clopper_pearson, (0, 0, 1, 0.05), 0),
         (bounds.planning_width, (100, 1, 0.05), 0),
         (bounds.planning_width, (0, 0, 0.05), 1),
+        (bounds.binomial_tail, (3, 3, 1), 1),
         (bounds.verified_p_value, (0.5, 3, 3, 0.5), 0),
         (bounds.verified_p_value, (0.4, 3, 3, 0.5), 1),
         (bounds.verified_p_value, (0, 0, 3, 0.5), 1),
@@ -113,6 +115,13 @@ def test_closed_forms_are_close_and_never_optimistic(dtype):
         for found, expected in closed_forms(*row):
             assert found.dtype == dtype
             assert 0 <= mp.mpf(float(found)) / expected - 1 <= kernel_errors.TOLERANCE[dtype]
+
+
+def test_extremes_stay_on_the_safe_side():
+    single = np.float32
+    assert bounds.verified_p_value(single(0), 0, 0.999e12, 0) == 1
+    assert 0.96 <= bounds.clopper_pearson(single(0.2999997), single(0.3), single(0.999999)) <= 1
+    assert bounds.verified_kl(single(0), 1e12, 1 - 1e-7, 0.999, loss_range=2e-9) > 0
 
 
 def test_risk_inside_is_a_floor():

@@ -127,6 +127,14 @@ def test_single_precision_does_not_decide():
     assert (found.errors, found.n_inside, found.risk_upper) == (20, 0, 1)
 
 
+def test_a_double_precision_graph_keeps_its_weights():
+    graph = pacjax.verify.trace(
+        lambda x: x + np.array([1 + 2e-9, 1 + 1e-9]) - np.array([0, -1e-9 / 2]), np.zeros(1)
+    )
+    with jax.enable_x64(False):
+        assert pacjax.certify(graph, (np.zeros((9, 1)), np.ones(9))).errors == 9
+
+
 def test_a_tie_is_an_error():
     assert pacjax.certify(model, (np.full((9, 1), 0.6), np.zeros(9))).errors == 9
 
@@ -155,6 +163,7 @@ X, Y = sample(0)
         ({"mass_share": 1}, "mass_share must be in"),
         ({"max_regions": 0}, "max_regions must be"),
         ({"test": (np.where(X > 0.9, np.nan, X), Y)}, "test inputs must be finite"),
+        ({"test": (X.astype(np.uint8), Y)}, "test inputs have type uint8"),
         ({"test": (X, Y + 1)}, "test labels must be a class from 0 to 1"),
         ({"test": (X, Y[:-1])}, "one class per input"),
         ({"test": (X[:0], Y[:0])}, "one or more points"),

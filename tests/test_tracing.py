@@ -73,6 +73,9 @@ MODELS = {
     "dead_code": lambda x: (jnp.tanh(x), relu(x))[1],
     "identity": lambda x: x,
     "constant": lambda x: jnp.arange(2.0),
+    "int8_weights": lambda x: relu(x @ np.int8([[-128], [127], [0], [0]])) / 128,
+    "index_out_of_range": lambda x: relu(x[jnp.arange(4) + 1] - x),
+    "empty_layer": lambda x: x + relu(x[:0] + x[:0]).sum(),
     "scanned": scanned,
     "rearranged": rearranged,
 }
@@ -110,6 +113,12 @@ def test_framework_models():
         assert_encloses(model, rounding=1e-12)
 
 
+def through_a_reference(x):
+    state = jax.new_ref(jnp.zeros(4))
+    state[...] = x
+    return state[...]
+
+
 def test_a_clip_inside_the_interval():
     limits = verify.output_bounds(lambda z: jnp.minimum(jnp.maximum(z, 0.5), 0.75), 0.0, 1.0)
     assert limits == (0.5, 0.75)
@@ -127,6 +136,8 @@ def test_a_clip_inside_the_interval():
         (lambda x: jnp.where(x > 0, x, 1.0), "'select_n'"),
         (lambda x: jnp.where(x > 1, x, 0.0), "'select_n'"),
         (lambda x: x * (x > 1), "'gt'"),
+        (through_a_reference, "'swap' .it has a side effect"),
+        (lambda x: lax.pad(x, x[0], [(0, 1, 0)]), "'pad' .*padding depends"),
         (lambda x: x.astype(int) * 1.0, "rounds to int64"),
         (lambda x: x.astype(jnp.bfloat16) * W[0, 0], "rounds to bfloat16"),
     ],

@@ -19,9 +19,11 @@ def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
     def lifted(*arrays: Array) -> Any:
         shape, total = arrays[0].shape, arrays[0].size
         flat = [array.ravel() for array in arrays]
-        if total <= size or jax.default_backend() != "cpu":
+        # An accelerator has no cache to fit, only its memory.
+        most = size if jax.default_backend() == "cpu" else 256 * size
+        if total <= most:
             return jax.tree.map(lambda out: out.reshape(shape), kernel(*flat))
-        pieces = -(-total // size)
+        pieces = -(-total // most)
         # Equal pieces keep to one compiled kernel. The padding repeats a valid entry.
         width = -(-total // pieces)
         rows = [jnp.pad(x, (0, pieces * width - total), "edge").reshape(-1, width) for x in flat]

@@ -76,7 +76,7 @@ def _fall(at: Point, u: Array) -> tuple[Array, Array]:
     return fall, total * (1 - lesser) * sign * y / (1 + y) - at.slope
 
 
-def _reach(at: Point, depth: float) -> Array:
+def _reach(at: Point, depth: Array | float) -> Array:
     """A distance u at which ln g has fallen by `depth` or a little more."""
     parabolic = 2 * depth / (jnp.sqrt(at.slope**2 + 2 * depth * at.curvature) - at.slope)
     guess = parabolic / (1 + 0.14 * jnp.maximum(at.q - at.p, 0) * parabolic)
@@ -97,11 +97,10 @@ def _integral(at: Point, accurate: bool | Array) -> Array:
     coarse, fine = _legendre_rule(6), _legendre_rule(count)
     # One table and one loop for both rules halve the time to compile a solver.
     table = jnp.asarray(np.concatenate([coarse, fine]), at.p.dtype)
-    first, last, depth = (
-        lax.select(accurate, *pair) if isinstance(accurate, Array) else pair[not accurate]
-        for pair in ((len(coarse), 0), (len(table), len(coarse)), (depth, 8.0))
-    )
-    reach = _reach(lax.stop_gradient(at), depth)
+    # A reverse-mode derivative needs the loop's limits to be plain integers.
+    where = jnp.where if isinstance(accurate, Array) else lambda test, a, b: a if test else b
+    first, last = where(accurate, len(coarse), 0), where(accurate, len(table), len(coarse))
+    reach = _reach(lax.stop_gradient(at), where(accurate, depth, 8.0))
 
     def add_group(i: int, total: Array) -> Array:
         return total + sum(w * jnp.exp(-_fall(at, node * reach)[0]) for node, w in table[i])

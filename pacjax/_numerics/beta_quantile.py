@@ -8,10 +8,10 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from pacjax._numerics import beta
 from pacjax._numerics.batching import in_chunks
+from pacjax._numerics.derivatives import change, slope
 from pacjax._numerics.elementary import epsilon, is_double, log, smallest
 
 _ROUGH_STEPS = 2
@@ -95,7 +95,8 @@ def _solve(a: Array, b: Array, delta: Array) -> Array:
         refine,
         (jnp.asarray(0), jnp.clip(_first_guess(a, b, delta), -cap, cap), jnp.zeros_like(a, bool)),
     )
-    return jnp.where(done, logit + eps * (16 + 3 * jnp.abs(logit)), jnp.nan)
+    # With delta within rounding of 1 the search may not settle. The cap is always safe.
+    return jnp.where(done, logit + eps * (16 + 3 * jnp.abs(logit)), cap)
 
 
 @jax.custom_jvp
@@ -115,19 +116,14 @@ def _upper_logit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) ->
     def log_tail(a: Array, b: Array) -> Array:
         return beta.log_upper_tail(point_at(a, b, logit), log_density(a, b))
 
-    one = jnp.ones_like(logit)
-    partials = (
-        lambda: jax.jvp(lambda a: log_tail(a, b), (a,), (one,))[1],
-        lambda: jax.jvp(lambda b: log_tail(a, b), (b,), (one,))[1],
+    slopes = (
+        lambda: slope(lambda a: log_tail(a, b), a),
+        lambda: slope(lambda b: log_tail(a, b), b),
         lambda: -1 / delta,
     )
     free = logit < largest_logit(logit)
     ratio = jnp.where(free, jnp.exp(jnp.where(free, log(delta) - log_density(a, b), 0)), 0)
-    return logit, sum(
-        ratio * partial() * tangent
-        for partial, tangent in zip(partials, tangents, strict=True)
-        if not isinstance(tangent, SymbolicZero)
-    )
+    return logit, ratio * change(slopes, tangents)
 
 
 upper_logit.defjvp(_upper_logit_jvp, symbolic_zeros=True)

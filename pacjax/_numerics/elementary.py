@@ -73,7 +73,7 @@ def _excess_coefficients(lower: float, upper: float, degree: int) -> list[float]
         return (1 - sum(2 * s ** (2 * k + 1) / (2 * k + 3) for k in range(20)) / (2 + y)) / (2 + y)
 
     fit = np.polynomial.Chebyshev.interpolate(ratio, degree, domain=[lower, upper])
-    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return fit.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
 
 
 def _near_excess(y: Array) -> Array:

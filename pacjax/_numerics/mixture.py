@@ -15,9 +15,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from pacjax._numerics.batching import in_chunks
+from pacjax._numerics.derivatives import change
 from pacjax._numerics.elementary import (
     epsilon,
     is_double,
@@ -161,21 +161,16 @@ def _chunked_log_sum_and_slopes(*arguments: Array) -> tuple[Array, ...]:
 _chunked_log_sum_and_slopes.defjvp(lambda *pair: jax.jvp(_log_sum_and_slopes, *pair))
 
 
-def _change(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array, Array]:
-    """ln F, its change along the tangents, and its derivative in the gap."""
-    gap, risk, n, mass = primals
-    value, by_gap, by_risk, by_mass = _chunked_log_sum_and_slopes(*primals)
+def _linearise(gap: Array, risk: Array, n: Array, mass: Array) -> tuple[Array, list[Callable]]:
+    """ln F, and for each argument a function that gives the slope in it."""
+    value, by_gap, by_risk, by_mass = _chunked_log_sum_and_slopes(gap, risk, n, mass)
 
     def by_n() -> Array:
         # F exists at whole n only, so this is a secant, as short as the precision allows.
         step = lax.stop_gradient(jnp.ceil(n * math.sqrt(epsilon(n))))
         return (log_sum(gap, risk, n + step, mass) - value) / step
 
-    slopes = (lambda: by_gap, lambda: by_risk, by_n, lambda: by_mass)
-    moving = [
-        pair for pair in zip(slopes, tangents, strict=True) if type(pair[1]) is not SymbolicZero
-    ]
-    return value, sum((slope() * t for slope, t in moving), jnp.zeros_like(value)), by_gap
+    return value, [lambda: by_gap, lambda: by_risk, by_n, lambda: by_mass]
 
 
 @jax.custom_jvp
@@ -184,7 +179,12 @@ def log_sum(gap: Array, risk: Array, n: Array, mass: Array) -> Array:
     return in_chunks(lambda *x: _log_sum_and_slopes(*x)[0], _CHUNK)(gap, risk, n, mass)
 
 
-log_sum.defjvp(lambda primals, tangents: _change(primals, tangents)[:2], symbolic_zeros=True)
+def _log_sum_jvp(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array]:
+    value, slopes = _linearise(*primals)
+    return value, change(slopes, tangents)
+
+
+log_sum.defjvp(_log_sum_jvp, symbolic_zeros=True)
 
 
 def _solve(risk: Array, n: Array, mass: Array, delta: Array) -> Array:
@@ -230,11 +230,9 @@ def least_gap(risk: Array, n: Array, mass: Array, delta: Array) -> Array:
 
 def _least_gap_jvp(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array]:
     gap = least_gap(*primals)
-    held = SymbolicZero(jax.typeof(gap))
-    _, change, by_gap = _change((gap, *primals[:3]), (held, *tangents[:3]))
-    if not isinstance(tangents[3], SymbolicZero):
-        change -= tangents[3] / primals[3]
-    return gap, change * jnp.where(gap > 0, -1 / jnp.where(gap > 0, by_gap, 1), 0)
+    _, (by_gap, *slopes) = _linearise(gap, *primals[:3])
+    excess = change([*slopes, lambda: -1 / primals[3]], tangents)
+    return gap, excess * jnp.where(gap > 0, -1 / jnp.where(gap > 0, by_gap(), 1), 0)
 
 
 least_gap.defjvp(_least_gap_jvp, symbolic_zeros=True)

@@ -64,6 +64,20 @@ def with_implicit_gradient(f: Callable[[Array], Array], root: Array, where: Arra
     return lax.custom_root(lambda x: f(x).astype(x.dtype), root, lambda _, root: root, divide)
 
 
+def first_root(f: Callable[[Array], Array], bracket: Bracket) -> Array:
+    """The least x in the bracket at which a falling `f` is at most 0, or else the upper end.
+
+    Unlike `bisect`, it compiles `f` once and never looks at the ends, so a root outside the bracket
+    gives the nearer end, with no gradient.
+    """
+    bracket = lax.stop_gradient(bracket)
+    # NaN counts as above 0, so that it is never taken for a root.
+    last = narrow(lambda x: ~(f(x) <= 0), bracket, jnp.ones(bracket.lower.shape, bool))
+    inside = (last.lower > bracket.lower) & (last.upper < bracket.upper)
+    root = jnp.where(last.lower > bracket.lower, last.upper, bracket.lower)
+    return with_implicit_gradient(f, root, inside)
+
+
 def accelerated_root(
     f_and_step: Callable[[Array], tuple[Array, Array]],
     bracket: Bracket,

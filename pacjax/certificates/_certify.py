@@ -4,6 +4,7 @@ import functools
 import math
 import warnings
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -16,8 +17,8 @@ from pacjax.certificates._record import Certificate
 from pacjax.certificates._samples import Sample
 from pacjax.regions import Boxes, labelled_objective, select_radius
 from pacjax.regions._batches import Progress, are_verified, silent
-from pacjax.verify import Graph
-from pacjax.verify._inputs import Limits, check_labels, prepare
+from pacjax.verify import Graph, trace
+from pacjax.verify._inputs import Limits, check_labels, check_method
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
 
@@ -48,7 +49,7 @@ def _design_regions(
     n: int,
     max_regions: int,
     seed: int,
-    **options: object,
+    **options: Any,
 ) -> Boxes:
     """Cubes around some of the design points, with the others to choose a shared radius on."""
     order = np.random.default_rng(seed).permutation(len(design.x))
@@ -64,7 +65,7 @@ def _design_regions(
     x, y = design
     return select_radius(
         graph, x[centres], y[centres], x[others], y[others], objective, **options
-    ).boxes  # type: ignore[arg-type]
+    ).boxes
 
 
 def _checked_regions(regions: Boxes, graph: Graph) -> Boxes:
@@ -124,7 +125,8 @@ def certify(
 
     Args:
         model: A JAX function from one example to a vector of scores.
-        test: (inputs, labels), drawn independently and never used for anything else.
+        test: (inputs, labels), drawn independently and never used for anything else. The inputs
+            must be floats.
         design: (inputs, labels) to put cubes around. The training data will do.
         regions: Your own boxes, chosen without the test sample. They are verified here, and those
             that fail are shrunk a little or left out. `design` then serves only to check for leaks.
@@ -155,11 +157,13 @@ def certify(
     require(
         max_regions >= 1 and max_regions % 1 == 0, "max_regions must be 1 or more", it=max_regions
     )
+    check_method(method)
     sample = _samples.unpack("test", test)
     # The model is traced once, in the caller's precision, so the weights are those that it runs.
-    graph, _ = prepare(model, method, np.zeros(sample.x.shape[1:], float_type(test[0])))
+    graph = trace(model, np.zeros(sample.x.shape[1:], float_type(test[0])))
     sample = _samples.checked("test", sample, graph)
-    n, alarms = len(sample.x), ()
+    n = len(sample.x)
+    alarms: tuple[str, ...] = ()
     labelled = design is not None or regions is not None
     delta_mass, delta_risk = split_delta(delta, mass_share) if labelled else (0.0, delta)
 

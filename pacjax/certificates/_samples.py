@@ -18,6 +18,12 @@ class Sample(NamedTuple):
 def unpack(name: str, pair: Any) -> Sample:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name} must be a pair (inputs, labels)")
+    dtype = getattr(pair[0], "dtype", None)
+    if dtype is not None and (np.issubdtype(dtype, np.integer) or dtype == np.bool_):
+        # The model is verified on floats. On integers it may wrap around, or scale them first.
+        raise ValueError(
+            f"{name} inputs have type {dtype}; convert them to the floats that the model is run on"
+        )
     return Sample(np.asarray(check_points(f"{name} inputs", pair[0])), pair[1])
 
 

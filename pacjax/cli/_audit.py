@@ -120,10 +120,11 @@ def audit(
         delta: The stated probability of failure; 0.05 by default.
         risk: A true risk at which to report, besides the worst one.
     """
-    given = {
-        k: v for k, v in zip(_Case._fields, (n, mass, delta, risk), strict=True) if v is not None
-    }
-    cases = [_COUNTEREXAMPLES[0]._replace(**{"risk": None, **given})] if given else _COUNTEREXAMPLES
+    options: dict[str, Any] = {"n": n, "mass": mass, "delta": delta, "risk": risk}
+    given = {name: value for name, value in options.items() if value is not None}
+    cases = (
+        [_COUNTEREXAMPLES[0]._replace(risk=None)._replace(**given)] if given else _COUNTEREXAMPLES
+    )
     with progress_bars() as progress:
         found = [_audit(case, progress) for case in cases]
     if as_json:
@@ -132,7 +133,7 @@ def audit(
     for case in found:
         _print(case)
     console().print(
-        "A bound misses when it is below the true risk R. The worst case is over every R. Theorem 3 "
+        "A bound misses when it is below the true risk R. The worst is over every R. Theorem 3 "
         f"counts as missing only when it also claims a failure probability under {_NEAR_CERTAIN:g}."
     )
     return DONE

@@ -19,6 +19,8 @@ _FUNCTIONS = {
 }
 # What the number is, where it is not an upper bound on the risk.
 _QUANTITIES = {
+    "binomial-tail": "probability",
+    "clopper-pearson-lower": "risk_lower",
     "kl-inverse": "p",
     "mass-lower": "mass_lower",
     "planning-width": "width",
@@ -60,6 +62,7 @@ def bound(
     hypotheses: float | None = None,
     hits: float | None = None,
     alpha: float | None = None,
+    rate: float | None = None,
     q: float | None = None,
     budget: float | None = None,
     target: float | None = None,
@@ -82,6 +85,7 @@ def bound(
         hypotheses: Number of models that hoeffding must cover at once; 1 by default.
         hits: For mass-lower, the points that fell in the region.
         alpha: For mass-lower, the probability that it fails; 0.05 by default.
+        rate: For binomial-tail, the true error rate.
         q: For kl-inverse, the observed rate.
         budget: For kl-inverse, the largest divergence.
         target: Exit with status 1 unless the risk is bounded by this. For verified-p-value, the
@@ -104,7 +108,7 @@ def bound(
     if as_json:
         print_json({"bound": name, "arguments": arguments, "sound": sound, quantity: value})
     else:
-        shown = rounded(value, up=quantity != "mass_lower", digits=6)
+        shown = rounded(value, up=not quantity.endswith("_lower"), digits=6)
         stated = "".join(
             f" at {key} {arguments[key]:.15g}" for key in ("delta", "alpha") if key in arguments
         )

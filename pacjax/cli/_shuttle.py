@@ -50,7 +50,7 @@ def train(design: Sample, seed: int, progress: Progress) -> Layers:
     optimiser = optax.adamw(3e-3)
 
     def loss(layers: Layers, batch: Sample) -> Array:
-        scores = jax.vmap(network, (None, 0))(layers, batch.x)
+        scores = jax.vmap(network, (None, 0))(layers, jnp.asarray(batch.x))
         return optax.softmax_cross_entropy_with_integer_labels(scores, batch.y).mean()
 
     def step(carry: tuple, batch: Sample) -> tuple[tuple, None]:

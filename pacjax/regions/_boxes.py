@@ -36,7 +36,7 @@ def _contains(boxes: "Boxes", x: Array, y: Array | None) -> Array:
 
 
 class Boxes(NamedTuple):
-    """Closed boxes of inputs, each with a class. The first axis counts them, and they may overlap."""
+    """Closed boxes of inputs, each with a class, stacked on the first axis. They may overlap."""
 
     lower: Any
     upper: Any
@@ -61,7 +61,7 @@ class Boxes(NamedTuple):
         boxes = Boxes(*(as_numbers("boxes", field) for field in self))
         if points.ndim == 0 or points.shape[1:] != boxes.lower.shape[1:]:
             raise ValueError(
-                f"x must stack points of shape {boxes.lower.shape[1:]}, but has shape {points.shape}"
+                f"x must stack points of shape {boxes.lower.shape[1:]}, not be {points.shape}"
             )
         if labels is not None and labels.shape != points.shape[:1]:
             raise ValueError(f"y must have one label per point, but has shape {labels.shape}")

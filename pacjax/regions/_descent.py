@@ -98,7 +98,7 @@ _adam_update = jax.jit(_ADAM.update)
 
 
 def descend(goal: Goal, distances: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every radius that Adam visits from several starts, and the share of points that each holds."""
+    """Every radius that Adam visits from several starts, and the counted mass at each."""
     # The best radius is one at which some region is about to fail, so start among those.
     reachable = limits[(limits > 0) & (distances <= limits)]
     if not reachable.size:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax import bounds
+from pacjax import bounds, planning
 from pacjax._arguments import float_type
 from pacjax.regions._batches import Progress, are_verified, check_points, largest_radii, silent
 from pacjax.regions._boxes import Boxes, flat
@@ -51,9 +51,7 @@ def labelled_objective(empirical_risk: float, n: int, delta: float) -> Objective
     bounds.hoeffding(empirical_risk, n, delta)  # its checks, before anything is traced
 
     def objective(mass: Array) -> Array:
-        outside = n * (1 - mass)
-        errors = jnp.minimum(n * empirical_risk, outside)
-        return bounds.verified_clopper_pearson(errors, outside, mass, delta)
+        return planning.expected_bound(n * (1 - mass), delta, mass=mass, risk=empirical_risk)
 
     return objective
 
@@ -155,6 +153,6 @@ def select_radius(
         )
         for boxes, holds in zip(choices, verified, strict=True)
     ]
-    best = goal.ranking(counted)[0]
-    value = None if objective is None else float(goal(counted)[0][best])
+    best = goal.ranking(np.array(counted))[0]
+    value = None if objective is None else float(goal(np.array(counted))[0][best])
     return Selection(radii[best], choices[best].select(verified[best]), counted[best], value)

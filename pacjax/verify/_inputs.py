@@ -17,10 +17,14 @@ from pacjax.verify._tracing import Model, trace
 Limits = tuple[ArrayLike, ArrayLike]
 
 
-def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
-    """The model's graph and some inputs, brought to one shape and one precision."""
+def check_method(method: Method) -> None:
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {get_args(Method)}, but is {method!r}")
+
+
+def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
+    """The model's graph and some inputs, brought to one shape and one precision."""
+    check_method(method)
     arrays = jnp.broadcast_arrays(*(as_float(x, float_type(*inputs)) for x in inputs))
     graph = trace(model, arrays[0])
     dtype = float_type(*arrays, *graph.constants)

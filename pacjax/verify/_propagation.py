@@ -149,7 +149,7 @@ class Propagation:
         if value not in self._settled:
             self._settled.add(value)
             lower, upper = self._intervals[value]
-            identity = jnp.eye(lower.size, dtype=lower.dtype).reshape(-1, *lower.shape)
+            identity = jnp.eye(lower.size, dtype=lower.dtype).reshape(lower.size, *lower.shape)
             least = self._backward(value, jnp.concatenate([identity, -identity]), relax=True)
             least = least.reshape(2, *lower.shape)
             self._intervals[value] = Interval(
@@ -191,4 +191,5 @@ class Propagation:
             jnp.where(rows > 0, a[None], b[None]) for a, b in zip(below, above, strict=True)
         )
         _, transpose = jax.vjp(lambda x: jnp.broadcast_to(x, node.shape), *zeros)
-        return (rows * offset).reshape(len(rows), -1).sum(axis=1), jax.vmap(transpose)(rows * slope)
+        constant = (rows * offset).sum(axis=range(1, rows.ndim))
+        return constant, jax.vmap(transpose)(rows * slope)

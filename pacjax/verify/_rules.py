@@ -50,7 +50,7 @@ def _one_operand(varies: Sequence[bool]) -> str | None:
 
 
 def _first_operand(varies: Sequence[bool]) -> str | None:
-    return "its divisor or index depends on the input" if any(varies[1:]) else None
+    return "its divisor, index or padding depends on the input" if any(varies[1:]) else None
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Nonlinear:
 
 
 def _relax_max(x: Interval, floor: Array) -> Relaxation:
-    """CROWN's relaxation: the chord above, and below whichever piece covers more of the interval."""
+    """CROWN's lines: the chord above, and below whichever piece covers more of the interval."""
     active, inactive = x.lower >= floor, x.upper <= floor
     stable = active | inactive
     width = jnp.where(stable, 1, x.upper - x.lower)
@@ -120,11 +120,16 @@ def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _dot(a: Array, b: Array, *, dimension_numbers: Any, **_: Any) -> Array:
-    dtype = jnp.result_type(a, b)
     # Accelerators multiply in fewer bits unless told not to.
-    return lax.dot_general(
-        a.astype(dtype), b.astype(dtype), dimension_numbers, lax.Precision.HIGHEST
-    )
+    return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
+
+
+def _gather(x: Array, indices: Array, *, mode: lax.GatherScatterMode, **params: Any) -> Array:
+    """Trust no promise about the indices: if one is broken, JAX's transpose is another map."""
+    if mode != lax.GatherScatterMode.FILL_OR_DROP:
+        mode = lax.GatherScatterMode.CLIP
+    params |= {"mode": mode, "unique_indices": False, "indices_are_sorted": False}
+    return lax.gather_p.bind(x, indices, **params)
 
 
 _IDENTITY = Affine(_plain(lambda x: x), pointwise=True)
@@ -166,7 +171,6 @@ RULES: dict[Primitive, Affine | Nonlinear] = {
         p: Affine(p.bind)
         for p in (
             lax.concatenate_p,
-            lax.pad_p,
             lax.reduce_sum_p,
             lax.slice_p,
             lax.split_p,
@@ -175,5 +179,7 @@ RULES: dict[Primitive, Affine | Nonlinear] = {
             lax.unstack_p,
         )
     },
-    **{p: Affine(p.bind, _first_operand) for p in (lax.dynamic_slice_p, lax.gather_p)},
+    # JAX transposes a varying padding value by a subtraction that cancels.
+    **{p: Affine(p.bind, _first_operand) for p in (lax.dynamic_slice_p, lax.pad_p)},
+    lax.gather_p: Affine(_gather, _first_operand),
 }

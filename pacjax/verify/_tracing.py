@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal, Primitive, jaxprs_in_params, primitives
+from jax.extend.core import JaxprEqn, Literal, Primitive, primitives
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, is_traced
@@ -95,6 +95,13 @@ def _rewritten(primitive: Primitive, operands: Sequence[_Value], aval: Any) -> _
     return None
 
 
+def _widened(operand: _Value, aval: Any) -> _Value:
+    """Integer weights as floats. A product takes them raw, and abs(-128) is -128 in int8."""
+    if isinstance(operand, _Constant) and not jnp.issubdtype(operand.value.dtype, jnp.inexact):
+        return _Constant(operand.value.astype(aval.dtype))
+    return operand
+
+
 def _apply(
     primitive: Primitive, operands: Sequence[_Value], params: dict[str, Any], avals: Sequence[Any]
 ) -> list[_Value]:
@@ -102,6 +109,8 @@ def _apply(
     several = primitive.multiple_results
     constants = [operand for operand in operands if isinstance(operand, _Constant)]
     if len(constants) < len(operands):
+        if primitive is lax.dot_general_p:
+            operands = [_widened(operand, avals[0]) for operand in operands]
         if not several and (rewritten := _rewritten(primitive, operands, avals[0])):
             return [rewritten]
         return [
@@ -116,13 +125,13 @@ def _apply(
     return [_Constant(result) for result in (results if several else [results])]
 
 
-def _unrolled(eqn: JaxprEqn, operands: Sequence[_Value]) -> list[_Value]:
+def _unrolled(eqn: Any, operands: Sequence[_Value]) -> list[_Value]:
     """A `scan`, step by step. What it stacks or unstacks has one more axis outside than inside."""
-    (body,) = jaxprs_in_params(eqn.params)
-    sliced = [a.aval.ndim > b.aval.ndim for a, b in zip(eqn.invars, body.invars, strict=True)]  # type: ignore[attr-defined]
-    carried = sum(
-        a.aval.ndim == b.aval.ndim for a, b in zip(eqn.outvars, body.outvars, strict=True)
-    )  # type: ignore[attr-defined]
+    body = eqn.params["jaxpr"]
+    body = getattr(body, "jaxpr", body)
+    sliced = [a.aval.ndim > b.aval.ndim for a, b in zip(eqn.invars, body.invars, strict=True)]
+    outputs = zip(eqn.outvars, body.outvars, strict=True)
+    carried = sum(a.aval.ndim == b.aval.ndim for a, b in outputs)
     whole = len(sliced) - sum(sliced)
     fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
     length, order = eqn.params["length"], -1 if eqn.params["reverse"] else 1
@@ -137,6 +146,10 @@ def _unrolled(eqn: JaxprEqn, operands: Sequence[_Value]) -> list[_Value]:
         rows.append(results[carried:])
     stacks = zip(zip(*rows[::order], strict=True), eqn.outvars[carried:], strict=True)
     return [*carry, *(_apply(lax.stack_p, parts, {"axis": 0}, [v.aval])[0] for parts, v in stacks)]
+
+
+def _has_side_effect(eqn: JaxprEqn) -> bool:
+    return bool(eqn.effects) and eqn.primitive.name not in ("debug_callback", "debug_print")
 
 
 def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
@@ -154,6 +167,12 @@ def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
             results = _interpret(eqn.params[_CALLS[eqn.primitive]], operands)
         elif eqn.primitive is primitives.scan_p and eqn.params["length"] > 0:
             results = _unrolled(eqn, operands)
+        elif _has_side_effect(eqn) and any(isinstance(v, _Varying) for v in operands):
+            # The input could reach the output by a way that the graph does not show.
+            raise UnsupportedPrimitiveError(
+                f"cannot verify the primitive '{eqn.primitive}' (it has a side effect); make the "
+                "model a pure function"
+            )
         else:
             results = _apply(eqn.primitive, operands, eqn.params, [v.aval for v in eqn.outvars])
         values.update(zip(eqn.outvars, results, strict=True))
@@ -179,6 +198,8 @@ def _objection(value: _Varying) -> str | None:
         return "it has no rule"
     if value.aval.dtype not in (np.float32, np.float64):
         return f"it rounds to {value.aval.dtype}"
+    if any(isinstance(v, _Constant) and jnp.iscomplexobj(v.value) for v in value.operands):
+        return "it has complex weights"
     return RULES[value.primitive].objection([isinstance(v, _Varying) for v in value.operands])
 
 
