@@ -12,8 +12,8 @@ import numpy as np
 
 from common import report
 from pacjax import published, regions, verify
+from pacjax._progress import silent
 from pacjax.cli import _shuttle
-from pacjax.regions._batches import silent
 
 SEEDS = (0, 1, 2)
 

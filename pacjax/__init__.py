@@ -1,9 +1,10 @@
 """How often a neural network can be wrong, and how sure that is."""
 
-from pacjax import audit, bounds, certificates, planning, published, regions, verify
+from pacjax import audit, bounds, certificates, planning, plot, published, regions, sweeps, verify
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
 from pacjax.certificates import Certificate, certify
+from pacjax.sweeps import open_sweep, sweep
 
 __all__ = [
     "Certificate",
@@ -13,8 +14,12 @@ __all__ = [
     "bounds",
     "certificates",
     "certify",
+    "open_sweep",
     "planning",
+    "plot",
     "published",
     "regions",
+    "sweep",
+    "sweeps",
     "verify",
 ]

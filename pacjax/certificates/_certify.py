@@ -12,11 +12,12 @@ from jax.typing import ArrayLike
 from pacjax import bounds
 from pacjax._arguments import CONFIDENCE, as_numbers, check_box, float_type, require
 from pacjax._precision import double_precision
+from pacjax._progress import Progress, silent
 from pacjax.certificates import _comparisons, _samples
 from pacjax.certificates._record import Certificate
 from pacjax.certificates._samples import Sample
 from pacjax.regions import Boxes, labelled_objective, select_radius
-from pacjax.regions._batches import Progress, are_verified, silent
+from pacjax.regions._batches import are_verified
 from pacjax.verify import Graph, trace
 from pacjax.verify._inputs import Limits, check_labels, check_method
 from pacjax.verify._propagation import Method

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from pacjax import Certificate, bounds, certify, published, regions, verify
+from pacjax._progress import Progress
 from pacjax.certificates._record import rounded
 from pacjax.certificates._samples import Sample
 from pacjax.cli import _shuttle
@@ -20,7 +21,6 @@ from pacjax.cli._output import (
     progress_bars,
     status,
 )
-from pacjax.regions._batches import Progress
 
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
 

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from pacjax._progress import Progress
 from pacjax.certificates._samples import Sample
-from pacjax.regions._batches import Progress
 
 Layers = list[tuple[Array, Array]]
 

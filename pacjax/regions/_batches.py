@@ -15,13 +15,6 @@ from pacjax.regions._boxes import Boxes
 from pacjax.verify import Graph, Interval
 from pacjax.verify._propagation import Method
 
-# Called with the name of a stage, how much of it is done, and its total.
-Progress = Callable[[str, int, int], None]
-
-
-def silent(stage: str, done: int, total: int) -> None:
-    """The `Progress` that shows nothing."""
-
 
 def check_points(name: str, x: Any) -> Any:
     """A stack of one or more finite points."""

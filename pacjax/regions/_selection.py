@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from pacjax import bounds, planning
 from pacjax._arguments import float_type
-from pacjax.regions._batches import Progress, are_verified, check_points, largest_radii, silent
+from pacjax._progress import Progress, silent
+from pacjax.regions._batches import are_verified, check_points, largest_radii
 from pacjax.regions._boxes import Boxes, flat
 from pacjax.regions._descent import Goal, Objective, descend, rivals
 from pacjax.verify import Graph, Interval

@@ -1,0 +1,130 @@
+"""Throughput, compile time and memory of every bound, on the default device: CPU, GPU or TPU.
+
+Usage: `kernels.py [POINTS]`. The peers always run on the CPU.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+from scipy.optimize import elementwise
+
+from common import peak_host_bytes, report, seconds, side_by_side
+from pacjax import bounds, published
+
+FUNCTIONS = [getattr(bounds, name) for name in bounds.__all__] + [
+    published.implicit_gap,
+    published.closed_form_gap,
+    published.failure_probability,
+]
+COUNTS = {"errors", "hits", "n", "n_outside"}
+
+
+def mixed_points(size: int) -> dict[str, np.ndarray]:
+    """n from 1 to 1e9; few errors and many; delta from 1e-30 to 0.5, half of them everyday."""
+    rng = np.random.default_rng(0)
+
+    def either(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(rng.random(size) < 0.5, a, b)
+
+    n = np.round(10 ** rng.uniform(0, 9, size))
+    errors = np.floor(n * either(rng.random(size), 10 ** rng.uniform(-7, 0, size)))
+    delta = 0.5 * 10 ** either(rng.uniform(-29.6, 0, size), rng.uniform(-3, 0, size))
+    mass, rate = rng.random(size), np.minimum((errors + 1 + 2 * np.sqrt(errors)) / n, 1)
+    columns = {
+        ("n", "n_outside"): n,
+        ("errors", "hits"): errors,
+        ("empirical_risk", "empirical_risk_outside", "q"): errors / n,
+        ("delta", "alpha"): delta,
+        ("mass",): mass,
+        ("budget",): -np.log(delta) / n,
+        ("rate",): rate,
+        ("target",): rate * (1 - mass),
+    }
+    return {name: column for names, column in columns.items() for name in names}
+
+
+def scipy_kl_inverse(q: np.ndarray, budget: np.ndarray) -> np.ndarray:
+    def excess(p: np.ndarray, q: np.ndarray, budget: np.ndarray) -> np.ndarray:
+        return special.rel_entr(q, p) + special.rel_entr(1 - q, 1 - p) - budget
+
+    # Asked for no more digits than we promise.
+    bracket = (q, np.nextafter(1, 0))
+    return elementwise.find_root(excess, bracket, args=(q, budget), tolerances={"xrtol": 1e-10}).x
+
+
+PEERS: dict[str, Callable[..., np.ndarray]] = {
+    "clopper_pearson": lambda errors, n, delta: special.betainccinv(errors + 1, n - errors, delta),
+    "kl_inverse": scipy_kl_inverse,
+}
+
+
+def measure(function: Callable[..., jax.Array], points: dict[str, np.ndarray], dtype: type) -> dict:
+    names = [name for name in inspect.signature(function).parameters if name in points]
+    arguments = jax.block_until_ready({name: jnp.asarray(points[name], dtype) for name in names})
+    jax.clear_caches()
+    first_call = seconds(lambda: function(**arguments))
+
+    @jax.jit
+    def with_gradient(arguments: dict[str, jax.Array]) -> Any:
+        smooth = {name: x for name, x in arguments.items() if name not in COUNTS}
+        value, pull = jax.vjp(lambda smooth: function(**(arguments | smooth)), smooth)
+        return value, pull(jnp.ones_like(value))
+
+    contenders = {
+        "value": lambda: function(**arguments),
+        "gradient": lambda: with_gradient(arguments),
+    }
+    best = side_by_side(contenders, rounds=12)
+    found = {
+        "first_call_seconds": first_call,
+        "compile_seconds": first_call - best["value"],
+        "points_per_second": len(points["n"]) / best["value"],
+        "value_and_gradient_over_value": best["gradient"] / best["value"],
+    }
+    if (peer := PEERS.get(function.__name__)) and dtype is np.float64:
+        pair = {
+            "value": contenders["value"],
+            "peer": lambda: peer(*(points[name] for name in names)),
+        }
+        best = side_by_side(pair, rounds=3)
+        found["times_scipy"] = best["peer"] / best["value"]
+    return {name: float(f"{value:.3g}") for name, value in found.items()}
+
+
+def main(size: str = "1000000") -> None:
+    double = jax.default_backend() != "tpu"
+    jax.config.update("jax_enable_x64", double)
+    jax.config.update("jax_enable_compilation_cache", False)
+    points = mixed_points(int(size))
+    results = {"float64": {f.__name__: measure(f, points, np.float64) for f in FUNCTIONS if double}}
+    single = (bounds.clopper_pearson, bounds.kl_inverse, published.implicit_gap)
+    results["float32"] = {
+        f.__name__: measure(f, points, np.float32) for f in (single if double else FUNCTIONS)
+    }
+
+    rows, targets = results["float64"], {}
+    if double:
+        kernels = ("clopper_pearson", "clopper_pearson_lower", "binomial_tail", "kl_inverse")
+        targets = {
+            "Clopper-Pearson 8 times SciPy": rows["clopper_pearson"]["times_scipy"] >= 8,
+            "inverse kl 20 times SciPy": rows["kl_inverse"]["times_scipy"] >= 20,
+            "kernel gradients within 2 values": all(
+                rows[k]["value_and_gradient_over_value"] <= 2 for k in kernels
+            ),
+            "sound bounds' first calls under 2 s": all(
+                rows[k]["first_call_seconds"] < 2 for k in bounds.__all__
+            ),
+        }
+    device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    memory = {"peak_host_bytes": peak_host_bytes(), "peak_device_bytes": device}
+    report({"points": int(size), **results, **memory}, targets)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

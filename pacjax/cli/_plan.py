@@ -1,0 +1,130 @@
+"""`pacjax plan`: the labels, the mass or the split of delta that a target needs."""
+
+import math
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from pacjax import bounds, planning
+from pacjax.certificates._certify import split_delta
+from pacjax.certificates._record import rounded
+from pacjax.cli._output import DONE, MISSED, Json, console, print_json
+
+Goal = Annotated[float, Parameter(help="The bound on the error rate that you want.")]
+Delta = Annotated[float, Parameter(help="The total probability that the certificate is wrong.")]
+Risk = Annotated[float, Parameter(help="The error rate that you expect overall.")]
+Inside = Annotated[float, Parameter(help="An upper bound on the risk within the region.")]
+Outside = Annotated[float, Parameter(help="The number of labels spent outside the region.")]
+
+
+def _answer(record: dict[str, float | None], sentence: str, as_json: bool) -> int:
+    if as_json:
+        print_json(record)
+    else:
+        console().print(sentence)
+    return MISSED if None in record.values() else DONE
+
+
+def labels(
+    *,
+    target: Goal,
+    mass: float = 0.0,
+    risk: Risk = 0.0,
+    risk_inside: Inside = 0.0,
+    delta: Delta = 0.05,
+    as_json: Json = False,
+) -> int:
+    """How many labels it takes to certify a target.
+
+    Example: `pacjax plan labels --target 0.01 --mass 0.9 --risk 0.002`
+
+    Args:
+        mass: A known lower bound on the probability of the verified region.
+    """
+    found = planning.labels_needed(target, delta, mass=mass, risk=risk, risk_inside=risk_inside)
+    if math.isinf(found):
+        sentence = f"No number of labels up to 1e12 certifies {target:g}: the risk is too near it."
+        return _answer({"labels": None}, sentence, as_json)
+    sentence = (
+        f"{math.ceil(found):,} labels{' outside the region' if mass else ''} certify {target:g}, "
+        f"if errors come at no more than the overall rate of {risk:g}."
+    )
+    return _answer({"labels": math.ceil(found)}, sentence, as_json)
+
+
+def mass(
+    *,
+    target: Goal,
+    n_outside: Outside,
+    risk: Risk = 0.0,
+    risk_inside: Inside = 0.0,
+    delta: Delta = 0.05,
+    as_json: Json = False,
+) -> int:
+    """How much mass must be verified to certify a target.
+
+    Example: `pacjax plan mass --target 0.01 --n-outside 100`
+    """
+    found = float(
+        planning.mass_needed(target, n_outside, delta, risk=risk, risk_inside=risk_inside)
+    )
+    if math.isinf(found):
+        return _answer(
+            {"mass": None}, f"No mass certifies {target:g}: the risk is above it.", as_json
+        )
+    sentence = (
+        f"A verified mass of {rounded(found, up=True, digits=6)} certifies {target:g}, if errors "
+        f"come at no more than the overall rate of {risk:g}."
+    )
+    return _answer({"mass": found}, sentence, as_json)
+
+
+def split(
+    *,
+    mass: float,
+    n_mass: float,
+    n_outside: Outside,
+    risk: Risk = 0.0,
+    risk_inside: Inside = 0.0,
+    delta: Delta = 0.05,
+    as_json: Json = False,
+) -> int:
+    """How to divide delta between the mass and the risk outside the region.
+
+    Example: `pacjax plan split --mass 0.95 --n-mass 20000 --n-outside 1000 --risk 0.001`
+
+    Args:
+        mass: The mass that you expect.
+        n_mass: The number of points on which it will be counted.
+    """
+    share = float(
+        planning.best_mass_share(n_mass, n_outside, mass, delta, risk=risk, risk_inside=risk_inside)
+    )
+    alpha, rest = split_delta(delta, share)
+    errors = n_outside * (risk / (1 - mass) if risk < 1 - mass else 1)
+    lower = bounds.mass_lower(n_mass * mass, n_mass, alpha)
+    expected = float(
+        bounds.verified_clopper_pearson(errors, n_outside, lower, rest, risk_inside=risk_inside)
+    )
+    sentence = (
+        f"Spend {rounded(alpha, up=False)} on the mass (a share of {share:.3g}) and "
+        f"{rounded(rest, up=False)} on the risk. Expect a bound of {rounded(expected, up=True)}."
+    )
+    record = {
+        "mass_share": share,
+        "delta_mass": alpha,
+        "delta_risk": rest,
+        "expected_bound": expected,
+    }
+    return _answer(dict(record), sentence, as_json)
+
+
+def plan_commands() -> App:
+    app = App(
+        name="plan",
+        help="Work out what a target needs, before testing.\n\n"
+        "Example: `pacjax plan labels --target 0.01 --json`",
+    )
+    for command in (labels, mass, split):
+        app.command(command)
+    return app

@@ -1,0 +1,155 @@
+"""`pacjax sweep`: a function over a grid."""
+
+import contextlib
+import math
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import jax
+import numpy as np
+from cyclopts import Parameter
+
+import pacjax
+from pacjax._extras import optional
+from pacjax.certificates._record import rounded
+from pacjax.cli._axes import load_function, parse_axes
+from pacjax.cli._output import DONE, Json, console, print_json, print_table, progress_bars
+from pacjax.sweeps._grid import Grid
+
+_MOST_ROWS, _MOST_JSON_CELLS = 60, 100_000
+
+
+def _check_plot(plot: Path, style: str | None, axes: dict[str, np.ndarray]) -> None:
+    """Whatever would stop the plot is found before the sweep runs."""
+    formats = optional("matplotlib.backend_bases").FigureCanvasBase.get_supported_filetypes()
+    if plot.suffix[1:].lower() not in formats or not plot.parent.is_dir():
+        raise ValueError(
+            f"--plot must be a .png, .pdf or .svg file in an existing folder, not {plot}"
+        )
+    varying = sum(len(values) > 1 for values in axes.values())
+    if varying not in ((2,) if style == "heat-map" else (1, 2)):
+        raise ValueError(
+            f"a heat map needs two axes with several values, and lines one or two, not {varying}"
+        )
+
+
+def _summary(values: Any) -> dict[str, Any]:
+    """Read a piece at a time, since the result may be far larger than memory."""
+    grid = Grid.of({name: values[name].values for name in values.dims}, (), 2**22)
+    least, greatest, failed = math.inf, -math.inf, 0
+    for chunk in grid.chunks:
+        piece = values[grid.region(chunk)].values
+        finite = np.isfinite(piece)
+        failed += int(piece.size - finite.sum())
+        least = min(least, float(piece.min(where=finite, initial=np.inf)))
+        greatest = max(greatest, float(piece.max(where=finite, initial=-np.inf)))
+    ends = (None, None) if failed == grid.cells else (least, greatest)
+    return {"cells": grid.cells, "not_finite": failed, "least": ends[0], "greatest": ends[1]}
+
+
+def _listed(array: Any) -> list:
+    """JSON has no NaN or infinity."""
+    values = array.values.astype(object)
+    values[~np.isfinite(array.values)] = None
+    return values.tolist()
+
+
+def _print(dataset: Any, record: dict[str, Any]) -> None:
+    up = not record["function"].endswith("_lower")
+    if record["cells"] <= _MOST_ROWS:
+        names = [*dataset["value"].dims, *dataset]
+        table = dataset.to_dataframe(dim_order=dataset["value"].dims).reset_index()
+        rows = (
+            [
+                rounded(x, up=up, digits=6) if name == "value" else f"{x:.6g}"
+                for name, x in zip(names, row, strict=True)
+            ]
+            for row in table[names].itertuples(index=False)
+        )
+        print_table(record["function"], names, rows)
+    say = console().print
+    if record["least"] is not None:
+        low, high = rounded(record["least"], up=False), rounded(record["greatest"], up=True)
+        say(f"{record['cells']:,} cells, with values from {low} to {high}.")
+    if record["not_finite"]:
+        say(f"{record['not_finite']:,} cells are not finite. A bound is NaN outside its domain.")
+    if record["published"]:
+        say("The published formulas are not guarantees.")
+    for path in filter(None, (record["out"], record["plot"])):
+        say(f"Saved {path}")
+
+
+def sweep(
+    function: str,
+    /,
+    *axes: str,
+    gradient: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    out: Path | None = None,
+    plot: Path | None = None,
+    style: Literal["heat-map", "lines"] | None = None,
+    chunk_size: int = 2**19,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    as_json: Json = False,
+) -> int:
+    """Evaluate a bound, a plan or your own JAX function over a grid.
+
+    Example: `pacjax sweep clopper-pearson n=100:1e5:50:log errors=0,5,20 delta=0.05 --out cp.csv`
+
+    Args:
+        function: A name from `pacjax bound`, a plan such as labels-needed, or FILE.py:FUNCTION.
+        axes: One for each argument: NAME=1,2,3 or NAME=START:STOP:COUNT, with `:log` added for a
+            geometric range.
+        gradient: An axis in which to differentiate. Repeat it for several.
+        out: A .zarr or .csv path. The same command resumes a sweep that was interrupted.
+        plot: An image file to draw the values in.
+        style: The kind of plot; by default, lines for a second axis of up to eight values.
+        chunk_size: The most cells that a device takes at once.
+        coordinator: HOST:PORT of process 0, to share the sweep among several machines.
+        processes: With --coordinator, the number of processes.
+        process_id: With --coordinator, which of them this is, from 0.
+    """
+    grid = parse_axes(list(axes))
+    if plot is not None:
+        _check_plot(plot, style, grid)
+    if any(option is not None for option in (coordinator, processes, process_id)):
+        if coordinator is None or process_id is None or not 0 <= process_id < (processes or 0):
+            raise ValueError(
+                "give --coordinator, --processes, and a --process-id below that number"
+            )
+        # Left to itself, process 0 would listen on every address.
+        jax.distributed.initialize(
+            coordinator, processes, process_id, coordinator_bind_address=coordinator
+        )
+    wanted = [name.replace("-", "_") for name in gradient]
+    # Whatever the user's own code prints must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress:
+        fn = load_function(function)
+        result = pacjax.sweep(
+            fn, grid, out=out, gradient=wanted, chunk_size=chunk_size, progress=progress
+        )
+    dataset = result if wanted else result.to_dataset()
+    values = dataset["value"].assign_attrs(result.attrs)
+    if plot is not None and jax.process_index() == 0:
+        lengths = [length for length in values.shape if length > 1]
+        style = style or ("heat-map" if len(lengths) == 2 and lengths[1] > 8 else "lines")
+        (pacjax.plot.lines if style == "lines" else pacjax.plot.heat_map)(values).savefig(plot)
+
+    record = {
+        "function": result.attrs["function"],
+        "published": getattr(fn, "__module__", None) == pacjax.published.__name__,
+        "shape": dict(values.sizes),
+        **_summary(values),
+        "out": out and str(out),
+        "plot": plot and str(plot),
+    }
+    if not as_json:
+        _print(dataset, record)
+        return DONE
+    if record["cells"] <= _MOST_JSON_CELLS:
+        record["axes"] = {name: _listed(values[name]) for name in values.dims}
+        record |= {name: _listed(array) for name, array in dataset.items()}
+    print_json(record)
+    return DONE

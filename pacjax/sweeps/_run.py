@@ -1,0 +1,156 @@
+"""Running a sweep into memory, a Zarr folder or a CSV file."""
+
+import functools
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from pacjax._extras import optional
+from pacjax._progress import Progress, silent
+from pacjax.sweeps import _csv
+from pacjax.sweeps._grid import Grid
+from pacjax.sweeps._kernel import Chunk, Kernel
+from pacjax.sweeps._store import Store, as_result, check_space, open_sweep
+
+_STAGE = "Sweeping"
+_MOST_BYTES_IN_MEMORY = 4 * 2**30
+# How long to wait for other processes to finish any chunk, before taking theirs over.
+_PATIENCE_SECONDS = 60.0
+
+
+def _fill(store: Store, grid: Grid, kernel: Kernel, progress: Progress) -> None:
+    """Compute this process's share of the missing chunks, and see the others' through."""
+    total, processes = len(grid.chunks), jax.process_count()
+
+    def compute(chunks: Sequence[int], done: int, step: int) -> None:
+        progress(_STAGE, done, total)
+        for i, finished in enumerate(kernel.evaluate(chunks), start=1):
+            store.write(*finished)
+            progress(_STAGE, min(done + i * step, total), total)
+
+    missing = store.missing()
+    compute(
+        [i for i in missing if i % processes == jax.process_index()],
+        total - len(missing),
+        processes,
+    )
+    last_change = time.monotonic()
+    while remaining := store.missing():
+        if remaining != missing:
+            missing, last_change = remaining, time.monotonic()
+        # A chunk is the same whoever computes it, so doing one twice does no harm.
+        if time.monotonic() - last_change > _PATIENCE_SECONDS:
+            compute(remaining, total - len(remaining), 1)
+        else:
+            time.sleep(0.2)
+    progress(_STAGE, total, total)
+
+
+def _kept(
+    chunks: Iterable[tuple[int, Chunk]],
+    grid: Grid,
+    arrays: Chunk,
+    report: Callable[[int, int], None],
+) -> Iterator[tuple[int, Chunk]]:
+    """Pass the chunks on, copying each into the whole arrays."""
+    for chunk, values in chunks:
+        for name, array in arrays.items():
+            array[grid.region(chunk)] = values[name]
+        report(chunk + 1, len(grid.chunks))
+        yield chunk, values
+
+
+def _in_memory(path: Path | None, grid: Grid, kernel: Kernel, name: str, progress: Progress) -> Any:
+    """The whole result as arrays; with a path, as a CSV file too."""
+    needed = grid.cells * len(kernel.variables) * kernel.dtype.itemsize
+    if needed > _MOST_BYTES_IN_MEMORY:
+        raise ValueError(
+            f"{grid.cells:.3g} cells would take {needed / 2**30:.3g} GiB of memory, and the limit "
+            "is 4; send them to a path that ends in .zarr, or use a smaller grid"
+        )
+    arrays = {variable: np.empty(grid.shape, kernel.dtype) for variable in kernel.variables}
+    report = functools.partial(progress, _STAGE)
+    computed = _kept(kernel.evaluate(grid.chunks), grid, arrays, report)
+    if path is None:
+        for _ in computed:
+            pass
+    elif path.exists():
+        _csv.check_same(path, grid, kernel.variables, computed)
+    else:
+        fields = grid.cells * (len(grid.axes) + len(kernel.variables))
+        check_space(path, fields * _csv.BYTES_PER_FIELD + needed)
+        work = path.with_name(f"{path.name}.partial")
+        store = Store(work, grid, kernel, name)
+        _fill(store, grid, kernel, progress)
+        report = functools.partial(progress, "Writing the table")
+        saved = _kept(((i, store.read(i)) for i in grid.chunks), grid, arrays, report)
+        _csv.write(path, work / "table.csv", grid, kernel.variables, saved)
+        shutil.rmtree(work)
+    variables = {variable: (list(grid.axes), array) for variable, array in arrays.items()}
+    return as_result(optional("xarray").Dataset(variables, grid.axes, {"function": name}))
+
+
+def sweep(
+    fn: Callable[..., ArrayLike],
+    axes: Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    gradient: str | Sequence[str] = (),
+    key: Array | None = None,
+    chunk_size: int = 2**19,
+    progress: Progress = silent,
+) -> Any:
+    """Evaluate a function at every combination of some values, on all devices.
+
+    The grid is built on the devices a chunk at a time, by one compiled program. Under
+    `jax.distributed`, give every process the same arguments and a Zarr path that all can reach:
+    each writes its own chunks, and each returns the whole result. It needs the `sweep` extra.
+
+    Args:
+        fn: A bound, or any JAX function that takes one number per axis, by keyword, and returns
+            one. Fix its other arguments with `functools.partial`. Its arguments are traced, so a
+            bound gives NaN in a cell that is outside its domain.
+        axes: For each argument to vary, its values.
+        out: A path that ends in `.zarr` or `.csv`. If the same sweep was interrupted there, it
+            resumes. Anything else that is there is refused, never overwritten.
+        gradient: Axes in which to differentiate.
+        key: If given, `fn` also gets a `key` of its own in each cell.
+        chunk_size: The most cells that a device takes at once.
+        progress: Called with a stage's name, the chunks done and their total.
+
+    Returns:
+        An `xarray.DataArray`. With `gradient`, an `xarray.Dataset` of `value` and each `d_<axis>`.
+        A Zarr result is read on demand.
+
+    Examples:
+        >>> from pacjax import bounds
+        >>> axes = {"empirical_risk": [0], "n": [10, 100], "delta": [0.05]}
+        >>> result = sweep(bounds.hoeffding, axes)
+        >>> print(f"{result.sel(n=100).item():.4f}")
+        0.1224
+    """
+    optional("xarray")
+    path = None if out is None else Path(out)
+    if path is not None:
+        if path.suffix.lower() not in (".zarr", ".csv"):
+            raise ValueError(f"the output path must end in .zarr or .csv, but it is {path}")
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"there is no folder {path.parent}; create it first")
+        if path.suffix.lower() == ".csv" and jax.process_count() > 1:
+            raise ValueError("several processes cannot share a CSV file; use a .zarr path")
+    gradient = (gradient,) if isinstance(gradient, str) else tuple(dict.fromkeys(gradient))
+    grid = Grid.of(axes, gradient, chunk_size)
+    kernel = Kernel(fn, grid, gradient, key)
+    name = getattr(getattr(fn, "func", fn), "__name__", "function")
+    if path is None or path.suffix.lower() == ".csv":
+        return _in_memory(path, grid, kernel, name, progress)
+    _fill(Store(path, grid, kernel, name), grid, kernel, progress)
+    return open_sweep(path)
