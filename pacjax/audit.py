@@ -118,13 +118,18 @@ def _ceiling(outcomes: _Outcomes, low: float, high: float) -> float:
     """An upper limit on the outcomes' probability over an interval of error rates.
 
     Each log probability is concave in the rate, so it lies under its tangent. The exponentials of
-    the tangents have a convex sum, which is largest at an end.
+    the tangents have a convex sum, which is largest at an end. That closes in slowly where the
+    probability is flat, as it is when all outcomes of some sample sizes miss; their weight caps it.
     """
     rate = low if low > 0 else high / 2
     logs = outcomes.log_probabilities(rate)
     with np.errstate(all="ignore"):
         slopes = outcomes.errors / rate - outcomes.correct / np.float64(1 - rate)
-        return max(np.exp(logs + slopes * (end - rate)).sum() for end in (high, low))
+        tangents = max(np.exp(logs + slopes * (end - rate)).sum() for end in (high, low))
+    sizes = (outcomes.errors + outcomes.correct).astype(int)
+    weights = np.zeros(sizes.max(initial=0) + 1)
+    weights[sizes] = outcomes.weights
+    return min(weights.sum(), tangents)
 
 
 def worst_case(bound: Bound, n: int, *, mass: float = 0.0) -> WorstCase:

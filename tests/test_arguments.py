@@ -8,16 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pacjax import bounds, published
+from lowering import assert_lowers
+from pacjax import bounds, planning, published
 
-EVERY_BOUND = [getattr(module, name) for module in (bounds, published) for name in module.__all__]
+EVERY_BOUND = [
+    getattr(module, name) for module in (bounds, planning, published) for name in module.__all__
+]
 
 # For each argument, a good value and then bad ones.
 VALUES = {
     ("delta", "alpha"): (0.05, 0, 1, -0.1, 1e-320),
-    ("n", "n_outside"): (100, -1, np.inf, 1e13),
+    ("n", "n_outside", "n_mass"): (100, -1, np.inf, 1e13),
     ("errors", "hits"): (5, -1, 101),
-    ("empirical_risk", "empirical_risk_outside", "risk_inside"): (0.05, -0.1, 1.5),
+    ("empirical_risk", "empirical_risk_outside", "risk", "risk_inside"): (0.05, -0.1, 1.5),
     ("mass", "target", "q", "rate", "decrease"): (0.3, -0.1, 1.1),
     ("loss_range",): (1, 0, -1, np.inf),
     ("hypotheses",): (2, 0.5),
@@ -40,10 +43,26 @@ def test_bad_values_raise_when_concrete_and_are_nan_when_traced(function):
             with pytest.raises(ValueError, match=f"^{name} must"):
                 function(**rows[-1])
 
+    if function.__module__ == planning.__name__ or function.__name__.startswith("mass_for"):
+        return  # slow to compile, and masked by the same code
     columns = {name: jnp.array([row[name] for row in rows], float) for name in good}
     results = jax.jit(jax.vmap(lambda row: function(**row)))(columns)
     assert np.isfinite(results[0])
     assert np.isnan(results[1:]).all()
+
+
+@pytest.mark.parametrize("function", EVERY_BOUND)
+def test_lowers_for_accelerators_in_single_precision(function):
+    def kernel(arguments):
+        smooth = {
+            name: x for name, x in arguments.items() if name not in ("n", "n_outside", "n_mass")
+        }
+        value, pull = jax.vjp(lambda smooth: function(**arguments | smooth), smooth)
+        return value, pull(value)
+
+    shapes = {name: jax.ShapeDtypeStruct((1000,), np.float32) for name in good_arguments(function)}
+    with jax.enable_x64(False):
+        assert_lowers(kernel, shapes)
 
 
 @pytest.mark.parametrize("convert", [list, np.array, jnp.array])

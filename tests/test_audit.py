@@ -39,6 +39,11 @@ def test_a_peak_between_the_jumps():
     np.testing.assert_allclose(worst.risk, 7 / 23, rtol=1e-4)
 
 
+def test_a_probability_that_does_not_depend_on_the_risk():
+    worst = audit.worst_case(lambda _, k: np.where(k < 200, 0, 1), 300, mass=0.3)
+    np.testing.assert_allclose(worst.probability, stats.binom.cdf(199, 300, 0.7), rtol=1e-9)
+
+
 def test_constant_bounds():
     assert audit.worst_case(lambda *_: 0.7, 20, mass=0.3).probability == 0
     assert audit.worst_case(lambda *_: 0.69, 20, mass=0.3).probability == pytest.approx(1)

@@ -2,6 +2,7 @@ import inspect
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +93,40 @@ def test_audit(run):
     assert run("audit --n 100 --mass 0.5")[1].count("FAILS") == 2
 
 
+def test_plan(run):
+    assert json.loads(run("plan labels --target 0.01 --json")[1]) == {"labels": 299}
+    assert run("plan labels --target 0.01 --risk 0.02")[0] == 1
+    assert "mass of 0.661167" in run("plan mass --target 0.01 --n-outside 100")[1]
+    record = json.loads(run("plan split --mass 0.9 --n-mass 1e4 --n-outside 300 --json")[1])
+    alpha, rest = record["delta_mass"], record["delta_risk"]
+    expected = (1 - stats.beta.ppf(alpha, 9000, 1001)) * (1 - rest ** (1 / 300))
+    np.testing.assert_allclose(
+        [rest + alpha * (1 - rest), record["expected_bound"]], [0.05, expected]
+    )
+
+
+def test_sweep(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("print('hello')\ndef area(width, n): return width * n / (n - 1)\n")
+    line = "sweep mine.py:area width=1:3:3 n=1:10:3:log --gradient width --out a.csv --plot a.png"
+    record = json.loads(run(line + " --json")[1])
+
+    assert record["axes"] == {"width": [1, 2, 3], "n": [1, 3, 10]}
+    assert (record["value"][1][:2], record["d_width"][0][1]) == ([None, 3], 1.5)
+    assert (record["not_finite"], record["greatest"]) == (3, 4.5)
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
+    assert "3 10 3.33334 1.11111" in " ".join(run(line)[1].split())
+    assert run(line.replace("1:3:3", "1:4:3"))[0] == 2
+    assert "not guarantees" in run("sweep published-sample-increase decrease=0.5")[1]
+
+
+def test_a_missing_extra_is_named(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xarray", None)
+    status, _, err = run("sweep kl-inverse q=0.1 budget=0.1")
+    assert status == 2
+    assert "the 'sweep' extra" in err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -108,6 +143,21 @@ def test_audit(run):
         ("audit --risk 0.9", "risk must be in"),
         ("demo --delta 0", "delta must be in"),
         ("demo --seed -1", "--seed must be"),
+        ("plan labels --target 2", "target must be in"),
+        ("plan mass --target 0.1", "--n-outside"),
+        ("sweep wald n=1", "no bound 'wald'"),
+        ("sweep missing.py:f n=1", "cannot load missing.py"),
+        ("sweep math:nothing n=1", "no function 'nothing'"),
+        ("sweep kl n=1,2", "missing a required argument"),
+        ("sweep kl n=1 n=2", "given twice"),
+        ("sweep kl n", "cannot read the axis 'n'"),
+        ("sweep kl n=1;2", "cannot read the axis"),
+        ("sweep kl n=0:9:5:log", "must be positive"),
+        ("sweep kl n=0:9:1e12", "COUNT whole"),
+        ("sweep kl n=nan", "must be finite"),
+        ("sweep kl n=1,2 --plot a.txt", "--plot must be"),
+        ("sweep kl n=1,2 --plot a.png --style heat-map", "needs two axes"),
+        ("sweep kl n=1,2 --processes 2", "give --coordinator"),
         ("frobnicate", "frobnicate"),
     ],
 )
@@ -118,7 +168,9 @@ def test_bad_input_gets_one_line(run, line, message):
     assert len(err.strip().splitlines()) == 1
 
 
-@pytest.mark.parametrize("command", ["demo", "bound", "tables", "audit"])
+@pytest.mark.parametrize(
+    "command", ["demo", "bound", "plan", "plan split", "tables", "audit", "sweep"]
+)
 def test_help_has_an_example(run, command):
     status, out, _ = run(f"{command} --help")
     assert status == 0

@@ -23,9 +23,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(example, page.name, "exec"), {})
 
 
-def test_importing_changes_no_setting():
+def test_importing_changes_no_setting_and_loads_no_extra():
     check = "import jax; a = dict(jax.config.values); import pacjax.cli; b = jax.config.values; "
-    check += "assert all(b[key] == value for key, value in a.items())"
+    check += "assert all(b[key] == value for key, value in a.items()); "
+    check += "import sys; assert not {'xarray', 'zarr', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lowering import assert_lowers
 from networks import mlp, random_layers
 from pacjax import verify
 
@@ -77,6 +78,19 @@ def test_a_jump_in_the_margin_gives_no_gradient():
 
     # The box is [1 - r, 2]. The margin is 0.5 until r = 3, where it drops to -1.5.
     np.testing.assert_allclose(jax.value_and_grad(radius)(1.0), [3, 0], atol=1e-12)
+
+
+def test_lowers_for_accelerators_in_single_precision():
+    def radius(layers, x):
+        return verify.radius(mlp(layers), x, 0, max_radius=1)
+
+    with jax.enable_x64(False):
+        module = assert_lowers(
+            jax.grad(radius), random_layers(0, (4, 5, 3), np.float32), np.float32(X)
+        )
+    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
 
 
 def test_the_ends_of_the_search():

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+# XLA does not vectorise a loop that its threads cannot share evenly.
+_ALIGNMENT = 64
+
 
 def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
     """Lift `kernel`, elementwise over equal vectors, to equal arrays of any shape.
@@ -21,11 +24,11 @@ def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
         flat = [array.ravel() for array in arrays]
         # An accelerator has no cache to fit, only its memory.
         most = size if jax.default_backend() == "cpu" else 256 * size
-        if total <= most:
+        if total <= _ALIGNMENT:
             return jax.tree.map(lambda out: out.reshape(shape), kernel(*flat))
         pieces = -(-total // most)
         # Equal pieces keep to one compiled kernel. The padding repeats a valid entry.
-        width = -(-total // pieces)
+        width = -(-total // (pieces * _ALIGNMENT)) * _ALIGNMENT
         rows = [jnp.pad(x, (0, pieces * width - total), "edge").reshape(-1, width) for x in flat]
         results = lax.map(lambda row: kernel(*row), rows)
         return jax.tree.map(lambda out: out.ravel()[:total].reshape(shape), results)

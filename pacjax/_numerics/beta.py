@@ -55,7 +55,7 @@ class Point(NamedTuple):
 def log_peak(a: Array, b: Array) -> Array:
     """ln g at its mode. Stirling's remainders replace log-gammas, which cancel at large a + b."""
     remainders = stirling_remainder(a + b) - stirling_remainder(a) - stirling_remainder(b)
-    return log(b * (a / (a + b)) / (2 * math.pi)) / 2 + remainders
+    return jnp.log(b * (a / (a + b)) / (2 * math.pi)) / 2 + remainders
 
 
 def deviance(at: Point) -> Array:

@@ -12,9 +12,9 @@ from jax import Array, lax
 from pacjax._numerics import beta
 from pacjax._numerics.batching import in_chunks
 from pacjax._numerics.derivatives import change, slope
-from pacjax._numerics.elementary import epsilon, is_double, log, smallest
+from pacjax._numerics.elementary import epsilon, exp_excess, is_double, log, smallest
 
-_ROUGH_STEPS = 2
+_ROUGH_STEPS = 1
 _MOST_STEPS = 100
 _CHUNK = 1 << 16
 
@@ -31,23 +31,22 @@ def point_at(a: Array, b: Array, logit: Array) -> beta.Point:
 
 
 def _first_guess(a: Array, b: Array, delta: Array) -> Array:
-    """The odds are a ratio of two gamma variables. Share the normal deviate z between them."""
-    depth = -jnp.log(4 * delta * (1 - delta))
-    z = jnp.sign(0.5 - delta) * jnp.sqrt(jnp.maximum(depth, 0) * (2 - 0.43 / (1 + 0.06 * depth)))
-
-    def log_gamma_quantile(shape: Array, deviate: Array) -> Array:
-        # u solves exp(u) - 1 - u = w**2 / 2, roughly.
-        w = (deviate - 1 / 3 * lax.rsqrt(shape + 0.3)) * lax.rsqrt(shape)
-        up = jnp.maximum(w, 0)
-        rising = jnp.log(1 + up + up * up * (1 / 3 + up / (36 + 7 * up)))
-        return jnp.where(w > 0, rising, w - w * w * (1 / 6 - w / (36 - 3 * w)))
-
-    share = b / (a + b)
-    return (
-        jnp.log(a / b)
-        + log_gamma_quantile(a, z * jnp.sqrt(share))
-        - log_gamma_quantile(b, -z * jnp.sqrt(1 - share))
-    )
+    """Take -ln(1 - p), or -ln p if a > b, to be a gamma variable of its own mean and variance."""
+    depth = jnp.maximum(-jnp.log(4 * delta * (1 - delta)), 0)
+    z = jnp.sign(0.5 - delta) * jnp.sqrt(depth * (2 - 0.43 / (1 + 0.06 * depth)))
+    mirror = (a > b) & (b > 0.5)
+    a, b, z = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, -z, z)
+    # In units of 1 / b and its square. Both are exact at a = 1.
+    mean = 1 + b * jnp.log1p((a - 1) / (b + 0.5))
+    variance = 1 + (a - 1) * (b / (b + 0.5)) * (b / (a + b - 0.5))
+    spread = jnp.sqrt(variance) / mean
+    # The quantile is about exp(u) times the mean, where exp(u) - 1 - u = w**2 / 2.
+    w = (z - spread / 3) * spread
+    rising = 1 + w + w * w * (1 / 3 + w / (36 + 6 * abs(w)))
+    falling = jnp.exp(w - w * w * (1 / 6 - w / (30 + 3 * abs(w))))
+    y = jnp.clip(mean / b * jnp.where(w > 0, rising, falling), smallest(a), largest_logit(a))
+    logit = y + log(y - exp_excess(-y))
+    return jnp.where(mirror, -logit, logit)
 
 
 def _step(at: beta.Point, ratio: Array, x: Array) -> tuple[Array, Array]:
@@ -71,7 +70,7 @@ def _step(at: beta.Point, ratio: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _solve(a: Array, b: Array, delta: Array) -> Array:
-    peak, log_delta, cap, eps = beta.log_peak(a, b), log(delta), largest_logit(a), epsilon(a)
+    peak, log_delta, cap, eps = beta.log_peak(a, b), jnp.log(delta), largest_logit(a), epsilon(a)
     tolerance = 0.01 if is_double(a) else 0.08
 
     # Where the density is almost 0, Newton's step is vast. This is about the length of the tail.
@@ -122,7 +121,7 @@ def _upper_logit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) ->
         lambda: -1 / delta,
     )
     free = logit < largest_logit(logit)
-    ratio = jnp.where(free, jnp.exp(jnp.where(free, log(delta) - log_density(a, b), 0)), 0)
+    ratio = jnp.where(free, jnp.exp(jnp.where(free, jnp.log(delta) - log_density(a, b), 0)), 0)
     return logit, ratio * change(slopes, tangents)
 
 

@@ -119,6 +119,8 @@ def sweep(
             raise ValueError(
                 "give --coordinator, --processes, and a --process-id below that number"
             )
+        # A sweep needs no collectives, and the CPU's would open ports of their own.
+        jax.config.update("jax_cpu_collectives_implementation", None)
         # Left to itself, process 0 would listen on every address.
         jax.distributed.initialize(
             coordinator, processes, process_id, coordinator_bind_address=coordinator

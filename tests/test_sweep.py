@@ -1,0 +1,234 @@
+import csv
+import errno
+import functools
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from scipy import stats
+
+import pacjax
+from pacjax import bounds, plot
+from pacjax.sweeps import _run
+from pacjax.sweeps._grid import Grid
+
+AXES = {"x": np.linspace(0.1, 2, 7), "n": np.arange(1, 12), "y": np.array([3.0, -1.0, 0.5])}
+
+
+def wave(x, n, y, scale=2.0):
+    return scale * jnp.sin(x * n) + y
+
+
+def expected_wave():
+    x, n, y = np.meshgrid(*AXES.values(), indexing="ij")
+    return 2 * np.sin(x * n) + y, 2 * x * np.cos(x * n)
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("chunk_size", [2, 10, 2**19])
+def test_values_and_gradients(chunk_size):
+    result = pacjax.sweep(wave, AXES, gradient="n", chunk_size=chunk_size)
+    assert result["value"].dims == ("x", "n", "y")
+    np.testing.assert_array_equal(result["y"], AXES["y"])
+    np.testing.assert_allclose([result["value"], result["d_n"]], expected_wave(), atol=1e-14)
+
+
+def test_chunks_tile_the_grid_in_row_major_order():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        shape, size = rng.integers(1, 12, rng.integers(1, 5)), int(rng.integers(1, 90))
+        grid = Grid.of({f"a{i}": np.arange(n) for i, n in enumerate(shape)}, (), size)
+        cells = np.arange(grid.cells).reshape(shape)
+        pieces = [cells[grid.region(chunk)].ravel() for chunk in grid.chunks]
+        np.testing.assert_array_equal(np.concatenate(pieces), cells.ravel())
+        assert max(map(len, pieces)) <= size
+
+
+def test_a_bound_with_a_bad_cell():
+    bound = functools.partial(bounds.clopper_pearson, delta=0.05)
+    result = pacjax.sweep(bound, {"errors": [0, 5, 20], "n": [10, 100]})
+    errors, n = np.meshgrid([0, 5, 20], [10, 100], indexing="ij")
+
+    assert isinstance(result, xr.DataArray)
+    assert np.isnan(result.sel(errors=20, n=10))
+    np.testing.assert_allclose(result, stats.beta.isf(0.05, errors + 1, n - errors), rtol=1e-9)
+
+
+def test_single_precision_labels_cells_with_the_values_used():
+    with jax.enable_x64(False):
+        result = pacjax.sweep(lambda n, x: n * x, {"n": [3_000_000_000], "x": [0.1]})
+    assert result.dtype == np.float32
+    assert result.item() == np.float32(result["n"].item() * result["x"].item())
+
+
+def test_one_compilation_serves_every_chunk(caplog):
+    with jax.log_compiles():
+        pacjax.sweep(wave, AXES, chunk_size=10)
+    assert sum("Finished XLA compilation of jit(_chunk)" in text for text in caplog.messages) == 1
+
+
+def test_draws_depend_on_the_cell_alone():
+    def draw(a, b, key):
+        return jax.random.uniform(key)
+
+    axes = {"a": np.arange(9), "b": np.arange(9)}
+    small, large = (pacjax.sweep(draw, axes, key=jax.random.key(0), chunk_size=n) for n in (4, 99))
+    xr.testing.assert_identical(small, large)
+    assert len(np.unique(small)) == 81
+
+
+def test_zarr_and_csv_hold_the_same_numbers(tmp_path):
+    plain = pacjax.sweep(wave, AXES, gradient=["x"])
+    for name in ("a.zarr", "a.csv"):
+        xr.testing.assert_identical(
+            pacjax.sweep(wave, AXES, gradient=["x"], out=tmp_path / name), plain
+        )
+    xr.testing.assert_equal(
+        xr.open_zarr(tmp_path / "a.zarr", chunks=None, consolidated=False), plain
+    )
+
+    heading, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    assert heading == ["x", "n", "y", "value", "d_x"]
+    table = plain.to_dataframe(dim_order=list(AXES)).reset_index()[heading]
+    np.testing.assert_array_equal(np.array(rows, float), table)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.zarr"]
+
+
+def interrupt(stage, done, total):
+    if done == 2:
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.csv"])
+def test_an_interrupted_sweep_resumes_where_it_stopped(tmp_path, name):
+    with pytest.raises(KeyboardInterrupt):
+        pacjax.sweep(wave, AXES, out=tmp_path / name, progress=interrupt)
+    with pytest.raises(ValueError, match="only 2 of its 7 chunks"):
+        pacjax.open_sweep(next(tmp_path.iterdir()))
+
+    reports = []
+    resumed = pacjax.sweep(wave, AXES, out=tmp_path / name, progress=lambda *a: reports.append(a))
+    assert reports[0] == ("Sweeping", 2, 7)
+    xr.testing.assert_identical(resumed, pacjax.sweep(wave, AXES))
+
+
+def weighted(weights):
+    inner = jax.jit(lambda x: (weights * x).sum())
+    return lambda x, n, y: inner(x) + n + y
+
+
+WEIGHTS = np.arange(5000.0)
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.csv"])
+def test_another_sweep_is_refused_and_nothing_is_lost(tmp_path, name):
+    first = pacjax.sweep(weighted(WEIGHTS), AXES, out=tmp_path / name)
+    before = contents(tmp_path)
+    for change in (
+        {"fn": wave},
+        {"fn": weighted(np.where(WEIGHTS == 2500, 0, WEIGHTS))},
+        {"axes": AXES | {"y": [3.0, -1.0, 0.6]}},
+        {"axes": AXES | {"x": AXES["x"][:-1]}},
+        {"gradient": "x"},
+    ):
+        with pytest.raises(FileExistsError, match="choose another path"):
+            pacjax.sweep(**{"fn": weighted(WEIGHTS), "axes": AXES} | change, out=tmp_path / name)
+    xr.testing.assert_identical(pacjax.sweep(weighted(WEIGHTS), AXES, out=tmp_path / name), first)
+    assert contents(tmp_path) == before
+
+
+def test_other_people_s_files_are_left_alone(tmp_path):
+    (tmp_path / "folder.zarr").mkdir()
+    (tmp_path / "folder.zarr" / "notes").write_text("mine")
+    (tmp_path / "file.zarr").write_text("mine")
+    zarr.create_group(tmp_path / "group.zarr")
+    zarr.create_group(tmp_path / "later.zarr", attributes={"pacjax_sweep": 99})
+    before = contents(tmp_path)
+    for path in list(tmp_path.iterdir()):
+        with pytest.raises(ValueError, match=r"not a pacjax sweep|upgrade pacjax"):
+            pacjax.sweep(wave, AXES, out=path)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+        for name in ("a.zarr", "a.csv"):
+            with pytest.raises(OSError, match="GiB free; make room"):
+                pacjax.sweep(wave, AXES, out=tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+
+        def fill_the_disk(stage, done, total):
+            if done == 3:
+                patch.setattr(zarr.Array, "__setitem__", no_space)
+
+        with pytest.raises(OSError, match="finished chunks are kept"):
+            pacjax.sweep(wave, AXES, out=tmp_path / "a.zarr", progress=fill_the_disk)
+    np.testing.assert_allclose(
+        pacjax.sweep(wave, AXES, out=tmp_path / "a.zarr"), expected_wave()[0], atol=1e-14
+    )
+
+
+def test_the_chunks_of_a_process_that_died_are_taken_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(_run, "_PATIENCE_SECONDS", 0.1)
+    result = pacjax.sweep(wave, AXES, out=tmp_path / "a.zarr")
+    np.testing.assert_allclose(result, expected_wave()[0], atol=1e-14)
+    with pytest.raises(ValueError, match="cannot share a CSV"):
+        pacjax.sweep(wave, AXES, out=tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"axes": {}}, "at least one axis"),
+        ({"axes": AXES | {"x": []}}, "axis x must be a 1-D array"),
+        ({"axes": AXES | {"x": [[1.0]]}}, "axis x must be a 1-D array"),
+        ({"axes": AXES | {"x": ["a"]}}, "axis x must be a 1-D array"),
+        ({"axes": AXES | {"x": [np.nan]}}, "axis x must be finite"),
+        ({"axes": AXES | {"z": [1]}}, "takes x, n, y, scale"),
+        ({"axes": AXES | {"=1+1": [1]}}, "cannot be one"),
+        ({"axes": AXES | {"value": [1]}}, "cannot be named 'value'"),
+        ({"axes": dict.fromkeys(AXES, np.arange(10**5))}, "1e.15 cells"),
+        ({"axes": dict.fromkeys(AXES, np.arange(10**3))}, "GiB of memory"),
+        ({"gradient": "z"}, "'z' is not one"),
+        ({"chunk_size": 0}, "at least 1"),
+        ({"fn": lambda **_: jnp.zeros(2)}, "one real number"),
+        ({"out": "a.txt"}, "must end in"),
+        ({"out": "no/such/folder/a.csv"}, "no folder"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises((ValueError, OSError), match=message):
+        pacjax.sweep(**{"fn": wave, "axes": AXES} | change)
+
+
+def test_plots_show_the_values(tmp_path):
+    axes = {"n": np.geomspace(1, 1e4, 2000), "c": [2.0], "k": np.arange(20.0, 0, -1)}
+    result = pacjax.sweep(lambda n, c, k: c * k / n, axes).assign_attrs(function="$\\oops{$")
+
+    drawn = plot.lines(result).axes[0]
+    assert (drawn.get_xscale(), drawn.get_yscale(), drawn.get_title()) == ("log", "log", "c = 2")
+    assert len(drawn.lines) == 8
+    for line, text in zip(drawn.lines, drawn.get_legend().get_texts(), strict=True):
+        np.testing.assert_allclose(line.get_ydata(), 2 * float(text.get_text()) / line.get_xdata())
+
+    figure = plot.heat_map(result)
+    cells = figure.axes[0].collections[0].get_array()
+    assert (cells.shape, cells[0, 0], cells[-1, 0]) == ((20, 600), 2, 40)
+    figure.savefig(tmp_path / "map.png")  # the name is not parsed as mathematics
+    with pytest.raises(ValueError, match="needs 2 axes"):
+        plot.heat_map(result.sel(k=1))

@@ -1,0 +1,102 @@
+"""Real processes: several devices, several processes, and a kill. The results are identical."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import pacjax
+
+AXES = ["empirical-risk=0:0.5:23", "n=10:1e6:31:log", "delta=1e-9:0.5:5:log"]
+
+
+def start(*arguments, devices=1):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen([sys.executable, *arguments], env=environment, **pipes)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out
+
+
+# The command line, noting who wrote each chunk, and perhaps killed in the middle of a write.
+WATCHED = """
+import os, sys, jax, zarr
+from pacjax import cli
+from pacjax.sweeps._store import Store
+
+log, die_at, *arguments = sys.argv[1:]
+write = Store.write
+
+def watched(store, chunk, values):
+    if chunk == int(die_at):
+        store._arrays["value"][store._grid.region(chunk)] = -1
+        os.kill(os.getpid(), 9)
+    write(store, chunk, values)
+    with open(log, "a") as file:
+        print(chunk, jax.local_device_count(), file=file)
+
+Store.write = watched
+sys.exit(cli.main(["sweep", "kl", "--gradient=n", "--json", *arguments]))
+"""
+
+
+def sweep(folder, log, *options, die_at=-1, devices=1):
+    out = f"--out={folder / 'a.zarr'}"
+    return start("-c", WATCHED, folder / log, str(die_at), *AXES, out, *options, devices=devices)
+
+
+def written(log):
+    return np.loadtxt(log, int).T.tolist()
+
+
+@pytest.fixture(scope="module")
+def single(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("single")
+    finish(sweep(folder, "log"))
+    return pacjax.open_sweep(folder / "a.zarr").load(), written(folder / "log")[0]
+
+
+def test_the_command_line_caches_what_it_compiles(single):
+    assert any(
+        "jit__chunk" in name for name in os.listdir(os.environ["XDG_CACHE_HOME"] + "/pacjax")
+    )
+
+
+def test_killed_then_resumed_on_three_devices(single, tmp_path):
+    expected, chunks = single
+    finish(sweep(tmp_path, "first", die_at=7), status=-signal.SIGKILL)
+    finish(sweep(tmp_path, "second", devices=3))
+
+    assert written(tmp_path / "second") == [chunks[7:], [3] * len(chunks[7:])]
+    xr.testing.assert_identical(pacjax.open_sweep(tmp_path / "a.zarr"), expected)
+
+
+def test_two_processes(single, tmp_path):
+    expected, chunks = single
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
+    processes = [
+        sweep(tmp_path, f"log{i}", *cluster, f"--process-id={i}", devices=2) for i in (0, 1)
+    ]
+    # Each waits for the other before it exits, so neither's output may be left unread.
+    with ThreadPoolExecutor() as pool:
+        records = [json.loads(out) for out in pool.map(finish, processes)]
+
+    assert [written(tmp_path / f"log{i}")[0] for i in (0, 1)] == [chunks[::2], chunks[1::2]]
+    assert records[0]["value"] == records[1]["value"] == expected["value"].values.tolist()
+    xr.testing.assert_identical(pacjax.open_sweep(tmp_path / "a.zarr"), expected)
