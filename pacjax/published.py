@@ -110,12 +110,11 @@ def closed_form_gap(
         0.10573
     """
     # The logarithm's argument y solves x y^2 - (1 - p) y - p = 0, and is near 1 at large n. This
-    # is y - 1, with its numerator rationalised so that nothing cancels.
-    log_x = jnp.log(delta) / n
-    x, outside = jnp.exp(log_x), 1 - mass
-    radical = jnp.sqrt(outside**2 + 4 * x * mass)
-    growth = -jnp.expm1(log_x) / (x * (1 + 2 * mass / (radical + outside)))
-    return loss_range * jnp.sqrt(jnp.log1p(growth) / 2)
+    # is ln(y - 1), with the numerator rationalised so that nothing cancels.
+    log_x, outside = jnp.log(delta) / n, 1 - mass
+    numerator = outside + jnp.sqrt(outside**2 + 4 * jnp.exp(log_x) * mass)
+    log_growth = jnp.log(-jnp.expm1(log_x)) - log_x + jnp.log(numerator / (numerator + 2 * mass))
+    return loss_range * jnp.sqrt(jnp.logaddexp(0, log_growth) / 2)
 
 
 @bound(**_SAMPLE, mass=PROBABILITY, delta=CONFIDENCE)
