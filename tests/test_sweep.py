@@ -144,6 +144,23 @@ def test_another_sweep_is_refused_and_nothing_is_lost(tmp_path, name):
     assert contents(tmp_path) == before
 
 
+def test_new_weights_or_a_new_key_make_another_sweep(tmp_path):
+    weights = [jnp.zeros(5000)]
+
+    def model(x, key):
+        return weights[0].sum() + x * jax.random.uniform(key)
+
+    def run(seed):
+        return pacjax.sweep(model, {"x": [1.0]}, key=jax.random.key(seed), out=tmp_path / "a.zarr")
+
+    assert run(0) == run(0)
+    with pytest.raises(FileExistsError):
+        run(1)
+    weights[0] = weights[0].at[2500].set(1)
+    with pytest.raises(FileExistsError):
+        run(0)
+
+
 def test_other_people_s_files_are_left_alone(tmp_path):
     (tmp_path / "folder.zarr").mkdir()
     (tmp_path / "folder.zarr" / "notes").write_text("mine")

@@ -1,9 +1,9 @@
 """The compiled program of a sweep: each device builds one chunk of the grid and evaluates it."""
 
-import hashlib
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from pacjax._arguments import float_type
+from pacjax.sweeps._fingerprint import fingerprint
 from pacjax.sweeps._grid import Grid
 
 Chunk = dict[str, np.ndarray]
@@ -45,16 +46,13 @@ class Kernel:
         self._fn, self._grid, self._gradient, self._key = fn, grid, gradient, key
         self._devices = jax.local_devices()
 
-        corner = jax.ShapeDtypeStruct((len(grid.axes),), np.int32)
-        jaxpr, like = jax.make_jaxpr(self._cell, return_shape=True)(corner, grid.axes)
-        self.dtype = like["value"].dtype
-        # What is computed, not what it is called: the program, and every number that it holds.
-        program = jax.jit(self._cell).lower(corner, grid.axes).as_text()
-        digest = hashlib.sha256(repr((program, list(grid.axes), grid.chunk_shape)).encode())
-        for array in (*grid.axes.values(), *jaxpr.consts):
-            is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
-        self.fingerprint = digest.hexdigest()
+        self._first_cell = np.zeros(len(grid.axes), np.int32), grid.axes
+        self.dtype = jax.eval_shape(self._cell, *self._first_cell)["value"].dtype
+
+    @cached_property
+    def fingerprint(self) -> str:
+        layout = list(self._grid.axes), self._grid.chunk_shape
+        return fingerprint(self._cell, self._first_cell, layout)
 
     def _cell(self, index: Array, axes: dict[str, Array]) -> dict[str, Array]:
         names = list(self._grid.axes)
