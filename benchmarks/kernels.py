@@ -76,11 +76,10 @@ def measure(function: Callable[..., jax.Array], points: dict[str, np.ndarray], d
         value, pull = jax.vjp(lambda smooth: function(**(arguments | smooth)), smooth)
         return value, pull(jnp.ones_like(value))
 
-    contenders = {
-        "value": lambda: function(**arguments),
-        "gradient": lambda: with_gradient(arguments),
-    }
-    best = side_by_side(contenders, rounds=12)
+    # Both under jit, so that neither pays for checking concrete arguments.
+    value = jax.jit(lambda arguments: function(**arguments))
+    contenders = {"value": lambda: value(arguments), "gradient": lambda: with_gradient(arguments)}
+    best = side_by_side(contenders, rounds=7)
     found = {
         "first_call_seconds": first_call,
         "compile_seconds": first_call - best["value"],
@@ -89,7 +88,7 @@ def measure(function: Callable[..., jax.Array], points: dict[str, np.ndarray], d
     }
     if (peer := PEERS.get(function.__name__)) and dtype is np.float64:
         pair = {
-            "value": contenders["value"],
+            "value": lambda: function(**arguments),
             "peer": lambda: peer(*(points[name] for name in names)),
         }
         best = side_by_side(pair, rounds=3)

@@ -111,7 +111,7 @@ def _integral(at: Point, accurate: bool | Array) -> Array:
 def _error_limit(log_tail: Array, integrated: Array) -> Array:
     """What a log tail may be short by, when a share `integrated` of it came from the quadrature.
 
-    The constants are about twice the largest errors that `benchmarks/accuracy.py` finds.
+    The constants are measured: `benchmarks/accuracy.py` checks that they are enough.
     """
     if is_double(log_tail):
         return 3e-11 * integrated + 2e-13 + 32 * epsilon(log_tail) * jnp.abs(log_tail)

@@ -211,7 +211,8 @@ def _solve(risk: Array, n: Array, mass: Array, delta: Array) -> Array:
         return value, value / (mean + jnp.sqrt(jnp.maximum(mean**2 + bend * value, 0)))
 
     positive = (jnp.exp(log_weights - offsets**2).sum(axis=0) > 1) & (mass < 1)
-    hoeffding = jnp.sqrt(depth)  # F(s) <= exp(-2 n s**2), so the root is no higher
+    # F(s) <= exp(-2 n s**2), with equality at r = 0: a step to that root must not be refused.
+    hoeffding = 1.001 * jnp.sqrt(depth)
     root = accelerated_root(
         value_and_step,
         Bracket(jnp.zeros_like(n), hoeffding),
