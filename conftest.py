@@ -1,5 +1,6 @@
 """Settings for the tests and the docstring examples."""
 
+import gc
 import os
 
 import jax
@@ -9,6 +10,8 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The command line would otherwise leave compiled programs in the user's cache, or use them.
 jax.config.update("jax_enable_compilation_cache", False)
+# Tracing makes many long-lived objects, which the collector would scan again and again.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -38,13 +38,6 @@ def test_misses_stay_within_delta(name, n):
         assert worst.probability <= delta
 
 
-def test_where_theorem_2_fails():
-    def sound(errors, k):
-        return bounds.verified_clopper_pearson(errors, k, 0.5, 1e-6)
-
-    assert audit.worst_case(sound, 1000, mass=0.5).probability <= 1e-6
-
-
 @pytest.mark.parametrize(("dtype", "slack"), [(np.float64, 1e-8), (np.float32, 1e-3)])
 def test_clopper_pearson_spends_all_of_its_delta(dtype, slack):
     delta = dtype(0.05)

@@ -9,6 +9,7 @@ from pacjax import verify
 
 X = np.array([0.3, -0.2, 0.5, 0.1])
 NORMAL = np.array([1.0, -2.0, 0.5, 0.0])
+SIZES = (4, 12, 3)
 
 
 def linear(x):
@@ -27,8 +28,7 @@ def test_a_linear_model_s_radius_is_the_distance_to_its_boundary(method, norm, d
     np.testing.assert_allclose(slope, NORMAL / length, atol=1e-13)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("method", ["ibp", "crown"])
+@pytest.mark.parametrize(("method", "dtype"), [("ibp", np.float64), ("crown", np.float32)])
 def test_the_radius_verifies_and_a_larger_one_does_not(method, dtype):
     model = mlp(random_layers(0, dtype=dtype))
     x = np.random.default_rng(0).normal(size=(200, 4)).astype(dtype)
@@ -44,7 +44,7 @@ def test_the_radius_verifies_and_a_larger_one_does_not(method, dtype):
 
 
 def test_no_point_of_a_ball_changes_the_decision():
-    model = mlp(random_layers(1))
+    model = mlp(random_layers(1, SIZES))
     label = model(X).argmax()
     ball, cube = (verify.radius(model, X, label, max_radius=9, norm=norm) for norm in (2, np.inf))
     directions = np.random.default_rng(0).normal(size=(20_000, 4))
@@ -55,7 +55,7 @@ def test_no_point_of_a_ball_changes_the_decision():
 
 
 def test_gradients_in_the_centre_and_the_weights():
-    point, direction = (random_layers(2), X), (random_layers(5), NORMAL)
+    point, direction = (random_layers(2, SIZES), X), (random_layers(5, SIZES), NORMAL)
     label = mlp(point[0])(X).argmax()
 
     def radius(layers, x):

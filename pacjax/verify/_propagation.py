@@ -58,8 +58,9 @@ class Propagation:
         # Added to every magnitude, it covers whatever underflow can lose.
         self._floor = 1e-140 if is_double(box.lower) else 1e-14
 
-        self._magnitudes = [box.magnitude + self._floor]
-        self._intervals = [self._widened(box, self._magnitudes[0])]
+        self._magnitudes: list[Array] = []
+        self._intervals: list[Interval] = []
+        self._record(box, lambda: box.magnitude)
         self._relaxations: dict[int, Relaxation] = {}
         self._settled = self._exact_values()
         for node in graph.nodes:
@@ -100,11 +101,13 @@ class Propagation:
             return everything - affine if self._method == "ibp" else {0}
         return everything if self._method == "ibp" else exact
 
-    def _widened(self, interval: Interval, magnitude: Array) -> Interval:
-        if not self._round_outward:
-            return interval
-        error = self._relative_error * magnitude
-        return Interval(interval.lower - error, interval.upper + error)
+    def _record(self, interval: Interval, magnitude: Callable[[], Array]) -> None:
+        """Add the next value. Its magnitude, which scales rounding errors, is found if needed."""
+        if self._round_outward:
+            self._magnitudes.append(magnitude() + self._floor)
+            error = self._relative_error * self._magnitudes[-1]
+            interval = Interval(interval.lower - error, interval.upper + error)
+        self._intervals.append(interval)
 
     def _unsigned(self, node: Node, rule: Affine, values: list[Array], *, offsets: bool) -> Array:
         """The node's map with the absolute values of its coefficients, and perhaps its offsets."""
@@ -126,23 +129,29 @@ class Propagation:
         spread = self._unsigned(
             node, rule, [x.upper / 2 - x.lower / 2 for x in inputs], offsets=False
         )
-        sizes = [x.magnitude + self._floor for x in inputs]
-        magnitude = self._unsigned(node, rule, sizes, offsets=True)
-        magnitude += self._floor * (1 + sum(size.sum() for size in sizes))
-        self._magnitudes.append(magnitude)
-        self._intervals.append(self._widened(Interval(centre - spread, centre + spread), magnitude))
+
+        def magnitude() -> Array:
+            sizes = [x.magnitude + self._floor for x in inputs]
+            flushed_weights = self._floor * sum(size.sum() for size in sizes)
+            return self._unsigned(node, rule, sizes, offsets=True) + flushed_weights
+
+        self._record(Interval(centre - spread, centre + spread), magnitude)
 
     def _add_nonlinear(self, node: Node, rule: Nonlinear) -> None:
         (source,) = node.sources
         x = Interval(*(jnp.broadcast_to(end, node.shape) for end in self._tightened(source)))
         constants = [self._graph.constants[i] for varies, i in node.operands if not varies]
         relaxation = rule.relax(x, *(jnp.broadcast_to(c, node.shape) for c in constants))
-        lines = relaxation.below, relaxation.above
-        terms = sum((abs(s) + self._floor) * x.magnitude + abs(offset) for s, offset in lines)
-        magnitude = relaxation.range.magnitude + terms + self._floor
+
+        def magnitude() -> Array:
+            limits, *lines = relaxation
+            terms = (
+                (abs(slope) + self._floor) * x.magnitude + abs(offset) for slope, offset in lines
+            )
+            return limits.magnitude + sum(terms)
+
         self._relaxations[len(self._intervals)] = relaxation
-        self._magnitudes.append(magnitude)
-        self._intervals.append(self._widened(relaxation.range, magnitude))
+        self._record(relaxation.range, magnitude)
 
     def _tightened(self, value: int) -> Interval:
         """The value's interval, cut down to what a backward pass finds."""
@@ -167,7 +176,8 @@ class Propagation:
         while pending:
             value = max(pending)
             rows = pending.pop(value)
-            size += _dot(abs(rows) + self._floor, self._magnitudes[value])
+            if self._round_outward:
+                size += _dot(abs(rows) + self._floor, self._magnitudes[value])
             if value == 0 and self._ball is not None:
                 total += jnp.maximum(_least(rows, self._intervals[0]), self._ball.least(rows))
             elif value == 0 or (value in self._relaxations and not relax):
