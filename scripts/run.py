@@ -35,7 +35,7 @@ def install(extras: str) -> None:
     print(f"Installing pacjax{extras} in {ENVIRONMENT}", file=sys.stderr)
     if not any(ENVIRONMENT.glob("*/pip*")):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     target = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
     subprocess.run([*pip, *target], cwd=ROOT, stdout=sys.stderr, check=True)
     stamp.touch()

@@ -52,6 +52,7 @@ def test_bad_values_raise_when_concrete_and_are_nan_when_traced(function):
 
 
 @pytest.mark.parametrize("function", EVERY_BOUND)
+@pytest.mark.slow
 def test_lowers_for_accelerators_in_single_precision(function):
     def kernel(arguments):
         smooth = {

@@ -169,6 +169,7 @@ def test_gradients_in_every_argument(function, point):
     np.testing.assert_allclose(gradient(function, point), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "point"), [SMOOTH_POINTS[2], SMOOTH_POINTS[3]])
 def test_second_derivatives(function, point):
     point = np.array(point, float)

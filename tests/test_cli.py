@@ -82,6 +82,7 @@ def test_tables(run):
     assert "4300% 300.0% differs" in " ".join(run("tables")[1].split())
 
 
+@pytest.mark.slow
 def test_audit(run):
     cases = json.loads(run("audit --json")[1])["cases"]
     refuted = [case["bounds"][i] for i, case in enumerate(cases)]
@@ -93,6 +94,7 @@ def test_audit(run):
     assert run("audit --n 100 --mass 0.5")[1].count("FAILS") == 2
 
 
+@pytest.mark.slow
 def test_plan(run):
     assert json.loads(run("plan labels --target 0.01 --json")[1]) == {"labels": 299}
     assert run("plan labels --target 0.01 --risk 0.02")[0] == 1

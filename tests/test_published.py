@@ -107,6 +107,7 @@ second_derivative = jax.jit(
 )
 
 
+@pytest.mark.slow
 def test_the_slope_in_n_lies_between_the_neighbouring_differences():
     slope = jax.grad(published.implicit_gap, argnums=1)(0.05, 100.0, 0.2, 0.05)
     before, after = np.diff(published.implicit_gap(0.05, np.array([99, 100, 101]), 0.2, 0.05))

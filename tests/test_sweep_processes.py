@@ -14,6 +14,8 @@ import xarray as xr
 
 import pacjax
 
+pytestmark = pytest.mark.slow
+
 AXES = ["empirical-risk=0:0.5:23", "n=10:1e6:31:log", "delta=1e-9:0.5:5:log"]
 
 

@@ -100,6 +100,7 @@ def test_outputs_stay_inside_the_bounds(name):
     assert_encloses(MODELS[name], rounding=1e-12)
 
 
+@pytest.mark.slow
 def test_framework_models():
     key = jax.random.key(0)
     linen = nn.Sequential([nn.Dense(8), nn.relu, nn.Dropout(0.5, deterministic=True), nn.Dense(3)])
