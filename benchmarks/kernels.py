@@ -79,16 +79,18 @@ def measure(function: Callable[..., jax.Array], points: dict[str, np.ndarray], d
     # Both under jit, so that neither pays for checking concrete arguments.
     value = jax.jit(lambda arguments: function(**arguments))
     contenders = {"value": lambda: value(arguments), "gradient": lambda: with_gradient(arguments)}
+    contenders["plain"] = lambda: function(**arguments)
     best = side_by_side(contenders, rounds=7)
     found = {
         "first_call_seconds": first_call,
         "compile_seconds": first_call - best["value"],
         "points_per_second": len(points["n"]) / best["value"],
+        "points_per_second_outside_jit": len(points["n"]) / best["plain"],
         "value_and_gradient_over_value": best["gradient"] / best["value"],
     }
     if (peer := PEERS.get(function.__name__)) and dtype is np.float64:
         pair = {
-            "value": lambda: function(**arguments),
+            "value": contenders["plain"],
             "peer": lambda: peer(*(points[name] for name in names)),
         }
         best = side_by_side(pair, rounds=3)
