@@ -86,6 +86,10 @@ class Domain:
     rounding: int
     at_most: str | None = None
 
+    def check(self, name: str, value: Any) -> None:
+        """Raise if a concrete value is outside the domain."""
+        require(self.contains(np.asarray(value)), f"{name} must be {self.text}", it=value)
+
     def capped_by(self, other: str) -> "Domain":
         return replace(self, at_most=other)
 
@@ -114,7 +118,7 @@ def _check(domains: Mapping[str, Domain], values: Mapping[str, Any]) -> None:
     """Raise for the first of the concrete `values` that is outside its domain."""
     values = {name: np.asarray(value) for name, value in values.items()}
     for name, value in values.items():
-        require(domains[name].contains(value), f"{name} must be {domains[name].text}", it=value)
+        domains[name].check(name, value)
     for name, value in values.items():
         if (cap := domains[name].at_most) in values:
             pair = {name: value, cap: values[cap]}

@@ -65,7 +65,7 @@ class _Outcomes(NamedTuple):
 
 def _enumerate(bound: Bound, n: int, mass: float) -> tuple[_Outcomes, float]:
     """Every outcome, and the risk at which each of its trials would be an error."""
-    require(PROBABILITY.contains(np.float64(mass)), "mass must be in [0, 1]", it=mass)
+    PROBABILITY.check("mass", mass)
     largest = _LARGEST_N_WITH_REGION if mass > 0 else _LARGEST_N
     rule = f"to be enumerated, n must be a whole number from 1 to {largest:,} at this mass"
     require(1 <= n <= largest and n % 1 == 0, rule, it=n)

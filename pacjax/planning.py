@@ -36,7 +36,7 @@ def _between(lower: float, upper: float, like: Array) -> Bracket:
     return Bracket(jnp.full_like(like, lower), jnp.full_like(like, upper))
 
 
-def _errors(n_outside: Array, mass: Array, risk: Array | float) -> Array:
+def _errors(n_outside: Array | float, mass: Array | float, risk: Array | float) -> Array:
     saturated = risk >= 1 - mass
     return n_outside * jnp.where(saturated, 1, risk / jnp.where(saturated, 1, 1 - mass))
 
@@ -56,7 +56,7 @@ def expected_bound(
         >>> print(f"{expected_bound(66, 0.05, mass=0.34, risk=0.05):.4f}")
         0.1008
     """
-    errors = _errors(n_outside, jnp.asarray(mass), risk)
+    errors = _errors(n_outside, mass, risk)
     return bounds.verified_clopper_pearson(errors, n_outside, mass, delta, risk_inside=risk_inside)
 
 
@@ -119,6 +119,22 @@ def mass_needed(
     return jnp.where(target < floor, jnp.inf, first_root(excess, _between(0, 1, target)))
 
 
+def expected_with_split(
+    n_mass: Array | float,
+    n_outside: Array | float,
+    mass: Array | float,
+    deltas: tuple[Array | float, Array | float],
+    risk: Array | float,
+    risk_inside: Array | float,
+) -> Array:
+    """The certificate to expect when the mass is estimated. `deltas` are its and the risk's."""
+    lower = bounds.mass_lower(n_mass * mass, n_mass, deltas[0])
+    errors = _errors(n_outside, mass, risk)
+    return bounds.verified_clopper_pearson(
+        errors, n_outside, lower, deltas[1], risk_inside=risk_inside
+    )
+
+
 @bound(n_mass=SAMPLE_SIZE, n_outside=SAMPLE_SIZE, mass=PROBABILITY, **_PLAN)
 def best_mass_share(
     n_mass: Array,
@@ -148,14 +164,11 @@ def best_mass_share(
         >>> print(f"{best_mass_share(20_000, 1000, mass=0.95, delta=0.05, risk=0.001):.2f}")
         0.11
     """
-    errors = _errors(n_outside, mass, risk)
 
     def certificate(log_odds: Array) -> Array:
         alpha, rest = delta / (1 + jnp.exp(-log_odds)), delta / (1 + jnp.exp(log_odds))
-        lower = bounds.mass_lower(n_mass * mass, n_mass, alpha)
-        return bounds.verified_clopper_pearson(
-            errors, n_outside, lower, rest / (1 - alpha), risk_inside=risk_inside
-        )
+        deltas = alpha, rest / (1 - alpha)
+        return expected_with_split(n_mass, n_outside, mass, deltas, risk, risk_inside)
 
     start = _between(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, delta)
     return 1 / (1 + jnp.exp(-first_root(lambda x: -slope(certificate, x), start)))

@@ -153,7 +153,7 @@ def certify(
     delta, mass_share = (
         float(as_numbers(*pair)) for pair in (("delta", delta), ("mass_share", mass_share))
     )
-    require(CONFIDENCE.contains(np.float64(delta)), f"delta must be {CONFIDENCE.text}", it=delta)
+    CONFIDENCE.check("delta", delta)
     require(0 < mass_share < 1, "mass_share must be in (0, 1)", it=mass_share)
     require(
         max_regions >= 1 and max_regions % 1 == 0, "max_regions must be 1 or more", it=max_regions

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax.regions._batches import check_points
+from pacjax.regions._boxes import flat
 from pacjax.verify import Graph
 from pacjax.verify._inputs import check_labels
 
@@ -39,7 +40,7 @@ def overlap_warnings(design: Sample, test: Sample) -> tuple[str, ...]:
     """Identical rows are normal in real data, but no commoner between samples than within one."""
     design_rows, test_rows = (
         # Single precision, so that a copy is recognised whichever way it was stored.
-        Counter(row.tobytes() for row in sample.x.astype(np.float32).reshape(len(sample.x), -1))
+        Counter(row.tobytes() for row in flat(sample.x.astype(np.float32)))
         for sample in (design, test)
     )
     if design_rows == test_rows:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacjax import Certificate, bounds, certify, published, regions, verify
+from pacjax import Certificate, certify, published, regions, verify
+from pacjax._arguments import CONFIDENCE
 from pacjax._progress import Progress
 from pacjax.certificates._record import rounded
 from pacjax.certificates._samples import Sample
@@ -124,7 +125,7 @@ def demo(
     check_target(target)
     if seed < 0:
         raise ValueError(f"--seed must be at least 0, but it is {seed}")
-    bounds.hoeffding(0, 1, delta)  # refuses a bad delta before the work starts
+    CONFIDENCE.check("delta", delta)
     design, test = _shuttle.load(seed)
     with progress_bars() as progress:
         layers = _shuttle.train(design, seed, progress)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from pacjax import bounds, planning
+from pacjax import planning
 from pacjax.certificates._certify import split_delta
 from pacjax.certificates._record import rounded
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json
@@ -101,10 +101,8 @@ def split(
         planning.best_mass_share(n_mass, n_outside, mass, delta, risk=risk, risk_inside=risk_inside)
     )
     alpha, rest = split_delta(delta, share)
-    errors = n_outside * (risk / (1 - mass) if risk < 1 - mass else 1)
-    lower = bounds.mass_lower(n_mass * mass, n_mass, alpha)
     expected = float(
-        bounds.verified_clopper_pearson(errors, n_outside, lower, rest, risk_inside=risk_inside)
+        planning.expected_with_split(n_mass, n_outside, mass, (alpha, rest), risk, risk_inside)
     )
     sentence = (
         f"Spend {rounded(alpha, up=False)} on the mass (a share of {share:.3g}) and "
