@@ -1,12 +1,9 @@
-"""The many ways in which people write a dense ReLU network."""
+"""The many ways in which people write a network."""
 
-import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax import lax
 
 from networks import mlp, points_in, random_layers
@@ -33,6 +30,7 @@ RELUS = {
     "where": lambda x: jnp.where(x > 0, x, 0),
     "where_flipped": lambda x: jnp.where(x <= 0.0, jnp.zeros_like(x), x),
     "mask": lambda x: (x > 0) * x,
+    "leaky": lambda x: jax.nn.leaky_relu(x, 0.0),
     "abs": lambda x: (x + abs(x)) / 2,
     "checkpoint": jax.checkpoint(relu),
     "custom_vjp": straight_through,
@@ -70,7 +68,7 @@ MODELS = {
     "relu6": lambda x: jax.nn.relu6(9 * (W[0] @ x)),
     "broadcast_into_max": lambda x: jnp.maximum(x.sum(), W[0, 0]) - x,
     "where_minimum": lambda x: jnp.where(x > 0.25, 0.25, x),
-    "dead_code": lambda x: (jnp.tanh(x), relu(x))[1],
+    "dead_code": lambda x: (jnp.sin(x), relu(x))[1],
     "identity": lambda x: x,
     "constant": lambda x: jnp.arange(2.0),
     "int8_weights": lambda x: relu(x @ np.int8([[-128], [127], [0], [0]])) / 128,
@@ -100,18 +98,30 @@ def test_outputs_stay_inside_the_bounds(name):
     assert_encloses(MODELS[name], rounding=1e-12)
 
 
-@pytest.mark.slow
-def test_framework_models():
-    key = jax.random.key(0)
-    linen = nn.Sequential([nn.Dense(8), nn.relu, nn.Dropout(0.5, deterministic=True), nn.Dense(3)])
-    weights = linen.init(key, LOWER)
-    rngs = nnx.Rngs(0)
-    for model in (
-        lambda x: linen.apply(weights, x),
-        nnx.Sequential(nnx.Linear(4, 8, rngs=rngs), relu, nnx.Linear(8, 3, rngs=rngs)),
-        eqx.nn.MLP(4, 3, 8, 2, key=key),
-    ):
-        assert_encloses(model, rounding=1e-12)
+HEADS = {
+    "softmax": jax.nn.softmax,
+    "log_softmax": jax.nn.log_softmax,
+    "batched": lambda z: jax.nn.softmax(z[None], axis=1)[0],
+    "by_hand": lambda z: (powers := jnp.exp(z)) / powers.sum(),
+}
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_a_margin_looks_through_a_softmax(name):
+    logits = mlp(random_layers(0))
+
+    def model(x):
+        return HEADS[name](logits(x))
+
+    expected = verify.margin(logits, LOWER, UPPER, 1)
+    np.testing.assert_allclose(verify.margin(model, LOWER, UPPER, 1), expected, atol=1e-13)
+    np.testing.assert_allclose(verify.trace(model, LOWER)(UPPER), model(UPPER), atol=1e-15)
+
+
+@pytest.mark.parametrize(("name", "classes"), [("softmax", 3), ("log_softmax", 70)])
+def test_the_outputs_of_a_softmax_are_bounded(name, classes):
+    logits = mlp(random_layers(0, (4, 12, classes)))
+    assert_encloses(lambda x: HEADS[name](logits(x)), rounding=1e-12)
 
 
 def through_a_reference(x):
@@ -128,12 +138,17 @@ def test_a_clip_inside_the_interval():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (jnp.tanh, "'tanh'"),
         (jax.jit(lambda x: relu(jnp.sin(x))), "'sin'"),
-        (jax.nn.softmax, "'exp'.*before any softmax"),
-        (lambda x: x * x, "'mul' .two of its operands"),
+        (lambda x: W[0] @ jax.nn.softmax(x), "'div'.*softmax must be its last step"),
+        (lambda x: jax.nn.softmax(x.reshape(2, 2)), "'div'"),
+        (lambda x: jnp.exp(x) / jnp.exp(-x).sum(), "'div'"),
+        (lambda x: jax.nn.softmax(x).astype(jnp.float16), "rounds to float16"),
+        (lambda x: jnp.convolve(x, x), "'conv_general_dilated' .two of its operands"),
+        (lambda x: x**-2, "'integer_pow'"),
+        (lambda x: jnp.where(x > 1, x, x / 2), "'select_n'"),
+        (lambda x: jnp.where(x > 1, x, x * 0.5), "'select_n'"),
+        (lambda x: jnp.where(x > -1, -1.0, jnp.maximum(x, 1)), "'select_n'"),
         (lambda x: 1 / x, "'div' .its divisor"),
-        (lambda x: jnp.maximum(x, -x), "'max'"),
         (lambda x: jnp.where(x > 0, x, 1.0), "'select_n'"),
         (lambda x: jnp.where(x > 1, x, 0.0), "'select_n'"),
         (lambda x: x * (x > 1), "'gt'"),

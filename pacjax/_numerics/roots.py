@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, check_box, float_type
-from pacjax._numerics.elementary import as_bits, smallest
+from pacjax._numerics.elementary import as_bits, epsilon, smallest
 
 
 class Bracket(NamedTuple):
@@ -51,6 +51,52 @@ def narrow(root_is_above: Callable[[Array], Array], bracket: Bracket, active: Ar
         return count + 1, jax.tree.map(lambda a, b: jnp.where(is_open, a, b), halved, bracket)
 
     return lax.while_loop(lambda state: probe(*state)[1].any(), halve, (jnp.asarray(0), bracket))[1]
+
+
+def last_positive(f: Callable[[Array], Array], at_zero: Array, most: Array) -> tuple[Array, Array]:
+    """Where a costly, falling `f` is last positive in [0, most], and its value there.
+
+    `f` is compiled once. It is tried at `most`, and then by the Illinois method, with a halving
+    after any three steps that have not halved the bracket. The result is 0 or a point at which `f`
+    was seen to be positive, within a few floats of one at which it was not.
+    """
+    tolerance = 4 * epsilon(most)
+
+    class State(NamedTuple):
+        bracket: Bracket
+        weights: Bracket  # f at the ends, halved each time that an end is kept
+        left: Array
+        rose: Array
+        count: Array
+        width: Array  # at the last count that was a multiple of 4
+
+    def is_open(state: State) -> Array:
+        (lower, upper), limit = state.bracket, 8 * jnp.finfo(most.dtype).nmant
+        return (at_zero > 0) & (upper - lower > tolerance * upper) & (state.count < limit)
+
+    def advance(state: State) -> State:
+        (lower, upper), (high, low) = state.bracket, state.weights
+        nudge = tolerance * upper / 2
+        at = jnp.clip(lower + (upper - lower) * (high / (high - low)), lower + nudge, upper - nudge)
+        due = state.count % 4 == 0
+        halve = ~jnp.isfinite(low) | (due & (upper - lower > state.width / 2))
+        # Until a positive value has been seen, the root's scale is unknown.
+        middle = jnp.where(lower == 0, upper / 4, jnp.sqrt(lower) * jnp.sqrt(upper))
+        middle = jnp.where(upper > 4 * lower, middle, state.bracket.middle)
+        at = jnp.where(state.count == 0, most, jnp.where(halve, middle, at))
+        value = f(at)
+        rose = value > 0
+        kept = jax.tree.map(lambda w: jnp.where(rose == state.rose, w / 2, w), state.weights)
+        bracket = state.bracket.cut(at, rose)
+        width = jnp.where(due, bracket.upper - bracket.lower, state.width)
+        left = jnp.where(rose, value, state.left)
+        return State(bracket, kept.cut(value, rose), left, rose, state.count + 1, width)
+
+    ends, weights = Bracket(jnp.zeros_like(most), most), Bracket(at_zero, -at_zero)
+    last = lax.while_loop(
+        is_open, advance, State(ends, weights, at_zero, jnp.array(True), jnp.array(0), most)
+    )
+    return last.bracket.lower, last.left
 
 
 def with_implicit_gradient(f: Callable[[Array], Array], root: Array, where: Array) -> Array:

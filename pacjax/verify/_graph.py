@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, float_type, is_traced
-from pacjax.verify._rules import RULES, Affine, Nonlinear
+from pacjax.verify._rules import RULES, Head, Rule
 
 
 class Operand(NamedTuple):
@@ -31,7 +31,7 @@ class Node:
     result: int | None  # which result, if the primitive has several
 
     @property
-    def rule(self) -> Affine | Nonlinear:
+    def rule(self) -> Rule:
         return RULES[self.primitive]
 
     @property
@@ -66,6 +66,17 @@ class Graph:
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [self.input_shape, *(node.shape for node in self.nodes)]
+
+    @property
+    def head(self) -> Primitive | None:
+        """The softmax or log-softmax that the model ends with, if it does."""
+        last = self.nodes[-1] if self.nodes else None
+        return last.primitive if last and isinstance(last.rule, Head) else None
+
+    @property
+    def scores(self) -> "Graph":
+        """The model without that last step."""
+        return replace(self, nodes=self.nodes[:-1]) if self.head else self
 
     def astype(self, dtype: np.dtype) -> "Graph":
         """The same network, to be computed in another precision."""

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, as_numbers, check_finite, float_type, is_traced, require
 from pacjax.verify._graph import Graph
+from pacjax.verify._planes import Interval
 from pacjax.verify._propagation import Method
-from pacjax.verify._rules import Interval
 from pacjax.verify._tracing import Model, trace
 
 Limits = tuple[ArrayLike, ArrayLike]
@@ -73,6 +73,16 @@ def check_radius(name: str, radius: Any) -> None:
     check_finite(**{name: radius})
     if not is_traced(radius):
         require(np.asarray(radius) >= 0, f"{name} must be at least 0", it=radius)
+
+
+def check_size(name: str, radius: Any, norm: float, per_feature: tuple[int, ...] = ()) -> None:
+    """A norm, and one radius or else an array of them in the shape given."""
+    if norm not in (2, math.inf):
+        raise ValueError(f"norm must be 2 or inf, but is {norm!r}")
+    if np.shape(radius) not in ((), per_feature):
+        wanted = f"one number or of shape {per_feature}" if per_feature else "one number"
+        raise ValueError(f"{name} must be {wanted}, but has shape {np.shape(radius)}")
+    check_radius(name, radius)
 
 
 def cube(centre: Array, radius: Array, domain: Interval) -> Interval:

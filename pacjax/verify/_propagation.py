@@ -1,205 +1,208 @@
-"""IBP and CROWN over a graph. `docs/verifier.md` derives the margin for rounding."""
+"""Limits on every value of a network, from the input forwards, tightened by backward passes."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon, is_double
-from pacjax.verify._graph import Graph, Node
-from pacjax.verify._rules import Affine, Interval, Nonlinear, Relaxation
+from pacjax.verify._backward import Backward, Ball, Enclosure, Row, Support
+from pacjax.verify._graph import Node
+from pacjax.verify._network import NARROW, Network
+from pacjax.verify._planes import Interval, Relaxation
+from pacjax.verify._pooling import relax_pool
+from pacjax.verify._rounding import Allowance
+from pacjax.verify._rules import Affine, Nonlinear, Pool
+from pacjax.verify._slopes import best_alphas
 
-Method = Literal["ibp", "crown"]
-
-
-def _dot(rows: Array, value: Array) -> Array:
-    return jnp.tensordot(rows, value, value.ndim, precision=jax.lax.Precision.HIGHEST)
-
-
-def _least(rows: Array, box: Interval) -> Array:
-    """The least value of each linear function over a box."""
-    return _dot(rows, box.lower / 2 + box.upper / 2) - _dot(
-        abs(rows), box.upper / 2 - box.lower / 2
-    )
+Method = Literal["ibp", "crown", "alpha-crown"]
 
 
-class Ball(NamedTuple):
-    """An L2 ball."""
+class Region(NamedTuple):
+    """A box of inputs, or the part of it within a ball whose centre it holds."""
 
-    centre: Array
-    radius: Array
+    box: Interval
+    ball: Ball | None = None
 
-    def least(self, rows: Array) -> Array:
-        squares = (rows.reshape(len(rows), -1) ** 2).sum(axis=1)
-        norms = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-        return _dot(rows, self.centre) - self.radius * norms
+
+class Settings(NamedTuple):
+    """How to propagate.
+
+    Attributes:
+        sparse: Skip the work that cannot change the result. How much that is depends on the
+            region, so it is for one region at a time, with no derivative.
+    """
+
+    method: Method
+    round_outward: bool = False
+    sparse: bool = False
+
+
+def neurons_per_pass(network: Network, sparse: bool) -> int:
+    """How many of a wide layer's neurons to bound at once. Each has two rows in every layer."""
+    return max(1, min(16 if sparse else NARROW, 2**22 // sum(network.sizes)))
 
 
 class Propagation:
-    """Limits on every value of a graph, over a box of inputs or the part of it within a ball."""
+    """Limits on every value of a network, over a region."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        box: Interval,
-        method: Method,
-        *,
-        ball: Ball | None = None,
-        round_outward: bool = False,
-    ) -> None:
-        self._graph, self._method, self._ball = graph, method, ball
-        self._round_outward = round_outward
-        # No sum, in either direction, has more terms than this.
-        terms = max(map(math.prod, graph.shapes)) + sum(len(n.operands) for n in graph.nodes) + 16
-        self._relative_error = 4 * terms * epsilon(box.lower)
-        # Added to every magnitude, it covers whatever underflow can lose.
-        self._floor = 1e-140 if is_double(box.lower) else 1e-14
-
-        self._magnitudes: list[Array] = []
+    def __init__(self, network: Network, region: Region, settings: Settings) -> None:
+        self._network, self._region, self._settings = network, region, settings
+        self._allowance = (
+            Allowance.of(network, region.box.lower) if settings.round_outward else None
+        )
+        self._backward = Backward(network, region.ball, self._allowance, settings.sparse)
         self._intervals: list[Interval] = []
-        self._record(box, lambda: box.magnitude)
-        self._relaxations: dict[int, Relaxation] = {}
-        self._settled = self._exact_values()
-        for node in graph.nodes:
+        self._tightened: set[int] = set()
+        self._record_interval(region.box, region.box.magnitude)
+        for value, node in enumerate(network.graph.nodes, start=1):
             if isinstance(node.rule, Affine):
                 self._add_affine(node, node.rule)
             else:
-                self._add_nonlinear(node, node.rule)
+                self._add_nonlinear(value, node)
 
     def output(self) -> Interval:
-        return self._tightened(len(self._graph.nodes))
+        last = self._network.output
+        self._tighten(last, lambda: None)
+        return self._intervals[last]
 
     def least(self, rows: Array) -> Array:
         """A lower bound on each linear function of the output; `rows` stacks their coefficients."""
-        last = len(self._graph.nodes)
-        by_intervals = self._backward(last, rows, relax=False)
-        if self._method == "ibp":
-            return by_intervals
-        return jnp.maximum(by_intervals, self._backward(last, rows, relax=True))
+        last, method = self._network.output, self._settings.method
 
-    def _exact_values(self) -> set[int]:
-        """The values whose interval a backward pass would not improve."""
-        affine, independent, exact = {0}, {0}, {0}
-        shapes = self._graph.shapes
-        for i, node in enumerate(self._graph.nodes, start=1):
-            if isinstance(node.rule, Affine) and affine.issuperset(node.sources):
-                affine.add(i)
-                source, *others = node.sources
-                if not others and (
-                    source in independent or (source in exact and node.rule.pointwise)
-                ):
-                    exact.add(i)
-                    same_size = math.prod(node.shape) == math.prod(shapes[source])
-                    if source in independent and node.rule.pointwise and same_size:
-                        independent.add(i)
-        everything = set(range(len(shapes)))
-        if self._ball is not None:
-            # The box around a ball is much larger than the ball, so IBP too starts from the latter.
-            return everything - affine if self._method == "ibp" else {0}
-        return everything if self._method == "ibp" else exact
+        def one(row: Array) -> Array:
+            found = self._backward.least(last, Row(row), None, relax=False)
+            if method != "ibp":
+                found = jnp.maximum(found, self._least(last, Row(row), method == "alpha-crown"))
+            return (row * self._backward.enclosures[last].centre).sum() + found
 
-    def _record(self, interval: Interval, magnitude: Callable[[], Array]) -> None:
-        """Add the next value. Its magnitude, which scales rounding errors, is found if needed."""
-        if self._round_outward:
-            self._magnitudes.append(magnitude() + self._floor)
-            error = self._relative_error * self._magnitudes[-1]
+        return lax.map(one, rows, batch_size=2 * neurons_per_pass(self._network, sparse=False))
+
+    def _record_interval(
+        self, interval: Interval, magnitude: Array, relaxation: Relaxation | None = None
+    ) -> None:
+        size = None
+        if self._allowance is not None:
+            size = magnitude + self._allowance.floor
+            error = self._allowance.relative * size
             interval = Interval(interval.lower - error, interval.upper + error)
         self._intervals.append(interval)
+        self._backward.add(Enclosure(interval.middle, interval.half_width, size), relaxation)
 
     def _unsigned(self, node: Node, rule: Affine, values: list[Array], *, offsets: bool) -> Array:
         """The node's map with the absolute values of its coefficients, and perhaps its offsets."""
 
         def constant(i: int) -> Array:
-            value = self._graph.constants[i]
-            if not rule.scales and not jnp.issubdtype(value.dtype, jnp.floating):
-                return value  # an index
-            return abs(value) if rule.scales or offsets else jnp.zeros_like(value)
+            value = self._network.absolute[i]
+            is_index = not jnp.issubdtype(value.dtype, jnp.floating)
+            return value if rule.scales or offsets or is_index else jnp.zeros_like(value)
 
         return abs(node.call(rule.unsigned or rule.apply, values, constant))
 
-    def _affine_map(self, node: Node) -> Callable[..., Array]:
-        return lambda *values: node.call(node.rule.apply, values, self._graph.constants.__getitem__)
-
     def _add_affine(self, node: Node, rule: Affine) -> None:
+        inputs = [self._backward.enclosures[source] for source in node.sources]
+        constant = self._network.graph.constants.__getitem__
+        centre = node.call(rule.apply, [x.centre for x in inputs], constant)
+        spread, size = self._unsigned(node, rule, [x.spread for x in inputs], offsets=False), None
+        if self._allowance is not None:
+            relative, floor = self._allowance
+            sizes = [abs(x.centre) + x.spread + floor for x in inputs]
+            flushed_weights = floor * sum(part.sum() for part in sizes)
+            size = self._unsigned(node, rule, sizes, offsets=True) + flushed_weights + floor
+            spread += relative * size
+        self._intervals.append(Interval(centre - spread, centre + spread))
+        self._backward.add(Enclosure(centre, spread, size))
+
+    def _relaxed(self, node: Node) -> Relaxation:
         inputs = [self._intervals[source] for source in node.sources]
-        centre = self._affine_map(node)(*(x.lower / 2 + x.upper / 2 for x in inputs))
-        spread = self._unsigned(
-            node, rule, [x.upper / 2 - x.lower / 2 for x in inputs], offsets=False
-        )
-
-        def magnitude() -> Array:
-            sizes = [x.magnitude + self._floor for x in inputs]
-            flushed_weights = self._floor * sum(size.sum() for size in sizes)
-            return self._unsigned(node, rule, sizes, offsets=True) + flushed_weights
-
-        self._record(Interval(centre - spread, centre + spread), magnitude)
-
-    def _add_nonlinear(self, node: Node, rule: Nonlinear) -> None:
-        (source,) = node.sources
-        x = Interval(*(jnp.broadcast_to(end, node.shape) for end in self._tightened(source)))
-        constants = [self._graph.constants[i] for varies, i in node.operands if not varies]
-        relaxation = rule.relax(x, *(jnp.broadcast_to(c, node.shape) for c in constants))
-
-        def magnitude() -> Array:
-            limits, *lines = relaxation
-            terms = (
-                (abs(slope) + self._floor) * x.magnitude + abs(offset) for slope, offset in lines
+        if isinstance(node.rule, Pool):
+            return relax_pool(
+                *inputs, node.rule.windows(inputs[0].lower.shape, **dict(node.params))
             )
-            return limits.magnitude + sum(terms)
+        assert isinstance(node.rule, Nonlinear)
+        constants = [self._network.graph.constants[i] for varies, i in node.operands if not varies]
+        operands = jax.tree.map(lambda x: jnp.broadcast_to(x, node.shape), (*inputs, *constants))
+        return node.rule.relax(*operands)
 
-        self._relaxations[len(self._intervals)] = relaxation
-        self._record(relaxation.range, magnitude)
+    def _add_nonlinear(self, value: int, node: Node) -> None:
+        def undecided() -> Array | None:
+            relaxation = self._relaxed(node)
+            is_read = value in self._network.read_nonlinearly
+            decided = relaxation.flat if is_read else relaxation.linear
+            return None if decided is None else ~decided
 
-    def _tightened(self, value: int) -> Interval:
-        """The value's interval, cut down to what a backward pass finds."""
-        if value not in self._settled:
-            self._settled.add(value)
-            lower, upper = self._intervals[value]
-            identity = jnp.eye(lower.size, dtype=lower.dtype).reshape(lower.size, *lower.shape)
-            least = self._backward(value, jnp.concatenate([identity, -identity]), relax=True)
-            least = least.reshape(2, *lower.shape)
-            self._intervals[value] = Interval(
-                jnp.maximum(lower, least[0]), jnp.minimum(upper, -least[1])
-            )
-        return self._intervals[value]
+        for source in node.sources:
+            same_shape = self._network.shapes[source] == node.shape
+            self._tighten(source, undecided if same_shape else lambda: None)
+        relaxation = self._relaxed(node)
+        size = relaxation.range.magnitude + relaxation.size
+        self._record_interval(relaxation.range, size, relaxation)
 
-    def _backward(self, start: int, rows: Array, *, relax: bool) -> Array:
-        """Lower bounds on linear functions of a value, by rewriting them in earlier values.
+    def _gains_nothing(self, value: int) -> bool:
+        """Whether the value's limits are as good as this method's backward pass would make them."""
+        network, over_a_box = self._network, self._region.ball is None
+        if value in self._tightened or network.origin(value) in (0, *network.nonlinear):
+            return True
+        if self._settings.method == "ibp":
+            # The box around a ball is much larger than the ball, so IBP too starts from the latter.
+            return over_a_box or value not in network.before_nonlinearities
+        return over_a_box and value in network.exact_over_a_box
 
-        Without `relax`, the rewriting stops at each nonlinearity and uses its interval.
-        """
-        pending = {start: rows}
-        total = size = jnp.zeros(len(rows), rows.dtype)
-        while pending:
-            value = max(pending)
-            rows = pending.pop(value)
-            if self._round_outward:
-                size += _dot(abs(rows) + self._floor, self._magnitudes[value])
-            if value == 0 and self._ball is not None:
-                total += jnp.maximum(_least(rows, self._intervals[0]), self._ball.least(rows))
-            elif value == 0 or (value in self._relaxations and not relax):
-                total += _least(rows, self._intervals[value])
-            else:
-                offset, earlier = self._step_back(value, rows)
-                total += offset
-                for source, part in zip(self._graph.nodes[value - 1].sources, earlier, strict=True):
-                    pending[source] = pending[source] + part if source in pending else part
-        return total - self._relative_error * size if self._round_outward else total
+    def _tighten(self, value: int, undecided: Callable[[], Array | None]) -> None:
+        """Cut down a value's limits. In a wide layer, only the `undecided` neurons are tried."""
+        if self._gains_nothing(value):
+            return
+        self._tightened.add(value)
+        size, optimise = self._network.sizes[value], self._settings.method == "alpha-crown"
+        if size <= min(NARROW, neurons_per_pass(self._network, sparse=False)):
+            self._cut(value, self._extremes(value, optimise, jnp.arange(size)))
+            return
+        # CROWN decides many neurons at a small part of what optimising them would cost.
+        for optimised in (False, True)[: 1 + optimise]:
+            wanted = undecided()
+            extremes = functools.partial(self._extremes, value, optimised)
+            self._cut(value, self._in_passes(extremes, size, wanted))
 
-    def _step_back(self, value: int, rows: Array) -> tuple[Array, tuple[Array, ...]]:
-        """Constants, and rows for each source, that bound the rows' functions from below."""
-        node = self._graph.nodes[value - 1]
-        zeros = [jnp.zeros_like(self._intervals[source].lower) for source in node.sources]
-        if value not in self._relaxations:
-            offset, transpose = jax.vjp(self._affine_map(node), *zeros)
-            return _dot(rows, offset), jax.vmap(transpose)(rows)
-        _, below, above = self._relaxations[value]
-        slope, offset = (
-            jnp.where(rows > 0, a[None], b[None]) for a, b in zip(below, above, strict=True)
-        )
-        _, transpose = jax.vjp(lambda x: jnp.broadcast_to(x, node.shape), *zeros)
-        constant = (rows * offset).sum(axis=range(1, rows.ndim))
-        return constant, jax.vmap(transpose)(rows * slope)
+    def _cut(self, value: int, extremes: Array) -> None:
+        centre = self._backward.enclosures[value].centre
+        down, up = extremes.reshape(2, *centre.shape)
+        self._intervals[value] = self._intervals[value].meet(Interval(centre + down, centre - up))
+
+    def _in_passes(
+        self, extremes: Callable[[Array], Array], size: int, wanted: Array | None
+    ) -> Array:
+        """The extremes of the neurons wanted, a few at a time, and -inf for the others."""
+        step = neurons_per_pass(self._network, self._settings.sparse)
+        wanted = jnp.ones(size, bool) if wanted is None else wanted.ravel()
+        if not self._settings.sparse:
+            blocks = jnp.arange(size + -size % step).clip(max=size - 1).reshape(-1, step)
+            found = jnp.hstack(lax.map(jax.checkpoint(extremes), blocks))[:, :size]
+            return jnp.where(wanted[None], found, -jnp.inf)
+
+        order, count = Support.of(jnp.pad(wanted, (0, -size % step)))
+
+        def one_pass(i: Array, found: Array) -> Array:
+            block = lax.dynamic_slice_in_dim(order, i * step, step)
+            return found.at[:, block].set(extremes(block.clip(max=size - 1)), mode="drop")
+
+        unknown = jnp.full((2, size), -jnp.inf, self._region.box.lower.dtype)
+        return lax.fori_loop(0, -(-count // step), one_pass, unknown)
+
+    def _extremes(self, value: int, optimise: bool, neurons: Array) -> Array:
+        """Lower bounds on these neurons less their centres, and below them on the negatives."""
+        centre = self._backward.enclosures[value].centre
+
+        def one(neuron: Array, sign: Array) -> Array:
+            row = jnp.where(jnp.arange(centre.size) == neuron, sign, 0).reshape(centre.shape)
+            return self._least(value, Row(row, Support(neuron[None], jnp.array(1))), optimise)
+
+        signs = jnp.repeat(jnp.array([1, -1], centre.dtype), len(neurons))
+        return jax.vmap(one)(jnp.tile(neurons, 2), signs).reshape(2, len(neurons))
+
+    def _least(self, value: int, row: Row, optimise: bool) -> Array:
+        bound, start = functools.partial(self._backward.least, value, row), {}
+        if optimise:
+            start = self._backward.starts(value)
+        return bound(best_alphas(bound, start) if jax.tree.leaves(start) else None)

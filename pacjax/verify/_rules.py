@@ -3,39 +3,22 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive, primitives
 
+from pacjax.verify import _curves, _kinks, _pooling
+from pacjax.verify._planes import Relaxation
 
-class Interval(NamedTuple):
-    """Elementwise limits on an array."""
-
-    lower: Array
-    upper: Array
-
-    def negated(self) -> "Interval":
-        return Interval(-self.upper, -self.lower)
-
-    @property
-    def magnitude(self) -> Array:
-        return jnp.maximum(-self.lower, self.upper)
-
-
-class Line(NamedTuple):
-    slope: Array
-    offset: Array
-
-
-class Relaxation(NamedTuple):
-    """The range of an elementwise function over an interval, and lines that enclose it there."""
-
-    range: Interval
-    below: Line
-    above: Line
-
+# Operations that JAX spells with several primitives, or with one that is usually affine.
+leaky_relu_p = Primitive("leaky_relu")
+product_p = Primitive("product")
+softmax_p = Primitive("softmax")
+log_softmax_p = Primitive("log_softmax")
 
 # Given which operands depend on the input, what the rule cannot handle, if anything.
 Objection = Callable[[Sequence[bool]], str | None]
@@ -73,10 +56,10 @@ class Affine:
 
 @dataclass(frozen=True)
 class Nonlinear:
-    """An elementwise function of the one operand that depends on the input.
+    """An elementwise function.
 
-    `relax` takes that operand's interval, then the constant operands, all of one shape. It must
-    pass NaN on, and its lines must hold to within a few roundings of their own terms.
+    `relax` takes the intervals of the operands that depend on the input, then the constant
+    operands, all in the result's shape. It must pass NaN on.
     """
 
     apply: Callable[..., Any]
@@ -84,34 +67,24 @@ class Nonlinear:
     objection: Objection = _one_operand
 
 
-def _relax_max(x: Interval, floor: Array) -> Relaxation:
-    """CROWN's lines: the chord above, and below whichever piece covers more of the interval."""
-    active, inactive = x.lower >= floor, x.upper <= floor
-    stable = active | inactive
-    width = jnp.where(stable, 1, x.upper - x.lower)
-    # A width that overflowed would flatten the chord, and cut off the top of the function.
-    chord = jnp.where(stable, 0, x.upper - floor) / jnp.where(width < jnp.inf, width, jnp.nan)
-    rising = jnp.where(stable, active, chord > 0.5)
-    return Relaxation(
-        Interval(jnp.maximum(x.lower, floor), jnp.maximum(x.upper, floor)),
-        below=Line(rising.astype(chord.dtype), jnp.where(rising, 0, floor)),
-        above=Line(jnp.where(active, 1, chord), jnp.where(active, 0, floor - chord * x.lower)),
-    )
+@dataclass(frozen=True)
+class Pool:
+    """A maximum over the `windows` that the operand's shape and the parameters give."""
+
+    apply: Callable[..., Any]
+    windows: Callable[..., np.ndarray]
+    objection: Objection = _any_operands
 
 
-def _relax_min(x: Interval, ceiling: Array) -> Relaxation:
-    limits, below, above = _relax_max(x.negated(), -ceiling)
-    return Relaxation(
-        limits.negated(), Line(above.slope, -above.offset), Line(below.slope, -below.offset)
-    )
+@dataclass(frozen=True)
+class Head:
+    """A last step that keeps the order of the scores, so that a margin can look through it."""
+
+    apply: Callable[..., Any]
+    objection: Objection = _any_operands
 
 
-def _relax_abs(x: Interval) -> Relaxation:
-    # |x| = 2 max(x, 0) - x
-    _, *lines = _relax_max(x, jnp.zeros_like(x.lower))
-    least = jnp.maximum(jnp.maximum(x.lower, -x.upper), 0)
-    below, above = (Line(2 * line.slope - 1, 2 * line.offset) for line in lines)
-    return Relaxation(Interval(least, x.magnitude), below, above)
+Rule = Affine | Nonlinear | Pool | Head
 
 
 def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -122,6 +95,11 @@ def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
 def _dot(a: Array, b: Array, *, dimension_numbers: Any, **_: Any) -> Array:
     # Accelerators multiply in fewer bits unless told not to.
     return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
+
+
+def _convolve(a: Array, b: Array, **params: Any) -> Array:
+    params |= {"precision": (lax.Precision.HIGHEST,) * 2, "preferred_element_type": None}
+    return lax.conv_general_dilated_p.bind(a, b, **params)
 
 
 def _gather(x: Array, indices: Array, *, mode: lax.GatherScatterMode, **params: Any) -> Array:
@@ -135,7 +113,7 @@ def _gather(x: Array, indices: Array, *, mode: lax.GatherScatterMode, **params: 
 _IDENTITY = Affine(_plain(lambda x: x), pointwise=True)
 _ADD = Affine(_plain(operator.add), pointwise=True)
 
-RULES: dict[Primitive, Affine | Nonlinear] = {
+RULES: dict[Primitive, Rule] = {
     lax.add_p: _ADD,
     primitives.add_jaxvals_p: _ADD,
     lax.sub_p: Affine(_plain(operator.sub), unsigned=_ADD.apply, pointwise=True),
@@ -143,9 +121,21 @@ RULES: dict[Primitive, Affine | Nonlinear] = {
     lax.mul_p: Affine(_plain(operator.mul), _one_operand, scales=True, pointwise=True),
     lax.div_p: Affine(_plain(operator.truediv), _first_operand, scales=True, pointwise=True),
     lax.dot_general_p: Affine(_dot, _one_operand, scales=True),
-    lax.max_p: Nonlinear(_plain(jnp.maximum), _relax_max),
-    lax.min_p: Nonlinear(_plain(jnp.minimum), _relax_min),
-    lax.abs_p: Nonlinear(_plain(jnp.abs), _relax_abs),
+    lax.conv_general_dilated_p: Affine(_convolve, _one_operand, scales=True),
+    lax.max_p: Nonlinear(_plain(jnp.maximum), _kinks.relax_max),
+    lax.min_p: Nonlinear(_plain(jnp.minimum), _kinks.relax_min),
+    lax.abs_p: Nonlinear(_plain(jnp.abs), _kinks.relax_abs),
+    leaky_relu_p: Nonlinear(_kinks.leaky_relu, _kinks.relax_leaky_relu),
+    lax.tanh_p: Nonlinear(_plain(lax.tanh), _curves.TANH.relax),
+    lax.logistic_p: Nonlinear(_plain(lax.logistic), _curves.LOGISTIC.relax),
+    lax.erf_p: Nonlinear(_plain(lax.erf), _curves.ERF.relax),
+    lax.exp_p: Nonlinear(_plain(lax.exp), _curves.relax_exp),
+    lax.square_p: Nonlinear(_plain(lax.square), _curves.relax_square),
+    product_p: Nonlinear(_plain(operator.mul), _curves.relax_product, _any_operands),
+    lax.reduce_max_p: Pool(lax.reduce_max_p.bind, _pooling.axis_windows),
+    lax.reduce_window_max_p: Pool(lax.reduce_window_max_p.bind, _pooling.sliding_windows),
+    softmax_p: Head(lambda x: jax.nn.softmax(x, axis=None)),
+    log_softmax_p: Head(lambda x: jax.nn.log_softmax(x, axis=None)),
     **dict.fromkeys(
         [
             lax.convert_element_type_p,
@@ -172,6 +162,7 @@ RULES: dict[Primitive, Affine | Nonlinear] = {
         for p in (
             lax.concatenate_p,
             lax.reduce_sum_p,
+            lax.reduce_window_sum_p,
             lax.slice_p,
             lax.split_p,
             lax.stack_p,

@@ -1,7 +1,6 @@
 """From a JAX function to a `Graph`. All that depends on the form of a jaxpr is here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -11,9 +10,12 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal, Primitive, primitives
 from jax.typing import ArrayLike
 
-from pacjax._arguments import float_type, is_traced
+from pacjax._arguments import float_type
+from pacjax.verify._decompositions import decomposition
 from pacjax.verify._graph import Graph, Node, Operand
+from pacjax.verify._idioms import rewritten, with_head
 from pacjax.verify._rules import RULES
+from pacjax.verify._values import Constant, Value, Varying, as_constant
 
 Model = Callable[[Array], Array]
 
@@ -25,107 +27,46 @@ _CALLS = {
     primitives.jit_p: "jaxpr",
     primitives.remat_p: "jaxpr",
 }
-_FIRST_IS_LARGER = {lax.gt_p: True, lax.ge_p: True, lax.lt_p: False, lax.le_p: False}
 
 
 class UnsupportedPrimitiveError(NotImplementedError, ValueError):
     """The model applies to its input an operation that the verifier has no rule for."""
 
 
-@dataclass(eq=False)
-class _Constant:
-    """A value that does not depend on the input, and the number that fills it, if one is known."""
-
-    value: Any
-    fill: float | None = None
-
-
-@dataclass(eq=False)
-class _Varying:
-    """A value that depends on the input. The input itself has no primitive."""
-
-    aval: Any
-    primitive: Primitive | None = None
-    operands: Sequence["_Constant | _Varying"] = ()
-    params: dict[str, Any] = field(default_factory=dict)
-    result: int | None = None
-
-
-_Value = _Constant | _Varying
-
-
-def _constant(value: Any, aval: Any) -> _Constant:
-    if is_traced(value) or isinstance(value, Array):
-        return _Constant(value)
-    # The model computes with the value rounded to its traced type, so that is what is verified.
-    value = np.asarray(value, aval.dtype)
-    return _Constant(value, value.item() if value.ndim == 0 else None)
-
-
-def _same(a: _Value, b: _Value) -> bool:
-    if isinstance(a, _Constant) and isinstance(b, _Constant) and a.fill is not None:
-        return a.fill == b.fill
-    return a is b
-
-
-def _as_extremum(test: _Value, if_false: _Value, if_true: _Value, aval: Any) -> _Varying | None:
-    """Recognise `where(x > c, x, c)` and its mirror images as a maximum or a minimum."""
-    if not isinstance(test, _Varying) or test.primitive not in _FIRST_IS_LARGER:
-        return None
-    larger, smaller = test.operands[:: 1 if _FIRST_IS_LARGER[test.primitive] else -1]
-    for primitive, (a, b) in ((lax.max_p, (larger, smaller)), (lax.min_p, (smaller, larger))):
-        if _same(if_true, a) and _same(if_false, b):
-            return _Varying(aval, primitive, (if_true, if_false))
-    return None
-
-
-def _rewritten(primitive: Primitive, operands: Sequence[_Value], aval: Any) -> _Varying | None:
-    """The other ways to write a ReLU, in terms of `max` and `min`."""
-    if primitive is lax.select_n_p and len(operands) == 3:
-        return _as_extremum(operands[0], operands[1], operands[2], aval)
-    if primitive is lax.clamp_p:
-        floored = _Varying(aval, lax.max_p, operands[:2])
-        return _Varying(aval, lax.min_p, (floored, operands[2]))
-    if primitive is lax.mul_p:
-        for x, mask in (operands, operands[::-1]):
-            if isinstance(mask, _Varying) and mask.primitive is lax.convert_element_type_p:
-                zero = _constant(0, aval)
-                if extremum := _as_extremum(mask.operands[0], zero, x, aval):
-                    return extremum
-    return None
-
-
-def _widened(operand: _Value, aval: Any) -> _Value:
+def _widened(operand: Value, aval: Any) -> Value:
     """Integer weights as floats. A product takes them raw, and abs(-128) is -128 in int8."""
-    if isinstance(operand, _Constant) and not jnp.issubdtype(operand.value.dtype, jnp.inexact):
-        return _Constant(operand.value.astype(aval.dtype))
+    if isinstance(operand, Constant) and not jnp.issubdtype(operand.value.dtype, jnp.inexact):
+        return Constant(operand.value.astype(aval.dtype))
     return operand
 
 
 def _apply(
-    primitive: Primitive, operands: Sequence[_Value], params: dict[str, Any], avals: Sequence[Any]
-) -> list[_Value]:
+    primitive: Primitive, operands: Sequence[Value], params: dict[str, Any], avals: Sequence[Any]
+) -> list[Value]:
     """Record an operation on the input, or carry out one on constants, whatever its primitive."""
     several = primitive.multiple_results
-    constants = [operand for operand in operands if isinstance(operand, _Constant)]
+    constants = [operand for operand in operands if isinstance(operand, Constant)]
     if len(constants) < len(operands):
         if primitive is lax.dot_general_p:
             operands = [_widened(operand, avals[0]) for operand in operands]
-        if not several and (rewritten := _rewritten(primitive, operands, avals[0])):
-            return [rewritten]
+        if not several and (idiom := rewritten(primitive, operands, avals[0])):
+            return [idiom]
+        if simpler := decomposition(primitive, len(operands) - len(constants), params):
+            likes = [v.aval if isinstance(v, Varying) else v.value for v in operands]
+            return _interpret(jax.make_jaxpr(simpler)(*likes), operands)
         return [
-            _Varying(aval, primitive, operands, params, i if several else None)
+            Varying(aval, primitive, operands, params, i if several else None)
             for i, aval in enumerate(avals)
         ]
     results = primitive.bind(*(constant.value for constant in constants), **params)
     if primitive in (lax.broadcast_in_dim_p, lax.convert_element_type_p, lax.stage_p):
         fill = constants[0].fill
         if fill is not None and jnp.issubdtype(avals[0].dtype, jnp.floating):
-            return [_Constant(results, np.asarray(fill).astype(avals[0].dtype).item())]
-    return [_Constant(result) for result in (results if several else [results])]
+            return [Constant(results, np.asarray(fill).astype(avals[0].dtype).item())]
+    return [Constant(result) for result in (results if several else [results])]
 
 
-def _unrolled(eqn: Any, operands: Sequence[_Value]) -> list[_Value]:
+def _unrolled(eqn: Any, operands: Sequence[Value]) -> list[Value]:
     """A `scan`, step by step. What it stacks or unstacks has one more axis outside than inside."""
     body = eqn.params["jaxpr"]
     body = getattr(body, "jaxpr", body)
@@ -152,14 +93,14 @@ def _has_side_effect(eqn: JaxprEqn) -> bool:
     return bool(eqn.effects) and eqn.primitive.name not in ("debug_callback", "debug_print")
 
 
-def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
+def _interpret(closed: Any, arguments: Sequence[Value]) -> list[Value]:
     jaxpr = getattr(closed, "jaxpr", closed)
-    values: dict[Any, _Value] = dict(zip(jaxpr.invars, arguments, strict=True))
+    values: dict[Any, Value] = dict(zip(jaxpr.invars, arguments, strict=True))
     for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-        values[var] = _constant(value, var.aval)
+        values[var] = as_constant(value, var.aval)
 
-    def read(atom: Any) -> _Value:
-        return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+    def read(atom: Any) -> Value:
+        return as_constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
         operands = [read(atom) for atom in eqn.invars]
@@ -167,7 +108,7 @@ def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
             results = _interpret(eqn.params[_CALLS[eqn.primitive]], operands)
         elif eqn.primitive is primitives.scan_p and eqn.params["length"] > 0:
             results = _unrolled(eqn, operands)
-        elif _has_side_effect(eqn) and any(isinstance(v, _Varying) for v in operands):
+        elif _has_side_effect(eqn) and any(isinstance(v, Varying) for v in operands):
             # The input could reach the output by a way that the graph does not show.
             raise UnsupportedPrimitiveError(
                 f"cannot verify the primitive '{eqn.primitive}' (it has a side effect); make the "
@@ -179,13 +120,13 @@ def _interpret(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _ancestry(output: _Varying) -> list[_Varying]:
+def _ancestry(output: Varying) -> list[Varying]:
     """The output and every varying value that it needs, each after its operands."""
-    ordered: dict[_Varying, None] = {}
+    ordered: dict[Varying, None] = {}
     stack = [output]
     while stack:
         operands = stack[-1].operands
-        waiting = [v for v in operands if isinstance(v, _Varying) and v not in ordered]
+        waiting = [v for v in operands if isinstance(v, Varying) and v not in ordered]
         if waiting:
             stack.extend(waiting)
         else:
@@ -193,29 +134,29 @@ def _ancestry(output: _Varying) -> list[_Varying]:
     return list(ordered)
 
 
-def _objection(value: _Varying) -> str | None:
+def _objection(value: Varying) -> str | None:
     if value.primitive not in RULES:
         return "it has no rule"
     if value.aval.dtype not in (np.float32, np.float64):
         return f"it rounds to {value.aval.dtype}"
-    if any(isinstance(v, _Constant) and jnp.iscomplexobj(v.value) for v in value.operands):
+    if any(isinstance(v, Constant) and jnp.iscomplexobj(v.value) for v in value.operands):
         return "it has complex weights"
-    return RULES[value.primitive].objection([isinstance(v, _Varying) for v in value.operands])
+    return RULES[value.primitive].objection([isinstance(v, Varying) for v in value.operands])
 
 
-def _assemble(output: _Varying) -> Graph:
+def _assemble(output: Varying) -> Graph:
     start, *steps = _ancestry(output)
     objections = {f"'{v.primitive}' ({why})": None for v in steps if (why := _objection(v))}
     if objections:
         raise UnsupportedPrimitiveError(
-            f"cannot verify the primitive {', '.join(objections)}; build the model from dense "
-            "layers and ReLUs, and have it return its scores before any softmax"
+            f"cannot verify the primitive {', '.join(objections)}; docs/verifier.md lists what "
+            "a model may do to its input, and a softmax must be its last step"
         )
     positions = {value: i for i, value in enumerate([start, *steps])}
-    constants: dict[_Constant, int] = {}
+    constants: dict[Constant, int] = {}
 
-    def operand(value: _Value) -> Operand:
-        if isinstance(value, _Varying):
+    def operand(value: Value) -> Operand:
+        if isinstance(value, Varying):
             return Operand(True, positions[value])
         return Operand(False, constants.setdefault(value, len(constants)))
 
@@ -259,7 +200,7 @@ def trace(model: Model, example: ArrayLike) -> Graph:
     jaxpr, returned = jax.make_jaxpr(lambda x: model(x), return_shape=True)(like)
     if not isinstance(returned, jax.ShapeDtypeStruct):
         raise TypeError(f"the model must return one array, not a {type(returned).__name__}")
-    (output,) = _interpret(jaxpr, [_Varying(like)])
-    if isinstance(output, _Constant):
+    (output,) = _interpret(jaxpr, [Varying(like)])
+    if isinstance(output, Constant):
         return trace(lambda x: output.value + 0 * x.sum(), example)
-    return _assemble(output)
+    return _assemble(with_head(output))

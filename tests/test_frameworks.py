@@ -1,0 +1,81 @@
+"""Flax and Equinox models, as their users write them."""
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from networks import points_in
+from pacjax import verify
+
+pytestmark = pytest.mark.slow
+KEY = jax.random.key(0)
+IMAGE = np.random.default_rng(0).random((6, 6, 2))
+
+
+class Residual(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Conv(4, (3, 3), strides=2)(x)
+        x = nn.PReLU()(nn.BatchNorm(use_running_average=True)(x))
+        x = x + nn.Conv(4, (2, 2), kernel_dilation=2, feature_group_count=2, padding="CIRCULAR")(x)
+        x = nn.max_pool(nn.ConvTranspose(2, (2, 2), strides=(2, 2))(x), (3, 3), (2, 2), "SAME")
+        x = nn.avg_pool(nn.relu(x), (2, 2), padding="SAME", count_include_pad=False)
+        x = nn.Dropout(0.5, deterministic=True)(x)
+        return nn.softmax(nn.Dense(3)(x.ravel()))
+
+
+def linen():
+    variables = jax.tree.map(lambda x: x + 0.1, jax.jit(Residual().init)(KEY, IMAGE))
+    return lambda x: Residual().apply(variables, x)
+
+
+class Gated(nnx.Module):
+    def __init__(self, rngs):
+        self.convolution = nnx.Conv(2, 4, (3, 3), padding="REFLECT", rngs=rngs)
+        self.norm = nnx.BatchNorm(4, use_running_average=True, rngs=rngs)
+        self.gate, self.last = nnx.Linear(4, 4, rngs=rngs), nnx.Linear(4, 3, rngs=rngs)
+
+    def __call__(self, x):
+        x = nnx.silu(self.norm(self.convolution(x)))
+        return self.last((x * nnx.sigmoid(self.gate(x.mean(axis=(0, 1))))[None, None]).max((0, 1)))
+
+
+def equinox():
+    norm, state = eqx.nn.make_with_state(eqx.nn.BatchNorm)(4, "batch", mode="batch", inference=True)
+    state = jax.tree.map(lambda x: x + 1, state)
+    layers = [
+        eqx.nn.Conv2d(6, 4, 2, padding=1, key=KEY),
+        lambda x: norm(x, state)[0],
+        jax.nn.leaky_relu,
+        eqx.nn.MaxPool2d(2, 2, 1),
+        eqx.nn.ConvTranspose2d(4, 4, 3, stride=2, groups=2, key=KEY),
+        jnp.tanh,
+        eqx.nn.AvgPool2d(2, 1),
+        eqx.nn.AdaptiveMaxPool2d(3),
+        jnp.ravel,
+        eqx.nn.MLP(36, 3, 8, 1, key=KEY),
+        jax.nn.log_softmax,
+    ]
+
+    def model(x):
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    return model
+
+
+@pytest.mark.parametrize("make", [linen, lambda: Gated(nnx.Rngs(0)), equinox])
+def test_bounds_enclose_the_model_and_close_on_it(make):
+    model = make()
+    outputs = np.asarray(jax.jit(jax.vmap(model))(points_in(IMAGE - 0.05, IMAGE + 0.05, 500)))
+    lower, upper = verify.output_bounds(model, IMAGE - 0.05, IMAGE + 0.05)
+    assert (lower <= outputs.min(axis=0)).all()
+    assert (outputs.max(axis=0) <= upper).all()
+    # Batch norm's factors are float32, and are rounded differently when the model is compiled.
+    for end in verify.output_bounds(model, IMAGE, IMAGE):
+        np.testing.assert_allclose(end, jax.jit(lambda x: model(x))(IMAGE), atol=1e-6)
