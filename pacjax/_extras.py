@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"matplotlib": "plot", "xarray": "sweep", "zarr": "sweep"}
+_EXTRAS = {"matplotlib": "plot", "onnx": "onnx", "xarray": "sweep", "zarr": "sweep"}
 
 
 class MissingExtraError(ImportError):

@@ -1,0 +1,145 @@
+"""Dense layers, normalisation and activations, in primitives that the verifier has rules for."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pacjax.io._onnx.arithmetic import fitted
+from pacjax.io._onnx.errors import OnnxError, require, supported
+from pacjax.io._onnx.shapes import axes_of, flatten
+
+_TRAINING = "is in training mode; export the model in evaluation mode"
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if min(a.ndim, b.ndim) > 1:
+        rank = max(a.ndim, b.ndim)
+        a, b = (x.reshape((1,) * (rank - x.ndim) + x.shape) for x in (a, b))
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    trans_a: int,
+    trans_b: int,
+) -> Array:
+    require(a.ndim == b.ndim == 2, f"needs matrices, not {list(a.shape)} and {list(b.shape)}")
+    contracted = ((0 if trans_a else 1,), (1 if trans_b else 0,))
+    y = lax.dot_general(a, b, (contracted, ((), ())), precision=lax.Precision.HIGHEST)
+    y = y if alpha == 1 else alpha * y
+    return y if c is None else y + fitted(c if beta == 1 else beta * c, y)
+
+
+def per_channel(values: Array, x: Array) -> Array:
+    """One value for each index of the second axis of `x`, shaped to broadcast against it."""
+    require(
+        x.ndim > 1 and values.shape == x.shape[1:2],
+        f"has parameters of shape {list(values.shape)} for the channels of {list(x.shape)}",
+    )
+    return values.reshape((1, -1) + (1,) * (x.ndim - 2))
+
+
+def batch_normalization(
+    x: Array,
+    *statistics: Array,
+    epsilon: float,
+    momentum: float,
+    outputs: int,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Array:
+    del momentum  # it applies only to training
+    if training_mode or outputs > 1:  # before opset 14, only the extra outputs show the mode
+        raise OnnxError(_TRAINING)
+    supported("spatial", spatial, 1)
+    scale, bias, mean, variance = (per_channel(values, x) for values in statistics)
+    return (x - mean) * (scale / jnp.sqrt(variance + epsilon)) + bias
+
+
+def layer_normalization(
+    x: Array, scale: Array, bias: Array | None = None, *, axis: int, epsilon: float, stash_type: int
+) -> Array:
+    supported("stash_type", stash_type, 1)
+    axes = tuple(range(axes_of((axis,), x.ndim)[0], x.ndim))
+    centred = x - x.mean(axes, keepdims=True)
+    variance = jnp.square(centred).mean(axes, keepdims=True)
+    y = centred / jnp.sqrt(variance + epsilon) * fitted(scale, x)
+    return y if bias is None else y + fitted(bias, x)
+
+
+def scaler(x: Array, *, offset: tuple[float, ...], scale: tuple[float, ...]) -> Array:
+    require(x.ndim <= 2, f"needs rows of features, not {list(x.shape)}")
+    shift, factor = (fitted(np.array(values, x.dtype), x) for values in (offset, scale))
+    return (x - shift) * factor
+
+
+def dropout(x: Array, *, ratio: Any = 0.5, seed: int = 0, training_mode: Any = False) -> Array:
+    del ratio, seed  # they apply only to training
+    if np.any(training_mode):
+        raise OnnxError(_TRAINING)
+    return x
+
+
+def clip(x: Array, *, min: Any = -math.inf, max: Any = math.inf) -> Array:
+    # Before opset 11, an absent limit is spelled as the largest float32.
+    largest = float(np.finfo(np.float32).max)
+    lower, upper = np.asarray(min).item(), np.asarray(max).item()
+    x = x if lower in (-math.inf, -largest) else jnp.maximum(x, lower)
+    return x if upper in (math.inf, largest) else jnp.minimum(x, upper)
+
+
+def leaky_relu(x: Array, *, alpha: float) -> Array:
+    return jax.nn.leaky_relu(x, alpha)
+
+
+def prelu(x: Array, slope: Array) -> Array:
+    return jnp.where(x >= 0, x, fitted(slope, x) * x)
+
+
+def elu(x: Array, *, alpha: float) -> Array:
+    return jnp.maximum(x, 0) + alpha * (jnp.exp(jnp.minimum(x, 0)) - 1)
+
+
+def selu(x: Array, *, alpha: float, gamma: float) -> Array:
+    return gamma * elu(x, alpha=alpha)
+
+
+def hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
+    return clip(alpha * x + beta, min=0.0, max=1.0)
+
+
+def hard_swish(x: Array) -> Array:
+    return x * clip(x / 6 + 0.5, min=0.0, max=1.0)
+
+
+def swish(x: Array, *, alpha: float) -> Array:
+    return x * jax.nn.sigmoid(alpha * x)
+
+
+def gelu(x: Array, *, approximate: str) -> Array:
+    supported("approximate", approximate, "none", "tanh")
+    if approximate == "tanh":
+        return 0.5 * x * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return 0.5 * x * (1 + lax.erf(x / math.sqrt(2)))
+
+
+def normalised(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Softmax or its logarithm. Before opset 13 they span every axis from `axis` on."""
+
+    def apply(x: Array, *, axis: int, opset: int) -> Array:
+        (axis,) = axes_of((axis,), x.ndim)
+        if opset >= 13:
+            return function(x, axis=axis)
+        return function(flatten(x, axis=axis), axis=1).reshape(x.shape)
+
+    return apply

@@ -1,0 +1,109 @@
+"""A loaded network: a fixed list of steps, and the weights that they use."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from pacjax._arguments import float_type
+
+
+class Step(NamedTuple):
+    """One operator. Values are numbered: the input, then the weights, then each step's results."""
+
+    function: Callable[..., Any]
+    operands: tuple[int | None, ...]
+    settings: tuple[tuple[str, Any], ...]
+
+
+class Program(NamedTuple):
+    """All of a network but its weights. It holds no names, so equal architectures are equal."""
+
+    input_shape: tuple[int, ...]
+    output_size: int
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+
+def as_list(results: Any) -> list[Any]:
+    """An operator's results: it returns a list only if it can have several."""
+    return results if isinstance(results, list) else [results]
+
+
+@partial(jax.jit, static_argnums=0)
+def _run(program: Program, weights: Sequence[Array], x: Array) -> Array:
+    values = [x.reshape(program.input_shape), *weights]
+    for step in program.steps:
+        operands = [None if index is None else values[index] for index in step.operands]
+        values += as_list(step.function(*operands, **dict(step.settings)))
+    outputs = [values[index].reshape(-1) for index in program.outputs]
+    return outputs[0] if len(outputs) == 1 else jnp.concatenate(outputs)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, repr=False)
+class OnnxModel:
+    """A network from `load_onnx`: a callable pytree whose leaves are its weights.
+
+    Attributes:
+        weights: The float tensors, in order of first use and in the file's precision.
+        sha256: A hex digest of the model file and its external data. It is None in a model that
+            was rebuilt from leaves, as by `jax.tree.map`, since those need not be the file's.
+    """
+
+    _program: Program
+    weights: tuple[Any, ...]
+    sha256: str | None = None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The file's input shape, with a symbolic batch axis as 1."""
+        return self._program.input_shape
+
+    @property
+    def input_size(self) -> int:
+        """The length of a flat example."""
+        return math.prod(self.input_shape)
+
+    @property
+    def output_size(self) -> int:
+        """The length of the output."""
+        return self._program.output_size
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """The file's outputs, flattened and joined, in the precision of `x`.
+
+        Args:
+            x: One example: flat, or of shape `input_shape` with or without its batch axis.
+        """
+        x = jnp.asarray(x)
+        shapes = {(self.input_size,), self.input_shape}
+        if self.input_shape[:1] == (1,):
+            shapes.add(self.input_shape[1:])
+        if x.shape not in shapes:
+            raise ValueError(
+                f"the model takes one example of shape {' or '.join(map(str, sorted(shapes)))}, "
+                f"but got {x.shape}; use jax.vmap for a batch"
+            )
+        if jnp.iscomplexobj(x):
+            raise TypeError(f"the model takes real numbers, but got {x.dtype}")
+        dtype = float_type(x)
+        # Outside the compiled function, NumPy widens subnormal weights that XLA would flush.
+        weights = [weight.astype(dtype) for weight in self.weights]
+        return _run(self._program, weights, x.astype(dtype))
+
+    def __repr__(self) -> str:
+        return f"OnnxModel(input_shape={self.input_shape}, output_size={self.output_size})"
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Program]:
+        return self.weights, self._program
+
+    @classmethod
+    def tree_unflatten(cls, program: Program, weights: Sequence[Any]) -> "OnnxModel":
+        return cls(program, tuple(weights))

@@ -1,0 +1,158 @@
+"""The nodes that the outputs need, in order, each checked against its operator's schema."""
+
+import graphlib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pacjax._extras import optional
+from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError, require
+from pacjax.io._onnx.operators import OPERATORS
+
+# An operator whose definition changed after the newest opset is refused, not read the old way.
+OLDEST_OPSET, NEWEST_OPSET = 7, 28
+
+_LABELS = {"ArgMax", "ai.onnx.ml.ArrayFeatureExtractor", "ai.onnx.ml.ZipMap"}
+_QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
+
+
+class Call(NamedTuple):
+    """A node, sorted into the arguments of the function that implements it.
+
+    Attributes:
+        operands: Names of the positional arguments; "" for one that is left out.
+        settings: Keyword arguments from attributes, with the schema's defaults.
+        constant_inputs: For each keyword argument that is an input of the node, its name in the
+            graph and the types that it may have.
+    """
+
+    function: Callable[..., Any]
+    operands: list[str]
+    settings: dict[str, Any]
+    constant_inputs: dict[str, tuple[str, set[str]]]
+
+
+def operator_name(node: Any) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node) else str(node.op_type)
+
+
+def _domain(proto: Any) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def opsets(model: Any) -> dict[str, int]:
+    """The version of each domain."""
+    versions: dict[str, int] = {}
+    for entry in model.opset_import:
+        if versions.setdefault(_domain(entry), entry.version) != entry.version:
+            raise OnnxError(f"the file declares two opsets for one domain; {EXPORT_AGAIN}")
+    if "" not in versions:
+        raise OnnxError(f"the file is truncated, or declares no standard opset; {EXPORT_AGAIN}")
+    newest = optional("onnx").defs.onnx_opset_version()
+    if not OLDEST_OPSET <= versions[""] <= newest:
+        raise OnnxError(
+            f"opset {versions['']} is not supported; export or convert the model to one from "
+            f"{OLDEST_OPSET} to {min(newest, NEWEST_OPSET)}"
+        )
+    return versions
+
+
+def needed_nodes(model: Any, given: list[str]) -> list[Any]:
+    """Nodes in an order that can run. `given` names the input and the initializers."""
+    graph = model.graph
+    producers: dict[str, int | None] = {}
+    made = [(name, i) for i, node in enumerate(graph.node) for name in node.output if name]
+    for name, index in [*((name, None) for name in given), *made]:
+        if name in producers:
+            raise OnnxError(f"the graph defines {name!r} twice; {EXPORT_AGAIN}")
+        producers[name] = index
+
+    def sources(names: list[str]) -> list[int]:
+        for name in names:
+            if name not in producers:
+                raise OnnxError(f"the graph uses {name!r} but never defines it; {EXPORT_AGAIN}")
+        return [index for name in names if (index := producers[name]) is not None]
+
+    parents: dict[int, list[int]] = {}
+    pending = sources([output.name for output in graph.output])
+    while pending:
+        if (index := pending.pop()) not in parents:
+            parents[index] = sources([name for name in graph.node[index].input if name])
+            pending += parents[index]
+    try:
+        nodes = [graph.node[i] for i in graphlib.TopologicalSorter(parents).static_order()]
+    except graphlib.CycleError:
+        raise OnnxError(f"the graph has a cycle; {EXPORT_AGAIN}") from None
+
+    redefined = {(_domain(function), function.name) for function in model.functions}
+    unknown = {
+        operator_name(node)
+        for node in nodes
+        if operator_name(node) not in OPERATORS or (_domain(node), node.op_type) in redefined
+    }
+    if unknown:
+        raise OnnxError(_unsupported(unknown))
+    return nodes
+
+
+def _unsupported(names: set[str]) -> str:
+    remedy = "export the model with only the operators in docs/onnx.md"
+    if any(_QUANTISED.search(name) for name in names):
+        remedy = "export the model in float32, before it is quantised"
+    elif names & _LABELS:
+        remedy = (
+            "export scores and no labels (with skl2onnx, pass options={'zipmap': False} and then "
+            "del model.graph.output[0])"
+        )
+    listed = ", ".join(name if name.isprintable() else repr(name) for name in sorted(names))
+    return f"unsupported operator{'s' * (len(names) > 1)} {listed}; {remedy}"
+
+
+def _keyword(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def bind(node: Any, versions: dict[str, int]) -> Call:
+    """Match a node to its function, whose keyword-only parameters are all that it implements."""
+    onnx = optional("onnx")
+    version = versions.get(_domain(node), 0)
+    require(onnx.defs.has(node.op_type, version, _domain(node)), f"is not in opset {version}")
+    schema = onnx.defs.get_schema(node.op_type, version, _domain(node))
+    if schema.since_version > NEWEST_OPSET:
+        raise OnnxError(
+            f"changed in opset {schema.since_version}; export with opset {NEWEST_OPSET} or older"
+        )
+    require(schema.min_input <= len(node.input) <= schema.max_input, "has a wrong number of inputs")
+    require(len(node.output) <= schema.max_output, "has too many outputs")
+    function = OPERATORS[operator_name(node)]
+    parameters = inspect.signature(function).parameters.values()
+    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    attributes = {a.name: a for a in node.attribute}
+    require(len(attributes) == len(node.attribute), "repeats an attribute")
+    for name, attribute in attributes.items():
+        require(name in schema.attributes, f"has an attribute {name!r} unknown in opset {version}")
+        typed = attribute.type == int(schema.attributes[name].type) and not attribute.ref_attr_name
+        require(typed, f"has an attribute {name!r} of the wrong type")
+    for name, formal in schema.attributes.items():
+        require(name in attributes or not formal.required, f"lacks its attribute {name!r}")
+        # The schema's defaults follow the opset, and are float32 values like any attribute.
+        if name not in attributes and formal.default_value.type:
+            attributes[name] = formal.default_value
+    settings = {}
+    for name, attribute in attributes.items():
+        require(_keyword(name) in keywords, f"has the unsupported attribute {name!r}")
+        settings[_keyword(name)] = onnx.helper.get_attribute_value(attribute)
+    context = {"opset": version, "outputs": len(node.output)}
+    settings |= {name: value for name, value in context.items() if name in keywords}
+
+    operands, constant_inputs = [], {}
+    for position, name in enumerate(node.input):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]  # the last may be variadic
+        require(name or formal.option.name == "Optional", f"lacks its input {formal.name!r}")
+        if _keyword(formal.name) not in keywords:
+            operands.append(name)
+        elif name:
+            constant_inputs[_keyword(formal.name)] = (name, set(formal.types))
+    return Call(function, operands, settings, constant_inputs)

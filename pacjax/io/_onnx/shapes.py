@@ -1,0 +1,251 @@
+"""Operators that make constants, or move elements without changing them."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pacjax.io._onnx.errors import OnnxError, check_size, require, supported
+
+Tensor = Any  # a NumPy array in shape arithmetic, and a JAX array elsewhere
+Ints = tuple[int, ...]
+
+
+def namespace(*tensors: Tensor) -> Any:
+    return jnp if any(isinstance(x, Array) for x in tensors) else np
+
+
+def same_type(*tensors: Tensor) -> None:
+    require(len({x.dtype for x in tensors}) == 1, "has inputs of different types")
+
+
+def axes_of(axes: Ints, rank: int) -> Ints:
+    """Distinct axes, counted from the front."""
+    valid = all(-rank <= a < rank for a in axes) and len({a % rank for a in axes}) == len(axes)
+    require(valid, f"has axes {list(axes)} for a tensor of rank {rank}")
+    return tuple(a % rank for a in axes)
+
+
+def take(x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
+    """Indexing along one axis, by indices that are known to be in range."""
+    check_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return x[(slice(None),) * axis + (indices,)]
+
+
+def constant(
+    *,
+    value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> np.ndarray:
+    given = [] if value is None else [value]
+    given += [np.array(v, np.float32) for v in (value_float, value_floats) if v is not None]
+    given += [np.array(v, np.int64) for v in (value_int, value_ints) if v is not None]
+    require(len(given) == 1, "does not have exactly one value")
+    return given[0]
+
+
+def constant_of_shape(*, input: Ints, value: np.ndarray | None = None) -> np.ndarray:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), input)
+
+
+def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> np.ndarray:
+    del stash_type  # it applies only to floats
+    require(start.dtype.kind == "i", "counts in floats, where only integers are supported")
+    same_type(start, limit, delta)
+    numbers = range(start.item(), limit.item(), delta.item())
+    check_size([len(numbers)])
+    return np.arange(numbers.start, numbers.stop, numbers.step, dtype=start.dtype)
+
+
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> np.ndarray:
+    return np.array(x.shape[start:end], np.int64)
+
+
+def size_of(x: Tensor) -> np.ndarray:
+    return np.array(x.size, np.int64)
+
+
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+def reshape(x: Tensor, *, shape: Ints, allowzero: int = 0) -> Tensor:
+    require(min(shape, default=0) >= -1, f"has the shape {list(shape)}")
+    return x.reshape([x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(shape)])
+
+
+def flatten(x: Tensor, *, axis: int) -> Tensor:
+    require(abs(axis) <= x.ndim, f"has axis {axis} for a tensor of rank {x.ndim}")
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
+    return x.T if perm is None else x.transpose(axes_of(perm, x.ndim))
+
+
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    supported("mode", mode, "DCR", "CRD")
+    require(blocksize > 0, f"has the blocksize {blocksize}")
+    batch, _, height, width = x.shape
+    if mode == "DCR":
+        x = x.reshape(batch, blocksize, blocksize, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        x = x.reshape(batch, -1, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(batch, -1, height * blocksize, width * blocksize)
+
+
+def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
+    require(axes != () or 1 not in x.shape, "has an empty list of axes, which is ambiguous")
+    return x.squeeze(None if axes is None else axes_of(axes, x.ndim))
+
+
+def unsqueeze(x: Tensor, *, axes: Ints | int) -> Tensor:
+    axes = (axes,) if isinstance(axes, int) else axes
+    return namespace(x).expand_dims(x, axes_of(axes, x.ndim + len(axes)))
+
+
+def expand(x: Tensor, *, shape: Ints) -> Tensor:
+    return namespace(x).broadcast_to(x, np.broadcast_shapes(x.shape, shape))
+
+
+def tile(x: Tensor, *, repeats: Ints) -> Tensor:
+    require(min(repeats, default=0) >= 0, f"has the repeats {list(repeats)}")
+    check_size([n * count for n, count in zip(x.shape, repeats, strict=True)])
+    return namespace(x).tile(x, repeats)
+
+
+def concat(*tensors: Tensor, axis: int) -> Tensor:
+    same_type(*tensors)
+    check_size([sum(x.size for x in tensors)])
+    return namespace(*tensors).concatenate(tensors, *axes_of((axis,), tensors[0].ndim))
+
+
+def split(
+    x: Tensor, *, axis: int, outputs: int, split: Ints | None = None, num_outputs: int | None = None
+) -> list[Tensor]:
+    (axis,) = axes_of((axis,), x.ndim)
+    length = x.shape[axis]
+    if num_outputs is not None:
+        require(split is None and num_outputs == outputs, "has a conflicting num_outputs")
+        part = -(-length // outputs)
+        split = (part,) * (outputs - 1) + (length - part * (outputs - 1),)
+    elif split is None:
+        split = (length // outputs,) * outputs
+    valid = len(split) == outputs and sum(split) == length and min(split) >= 0
+    require(valid, f"cannot split {length} elements into {outputs} parts as {list(split)}")
+    return list(namespace(x).split(x, np.cumsum(split)[:-1].tolist(), axis))
+
+
+def strided_slice(
+    x: Tensor, *, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Tensor:
+    axes = axes_of(tuple(range(len(starts))) if axes is None else axes, x.ndim)
+    steps = (1,) * len(starts) if steps is None else steps
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        length = x.shape[axis]
+        # The specification gives nothing here, and onnxruntime everything down to the front.
+        require(step > 0 or end not in (2**31 - 1, 2**63 - 1), "has an ambiguous backward end")
+        # Unlike Python, ONNX moves a backward slice that starts before the front onto the front.
+        kept = range(length)[max(start, -length) : end : step]
+        if step < 0:
+            x = namespace(x).flip(x, axis)
+            kept = range(length - 1 - kept.start, length - 1 - kept.stop, -step)
+        bounds = (kept.start, kept.stop, min(kept.step, length)) if kept else (0, 0, 1)
+        if namespace(x) is np:
+            x = x[(slice(None),) * axis + (slice(*bounds),)]
+        else:
+            x = lax.slice_in_dim(x, *bounds, axis=axis)
+    return x
+
+
+def gather(x: Tensor, *, indices: Any, axis: int) -> Tensor:
+    (axis,) = axes_of((axis,), x.ndim)
+    indices, length = np.array(indices, np.int64), x.shape[axis]
+    require(indices.size, "has no indices")
+    require(((-length <= indices) & (indices < length)).all(), "has an index out of range")
+    return take(x, np.asarray(indices % length), axis)
+
+
+def pad(
+    x: Array,
+    *,
+    pads: Ints,
+    mode: str,
+    value: float = 0.0,
+    constant_value: Any = None,
+    axes: Ints | None = None,
+) -> Array:
+    supported("mode", mode, "constant", "reflect", "edge", "wrap")
+    axes = tuple(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
+    require(len(pads) == 2 * len(axes), f"has {len(pads)} pads for {len(axes)} axes")
+    widths = {axis: (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}
+    if mode == "constant":
+        fill = np.asarray(value if constant_value is None else constant_value, x.dtype).reshape(())
+        require(np.isfinite(fill), "pads with an infinite value, which is not supported")
+        require(all(-min(w) <= x.shape[a] for a, w in widths.items()), "crops more than there is")
+        config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
+        return lax.pad(x, fill, config) if any(pads) else x
+    for axis, width in widths.items():
+        length = x.shape[axis]
+        longest = {"reflect": length - 1, "wrap": length, "edge": max(width)}[mode]
+        require(0 <= min(width) <= max(width) <= longest, f"cannot {mode}-pad {length} by {width}")
+        if any(width):
+            check_size([length + sum(width)])
+            x = take(x, np.pad(np.arange(length), width, mode), axis)  # type: ignore[call-overload]
+    return x
+
+
+def resize(
+    x: Array,
+    *,
+    mode: str,
+    scales: tuple[float, ...] = (),
+    sizes: Ints = (),
+    axes: Ints | None = None,
+    coordinate_transformation_mode: str = "asymmetric",
+    nearest_mode: str = "floor",
+    keep_aspect_ratio_policy: str = "stretch",
+    antialias: int = 0,
+    exclude_outside: int = 0,
+    cubic_coeff_a: float = 0.0,
+    extrapolation_value: float = 0.0,
+    roi: Any = (),
+) -> Array:
+    """Nearest-neighbour enlargement by whole factors, where no rounding can move a sample."""
+    del cubic_coeff_a, extrapolation_value, roi  # they apply only to modes that are refused
+    shifts = {
+        "asymmetric": (0.0, 0.0),
+        "half_pixel": (0.5, 0.5),
+        "pytorch_half_pixel": (0.5, 0.5),
+        "tf_half_pixel_for_nn": (0.5, 0.0),
+    }
+    roundings: dict[str, Any] = {
+        "floor": np.floor,
+        "ceil": np.ceil,
+        "round_prefer_floor": lambda t: np.ceil(t - 0.5),
+        "round_prefer_ceil": lambda t: np.floor(t + 0.5),
+    }
+    supported("mode", mode, "nearest")
+    supported("coordinate_transformation_mode", coordinate_transformation_mode, *shifts)
+    supported("nearest_mode", nearest_mode, *roundings)
+    supported("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
+    supported("antialias", antialias, 0)
+    supported("exclude_outside", exclude_outside, 0)
+    require(bool(scales) != bool(sizes), "needs either scales or sizes")
+    axes = tuple(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
+    scales = scales or tuple(n / x.shape[axis] for n, axis in zip(sizes, axes, strict=True))
+    before, after = shifts[coordinate_transformation_mode]
+    for axis, scale in zip(axes, scales, strict=True):
+        if scale < 1 or not scale.is_integer():
+            raise OnnxError(f"scales by {scale:g}; export the model with whole-number factors")
+        if scale > 1:
+            length = x.shape[axis]
+            check_size([length * int(scale)])
+            places = (np.arange(length * int(scale)) + before) / scale - after
+            x = take(x, roundings[nearest_mode](places).clip(0, length - 1).astype(int), axis)
+    return x
