@@ -1,0 +1,302 @@
+"""Each operator against onnxruntime, and the settings that are refused."""
+
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+
+from onnx_graphs import assert_matches, graph, node, normal, save, single
+from pacjax import load_onnx
+from pacjax.io._onnx.operators import OPERATORS
+
+IMAGE = [1, 2, 5, 6]
+CUBE = [2, 3, 4]
+STATISTICS = (normal(2), normal(2, seed=1), normal(2, seed=2), np.float32([1e-4, 2]))
+PLAIN = "Abs Ceil Elu Erf Floor HardSigmoid HardSwish Identity LeakyRelu Neg Relu"
+PLAIN += " Selu Sigmoid Softplus Tanh Transpose Flatten Dropout GlobalAveragePool GlobalMaxPool"
+
+
+def side_by_side(*models):
+    """Models with one input shape and opset as a single one, which compiles only once."""
+    nodes, constants = [], {}
+    for i, model in enumerate(models):
+        for original in model.graph.node:
+            nodes.append(type(original).FromString(original.SerializeToString()))
+            for names in (nodes[-1].input, nodes[-1].output):
+                names[:] = [name if name in ("", "x") else f"{name}_{i}" for name in names]
+        constants |= {f"{t.name}_{i}": numpy_helper.to_array(t) for t in model.graph.initializer}
+    shape = [dim.dim_value for dim in models[0].graph.input[0].type.tensor_type.shape.dim]
+    outputs = ",".join(f"y_{i}" for i in range(len(models)))
+    return graph(nodes, shape, constants, opset=models[0].opset_import[0].version, outputs=outputs)
+
+
+def choose(comparison):
+    nodes = [node(comparison, "x,c", "test"), node("Where", "test,x,c")]
+    return graph(nodes, CUBE, {"c": normal(4)})
+
+
+def pool(op, opset=19, **attributes):
+    return single(op, IMAGE, opset=opset, **{"kernel_shape": [2, 3]} | attributes)
+
+
+SHAPE_ARITHMETIC = graph(
+    [
+        node("Shape", "x", "shape"),
+        node("Shape", "x", "last", start=-1),
+        node("Size", "x", "size"),
+        node("Constant", "", "two", value_int=2),
+        node("Constant", "", "minus", value_ints=[-7]),
+        node("Gather", "shape,zero", "batch"),
+        node("Unsqueeze", "batch,front", "rows"),
+        node("Div", "minus,two", "quotient"),  # -3, where flooring gives -4
+        node("Neg", "quotient", "three"),
+        node("Mod", "minus,last", "one"),
+        node("ReduceProd", "last", "four"),
+        node("Concat", "three,rows,one,four", "wanted", axis=0),
+        node("Equal", "wanted,two", "is_two"),
+        node("Not", "is_two", "other"),
+        node("Where", "other,wanted,free", "target"),
+        node("Reshape", "x,target", "moved"),
+        node("Range", "zero,size,six", "steps"),
+        node("CastLike", "steps,x", "offsets"),
+        node("ConstantOfShape", "last", "halves", value=numpy_helper.from_array(np.float32([0.5]))),
+        node("Sum", "moved,offsets,halves", "sum"),
+        node("Transpose", "sum", perm=[1, 0, 2, 3]),
+    ],
+    CUBE,
+    {"zero": 0, "six": 6, "front": [0], "free": -1},
+)
+
+CASES = {
+    "activations": side_by_side(
+        *(single(op, CUBE, opset=20) for op in PLAIN.split()),
+        single("LeakyRelu", CUBE, opset=20, alpha=-1.5),
+        single("HardSigmoid", CUBE, opset=20, alpha=0.3, beta=0.1),
+        single("Gelu", CUBE, opset=20),
+        single("Gelu", CUBE, opset=20, approximate="tanh"),
+        single("PRelu", CUBE, normal(3, 1), opset=20),
+        single("Clip", CUBE, None, 0.5, opset=20),
+        single("Clip", CUBE, 1.0, -1.0, opset=20),
+        single("Cast", CUBE, opset=20, to=TensorProto.FLOAT),
+    ),
+    "exp": single("Exp", CUBE),
+    "swish": single("Swish", CUBE, opset=24, alpha=0.7),
+    "positive functions": graph(
+        [
+            node("Exp", "x", "e"),
+            node("Sqrt", "e", "root"),
+            node("Reciprocal", "root", "inverse"),
+            node("Pow", "inverse,power", "powered"),
+            node("Log", "powered"),
+        ],
+        CUBE,
+        {"power": [0.5, 1.0, -2.0, 2.5]},
+    ),
+    "arithmetic": side_by_side(
+        *(single(op, CUBE, normal(3, 1)) for op in ("Add", "Sub", "Mul", "Div")),
+        *(single(op, CUBE, normal(4), normal(2, 1, 1, 1)) for op in ("Sum", "Max", "Min")),
+        single("Pow", CUBE, 2.0),
+        *map(choose, ["Greater", "GreaterOrEqual", "Less", "LessOrEqual"]),
+    ),
+    "reductions": side_by_side(
+        *(single(f"Reduce{name}", CUBE, [-1, 0]) for name in ("Mean", "Sum", "Max", "Min")),
+        single("ReduceMean", CUBE, keepdims=0),
+        single("ReduceSum", CUBE, noop_with_empty_axes=1),
+    ),
+    "attributes of old opsets": side_by_side(
+        single("Clip", CUBE, opset=9, min=-0.5),
+        single("Pad", CUBE, opset=9, pads=[0, 1, 0, 0, 0, 2], value=1.5),
+        single("Slice", CUBE, opset=9, starts=[1], ends=[99], axes=[2]),
+        single("ReduceMean", CUBE, opset=9, axes=[1]),
+        single("Unsqueeze", CUBE, opset=9, axes=[0, 4]),
+        single("Dropout", CUBE, opset=9, ratio=0.3),
+    ),
+    **{
+        f"softmax in opset {opset}": side_by_side(
+            single("Softmax", CUBE, opset=opset),
+            single("Softmax", CUBE, opset=opset, axis=0),
+            single("LogSoftmax", CUBE, opset=opset, axis=-2),
+        )
+        for opset in (12, 13)
+    },
+    "products": side_by_side(
+        single("Gemm", [3, 3], normal(3, 4)),
+        single(
+            "Gemm", [3, 3], normal(4, 3), normal(3, 1), transA=1, transB=1, alpha=0.3, beta=-2.0
+        ),
+        single("MatMul", [3, 3], normal(3)),
+        single("MatMul", [3, 3], normal(2, 3, 4)),
+        graph([node("MatMul", "w,x")], [3, 3], {"w": normal(3)}),
+        graph([node("Scaler", domain="ai.onnx.ml", offset=[1.0, 2, 3], scale=[2.0, 1, 3])], [3, 3]),
+    ),
+    "rearranging": side_by_side(
+        single("Reshape", CUBE, [0, -1, 2]),
+        single("Transpose", CUBE, perm=[1, 2, 0]),
+        single("Expand", CUBE, [2, 1, 1, 4]),
+        single("Tile", CUBE, [1, 2, 2]),
+        single("Concat", CUBE, normal(2, 1, 4), axis=-2),
+        single("Gather", CUBE, [[-1, 0], [2, 2]], axis=1),
+        single("Gather", CUBE, -1, axis=2),
+        single("Slice", CUBE, [-1, 1], [-(2**63), 2**63 - 1], [2, 1], [-2, 1]),
+        single("Slice", CUBE, [-9], [-9], [1], [-1]),
+        *(single("Pad", CUBE, [0, 2, 1, 0, 0, 3], mode=mode) for mode in ("reflect", "edge")),
+        single("Pad", CUBE, [-1, 2], 0.7, [-1]),
+    ),
+    "shapes that show in a later step": side_by_side(
+        *(
+            graph([first, node("Softmax", "t", axis=1)], [2, 1, 3, 1, 2], {"axes": [-2]})
+            for first in (
+                node("Squeeze", "x", "t"),
+                node("Squeeze", "x,axes", "t"),
+                node("Unsqueeze", "x,axes", "t"),
+                node("Flatten", "x", "t", axis=-2),
+            )
+        )
+    ),
+    "uneven split": graph([node("Split", "x", "a,b", axis=1, num_outputs=2)], CUBE, outputs="b,a"),
+    "split": graph([node("Split", "x,s", "a,b", axis=-1)], CUBE, {"s": [1, 3]}, outputs="b,a"),
+    "shape arithmetic": SHAPE_ARITHMETIC,
+    "batch norm": single("BatchNormalization", IMAGE, *STATISTICS),
+    "layer norm": side_by_side(
+        single("LayerNormalization", CUBE, normal(4)),
+        single("LayerNormalization", CUBE, normal(3, 4), normal(3, 4, seed=1), axis=1, epsilon=0.1),
+    ),
+    "depth to space": side_by_side(
+        *(single("DepthToSpace", [1, 8, 2, 3], blocksize=2, mode=mode) for mode in ("DCR", "CRD"))
+    ),
+    "convolution": side_by_side(
+        single("Conv", IMAGE, normal(3, 2, 2, 3), normal(3), pads=[0, 1, 2, 0], strides=[2, 1]),
+        single("Conv", IMAGE, normal(4, 1, 2, 2), group=2, dilations=[2, 3]),
+        single("Conv", IMAGE, normal(1, 2, 2, 3), auto_pad="SAME_UPPER", strides=[1, 2]),
+        single("Conv", IMAGE, normal(1, 2, 2, 3), auto_pad="SAME_LOWER", strides=[1, 2]),
+    ),
+    "convolution in one dimension": single("Conv", CUBE, normal(2, 3, 2), auto_pad="VALID"),
+    "transposed convolution": side_by_side(
+        single("ConvTranspose", IMAGE, normal(2, 3, 2, 3), normal(6), group=2, dilations=[2, 1]),
+        single(
+            "ConvTranspose",
+            IMAGE,
+            normal(2, 1, 2, 3),
+            strides=[2, 3],
+            pads=[2, 0, 0, 1],
+            output_padding=[1, 2],
+        ),
+        single("ConvTranspose", IMAGE, normal(2, 1, 3, 3), strides=[2, 1], auto_pad="SAME_UPPER"),
+        single("ConvTranspose", IMAGE, normal(2, 1, 3, 3), strides=[2, 1], auto_pad="SAME_LOWER"),
+    ),
+    **{
+        name: side_by_side(
+            pool(op, pads=[1, 2, 0, 1], **extra),
+            pool(op, strides=[2, 2], ceil_mode=1, **extra),
+            pool(op, strides=[2, 2], ceil_mode=1, pads=[1, 1, 1, 1], **extra),
+            pool(op, dilations=[2, 2], pads=[1, 1, 1, 2], **extra),
+            pool(op, strides=[1, 2], auto_pad="SAME_LOWER", **extra),
+        )
+        for name, op, extra in [
+            ("max pool", "MaxPool", {}),
+            ("average pool", "AveragePool", {}),
+            ("average pool that counts padding", "AveragePool", {"count_include_pad": 1}),
+        ]
+    },
+    "resize": side_by_side(
+        single("Resize", IMAGE, None, [1.0, 1.0, 2.0, 3.0]),
+        single("Resize", IMAGE, None, None, [1, 2, 15, 12], nearest_mode="floor"),
+        single("Resize", IMAGE, None, [4.0], axes=[3], coordinate_transformation_mode="asymmetric"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_operators_match_onnxruntime(name, tmp_path):
+    path = save(CASES[name], tmp_path)
+    assert_matches(load_onnx(path), path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_match_finite_differences_in_float64(name, tmp_path):
+    model = load_onnx(save(CASES[name], tmp_path))
+    x, step = (normal(model.input_size, seed=seed).astype(float) for seed in (1, 2))
+    mixture = normal(model.output_size).astype(float)
+
+    slope = jax.jit(jax.grad(lambda x: model(x) @ mixture))(x) @ step
+
+    # A float32 rounding anywhere would swamp a difference over so short a step.
+    difference = np.subtract(model(x + 1e-6 * step), model(x - 1e-6 * step)) @ mixture / 2e-6
+    assert slope == pytest.approx(difference, rel=1e-6)
+
+
+def test_every_operator_is_tested_and_documented():
+    names = {name.rpartition(".")[2] for name in OPERATORS}
+    page = (Path(__file__).parent.parent / "docs" / "onnx.md").read_text("utf-8")
+    table = page.partition("## Operators")[2].partition("\n## ")[0]
+
+    assert {n.op_type for model in CASES.values() for n in model.graph.node} == names
+    assert set(re.findall(r"`([A-Z]\w+)`", table)) == names
+
+
+REFUSED = {
+    "unsupported operators Cos, Sin": graph([node("Sin", "x", "s"), node("Cos", "s")], CUBE),
+    "unsupported operator com.example.Relu": single("Relu", CUBE, domain="com.example"),
+    "before it is quantised": single("QuantizeLinear", CUBE, 0.1),
+    "opset 6 is not supported": single("Add", CUBE, normal(3), opset=6, broadcast=1, axis=1),
+    "opset 999 is not supported": single("Relu", CUBE, opset=999),
+    "'broadcast' unknown in opset 7": single("Add", CUBE, normal(4), opset=7, broadcast=1),
+    "'axes' unknown in opset 18": single("ReduceMean", CUBE, axes=[1]),
+    "is not in opset 18": single("Gelu", CUBE),
+    "'alpha' of the wrong type": single("LeakyRelu", CUBE, alpha=1),
+    "lacks its attribute 'axis'": single("Concat", CUBE),
+    "wrong number of inputs": single("Clip", CUBE, 0.0, opset=9),
+    "lacks its input 'B'": single("Gemm", [2, 2], None, normal(2)),
+    "unsupported attribute 'output_shape'": single(
+        "ConvTranspose", IMAGE, normal(2, 1, 2, 2), output_shape=[6, 7]
+    ),
+    "BatchNormalization node 'y' is in training mode": single(
+        "BatchNormalization", IMAGE, *STATISTICS, training_mode=1
+    ),
+    "is in training mode": graph(
+        [node("BatchNormalization", "x,c,c,c,c", "y,m,v,sm,sv")], IMAGE, {"c": normal(2)}, opset=9
+    ),
+    "Dropout node 'y' is in training mode": single("Dropout", CUBE, 0.5, True),
+    "spatial=0": single("BatchNormalization", IMAGE, *STATISTICS, opset=7, spatial=0),
+    "rounds a computed value to int64": single("Cast", CUBE, to=TensorProto.INT64),
+    "has type float16": single("Cast", CUBE, to=TensorProto.FLOAT16),
+    "tensor 'c0' has type float16": single("Add", CUBE, np.float16([1])),
+    "input 'x' has type int64": graph([node("Abs")], CUBE, dtype=TensorProto.INT64),
+    "only floats are supported": single("Add", CUBE, [1]),
+    "computes its 'max' at run time": graph([node("Clip", "x,,x")], [1]),
+    "'indices' of the wrong type": single("Gather", CUBE, [0.5]),
+    "index out of range": single("Gather", CUBE, [2]),
+    "secondary output": graph([node("Dropout", "x", "t,y")], CUBE),
+    "mode='linear'": single("Resize", IMAGE, None, [1.0, 1.0, 2.0, 2.0], mode="linear"),
+    "scales by 1.5": single("Resize", IMAGE, None, [1.0, 1.0, 1.5, 2.0]),
+    "auto_pad with dilations": pool("MaxPool", auto_pad="SAME_UPPER", dilations=[2, 2]),
+    "auto_pad with ceil_mode": pool("MaxPool", auto_pad="VALID", strides=[2, 2], ceil_mode=1),
+    "uneven auto_pad": single(
+        "ConvTranspose", IMAGE, normal(2, 1, 2, 2), opset=10, auto_pad="SAME_UPPER"
+    ),
+    "both auto_pad and pads": pool("MaxPool", auto_pad="VALID", pads=[1, 1, 1, 1]),
+    "all padding": pool("MaxPool", pads=[2, 0, 0, 0]),
+    "mismatched kernel": single("Conv", IMAGE, normal(1, 2, 2, 2), kernel_shape=[3, 3]),
+    "cannot broadcast [2, 1, 1, 1]": single("PRelu", CUBE, normal(2, 1, 1, 1)),
+    "invalid for inputs of shape [2, 3, 4], [5, 2]": single("MatMul", CUBE, normal(5, 2)),
+    "over the limit": single("Expand", [1], [10**6, 10**6]),
+    "NaN or infinite": single("Add", CUBE, [float("nan")]),
+    "setting that is NaN": single("Clip", CUBE, float("nan")),
+    "axis 1 of input 'x' has no fixed size": single("Relu", ["batch", "length"]),
+    "defines 'y' twice": graph([node("Relu"), node("Abs")], CUBE),
+    "uses 'w' but never defines it": graph([node("Add", "x,w")], CUBE),
+    "has a cycle": graph([node("Add", "x,t"), node("Relu", "y", "t")], CUBE),
+    "no output depends on the input": graph([node("Relu", "c")], CUBE, {"c": [1.0]}),
+    "output 'y' holds no floats": single("Greater", CUBE, 0.0),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_is_not_implemented_is_refused_by_name(cause, tmp_path):
+    path = save(REFUSED[cause], tmp_path)
+    with pytest.raises(ValueError, match=f"^{re.escape(str(path))}: .*{re.escape(cause)}[^\n]*$"):
+        load_onnx(path)
