@@ -1,0 +1,127 @@
+"""Export the tiny networks in tests/data, which tests/test_onnx_exports.py loads.
+
+The exporters are not dependencies of pacjax, so run this in an environment of its own:
+
+    pip install torch onnx onnxscript keras tensorflow-cpu tf2onnx skl2onnx
+    python scripts/make_onnx_exports.py SOURCE tests/data
+
+SOURCE is torch, keras_torch, keras_tensorflow or sklearn.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+
+def export_torch(folder: Path) -> None:
+    import torch
+    from torch import nn
+
+    class Residual(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.stem = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6())
+            self.block = nn.Sequential(nn.Conv2d(4, 4, 3, padding=2, dilation=2, groups=2))
+            self.tail = nn.Sequential(
+                nn.MaxPool2d(3, 2, ceil_mode=True),
+                nn.ConvTranspose2d(4, 3, 3, 2, padding=1, output_padding=1),
+                nn.PReLU(3),
+                nn.AvgPool2d(2, padding=1),
+                nn.Upsample(scale_factor=2),
+                nn.ReflectionPad2d(1),
+                nn.AdaptiveAvgPool2d(1),
+            )
+            self.head = nn.Linear(3, 3)
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            x = self.stem(x)
+            x = self.tail(x + self.block(x))
+            return self.head(x.view(x.size(0), -1)).softmax(-1)
+
+    torch.manual_seed(0)
+    mlp = nn.Sequential(
+        *(nn.Linear(6, 16), nn.BatchNorm1d(16), nn.GELU(), nn.Dropout(), nn.Hardswish()),
+        *(nn.Linear(16, 8), nn.SiLU(), nn.LeakyReLU(0.1), nn.Linear(8, 3), nn.LogSoftmax(-1)),
+    )
+    for name, model, shape in [("mlp", mlp, (6,)), ("cnn", Residual(), (2, 8, 8))]:
+        x = torch.randn(4, *shape)
+        model(3 * x + 1)  # moves the batch-norm statistics off their defaults
+        model.eval()
+        batch = {0: "batch"}
+        torch.onnx.export(model, (x,), folder / f"torch_{name}.onnx", dynamic_shapes=(batch,))
+        torch.onnx.export(
+            model,
+            (x,),
+            folder / f"torch_legacy_{name}.onnx",
+            dynamo=False,
+            input_names=["x"],
+            dynamic_axes={"x": batch},
+        )
+
+
+def export_keras(folder: Path, backend: str) -> None:
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    x = vector = keras.Input((6,))
+    # On TensorFlow these two export to files that no runtime can use: see docs/onnx.md.
+    if backend == "torch":
+        x = layers.Activation("gelu")(layers.Normalization(mean=0.5, variance=2.0)(x))
+    x = layers.BatchNormalization()(layers.Dense(8, activation="relu")(x))
+    x = layers.LeakyReLU(0.1)(layers.Dropout(0.5)(layers.Dense(8, activation="tanh")(x)))
+    mlp = keras.Model(vector, layers.Dense(3, activation="softmax")(x))
+
+    x = image = keras.Input((8, 8, 2))
+    x = layers.Conv2D(4, 3, padding="same")(layers.Rescaling(0.5, -1)(x))
+    x = layers.ReLU()(layers.BatchNormalization()(x))
+    x = layers.MaxPooling2D(3, 2, padding="same")(x + layers.DepthwiseConv2D(3, padding="same")(x))
+    x = layers.AveragePooling2D(2)(layers.Conv2DTranspose(2, 3, 2, padding="same")(x))
+    x = layers.Concatenate()([layers.Flatten()(x), layers.GlobalAveragePooling2D()(x)])
+    cnn = keras.Model(image, layers.Dense(3, activation="softmax")(x))
+
+    for name, model in [("mlp", mlp), ("cnn", cnn)]:
+        batch = np.random.default_rng(0).normal(1, 3, (4, *model.input_shape[1:]))
+        model(batch.astype("float32"), training=True)
+        model.export(str(folder / f"keras_{backend}_{name}.onnx"), format="onnx")
+
+
+def export_sklearn(folder: Path) -> None:
+    from skl2onnx import to_onnx
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    x = np.random.default_rng(0).normal(1, 2, (60, 3)).astype("float32")
+    model = make_pipeline(StandardScaler(), MLPClassifier((5,), random_state=0))
+    exported = to_onnx(model.fit(x, x.argmax(1)), x[:1])
+    onnx.save(exported, folder / "sklearn_labels.onnx")
+    exported = to_onnx(model, x[:1], options={"zipmap": False})
+    del exported.graph.output[0]
+    onnx.save(exported, folder / "sklearn_scores.onnx")
+
+
+def strip(message: object) -> None:
+    """Remove the exporters' notes, which hold stack traces with local paths."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props", "value_info"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                strip(child)
+
+
+if __name__ == "__main__":
+    source, folder = sys.argv[1], Path(sys.argv[2])
+    if source.startswith("keras_"):
+        export_keras(folder, source.removeprefix("keras_"))
+    else:
+        {"torch": export_torch, "sklearn": export_sklearn}[source](folder)
+    for path in folder.glob(f"{source}_*.onnx"):
+        model = onnx.load(path, load_external_data=False)
+        strip(model)
+        path.write_bytes(model.SerializeToString())
