@@ -67,30 +67,30 @@ def last_positive(f: Callable[[Array], Array], at_zero: Array, most: Array) -> t
         weights: Bracket  # f at the ends, halved each time that an end is kept
         left: Array
         rose: Array
-        count: Array
-        width: Array  # at the last count that was a multiple of 4
+        step: Array
+        width: Array  # at the last step that was a multiple of 4
 
     def is_open(state: State) -> Array:
         (lower, upper), limit = state.bracket, 8 * jnp.finfo(most.dtype).nmant
-        return (at_zero > 0) & (upper - lower > tolerance * upper) & (state.count < limit)
+        return (at_zero > 0) & (upper - lower > tolerance * upper) & (state.step < limit)
 
     def advance(state: State) -> State:
         (lower, upper), (high, low) = state.bracket, state.weights
         nudge = tolerance * upper / 2
         at = jnp.clip(lower + (upper - lower) * (high / (high - low)), lower + nudge, upper - nudge)
-        due = state.count % 4 == 0
+        due = state.step % 4 == 0
         halve = ~jnp.isfinite(low) | (due & (upper - lower > state.width / 2))
         # Until a positive value has been seen, the root's scale is unknown.
         middle = jnp.where(lower == 0, upper / 4, jnp.sqrt(lower) * jnp.sqrt(upper))
         middle = jnp.where(upper > 4 * lower, middle, state.bracket.middle)
-        at = jnp.where(state.count == 0, most, jnp.where(halve, middle, at))
+        at = jnp.where(state.step == 0, most, jnp.where(halve, middle, at))
         value = f(at)
         rose = value > 0
         kept = jax.tree.map(lambda w: jnp.where(rose == state.rose, w / 2, w), state.weights)
         bracket = state.bracket.cut(at, rose)
         width = jnp.where(due, bracket.upper - bracket.lower, state.width)
         left = jnp.where(rose, value, state.left)
-        return State(bracket, kept.cut(value, rose), left, rose, state.count + 1, width)
+        return State(bracket, kept.cut(value, rose), left, rose, state.step + 1, width)
 
     ends, weights = Bracket(jnp.zeros_like(most), most), Bracket(at_zero, -at_zero)
     last = lax.while_loop(

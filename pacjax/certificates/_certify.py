@@ -136,7 +136,7 @@ def certify(
         shared: Choose one radius for all cubes by gradient, rather than the largest for each.
         max_regions: The most design points to use as centres.
         max_radius: The largest radius to try; by default, the widest range of a design feature.
-        method: "ibp" or "crown".
+        method: "ibp", "crown" or "alpha-crown".
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
         seed: Picks the centres.
         progress: Called with a stage's name, the work done and the total.

@@ -1,4 +1,4 @@
-"""The verifier over many regions, in batches that bound its memory and report progress."""
+"""The verifier over many regions, in batches that report progress."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ def check_points(name: str, x: Any) -> Any:
 
 
 def batch_size(graph: Graph) -> int:
-    """CROWN holds a square matrix per region, as wide as the widest layer."""
+    """How many regions to verify between reports of progress, or to differentiate at once."""
     return max(1, min(128, 2**22 // max(map(math.prod, graph.shapes)) ** 2))
 
 

@@ -114,7 +114,7 @@ def smooth_mass(
         x: Design points. One that is also a centre counts itself, which overstates the mass.
         y: Their classes.
         temperature: The width of the soft edges, as a share of the radius.
-        method: "ibp" or "crown".
+        method: "ibp", "crown" or "alpha-crown".
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
 
     Examples:

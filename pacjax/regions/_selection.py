@@ -103,7 +103,7 @@ def select_radius(
         max_radius: The largest radius to try.
         shared: If False, each cube gets its own radius. The largest that verifies is then the best
             for any bound that falls with the mass.
-        method: "ibp" or "crown".
+        method: "ibp", "crown" or "alpha-crown".
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
         progress: Called with a stage's name, the work done and the total.
 

@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pacjax.verify._convolution import convolve_back
 from pacjax.verify._network import NARROW, Network
+from pacjax.verify._packing import listed
 from pacjax.verify._planes import Plane, Relaxation
 from pacjax.verify._rounding import Allowance
 
@@ -49,15 +51,10 @@ class Enclosure(NamedTuple):
 
 
 class Support(NamedTuple):
-    """A row is 0 but at the first `count` of these flat indices. The others are out of range."""
+    """A row is 0 but at the first `length` of these flat indices. The others are out of range."""
 
     indices: Array
-    count: Array
-
-    @classmethod
-    def of(cls, mask: Array) -> "Support":
-        (indices,) = jnp.nonzero(mask.ravel(), size=mask.size, fill_value=mask.size)
-        return cls(indices, mask.sum())
+    length: Array
 
 
 class Row(NamedTuple):
@@ -69,7 +66,7 @@ class Row(NamedTuple):
         row = self.coefficients.ravel()
         if self.support is None:
             return _times(row, matrix)
-        indices, count = self.support
+        indices, length = self.support
         if len(indices) == 1:
             return row[indices[0]] * matrix[indices[0]]
 
@@ -82,7 +79,7 @@ class Row(NamedTuple):
             )
 
         capacities = [math.ceil(len(row) / share) for share in (16, 8, 4, 2, 1)]
-        branch = (count > jnp.array(capacities)).sum()
+        branch = (length > jnp.array(capacities)).sum()
         return lax.switch(branch, [functools.partial(among, size) for size in capacities])
 
 
@@ -90,9 +87,9 @@ class Backward:
     """The backward pass for one row, through the values that have been added so far."""
 
     def __init__(
-        self, network: Network, ball: Ball | None, allowance: Allowance | None, sparse: bool
+        self, network: Network, ball: Ball | None, allowance: Allowance | None, alone: bool
     ) -> None:
-        self._network, self._ball, self._allowance, self._sparse = network, ball, allowance, sparse
+        self._network, self._ball, self._allowance, self._alone = network, ball, allowance, alone
         self.enclosures: list[Enclosure] = []
         self._relaxations: dict[int, Relaxation] = {}
         self._planes: dict[int, tuple[Plane, ...]] = {}
@@ -104,8 +101,8 @@ class Backward:
         if relaxation is not None:
             self._relaxations[value] = relaxation
             self._planes[value] = self._centred(value, self.starts(value)[value])
-            if self._sparse and relaxation.flat is not None and relaxation.flat.size > NARROW:
-                self._live[value] = Support.of(~relaxation.flat)
+            if self._alone and relaxation.flat is not None and relaxation.flat.size > NARROW:
+                self._live[value] = Support(*listed(~relaxation.flat))
 
     def starts(self, value: int) -> Alphas:
         """CROWN's own alphas, for the nonlinearities that a pass from this value meets."""
@@ -159,6 +156,13 @@ class Backward:
             return [
                 Row(row.times(network.matrices[value]).reshape(network.shapes[node.sources[0]]))
             ]
+
+        params = dict(node.params)
+        of_an_image = node.primitive is lax.conv_general_dilated_p and node.operands[0].varies
+        if of_an_image and params["batch_group_count"] == 1:
+            kernel = network.graph.constants[node.operands[1].position]
+            shape = network.shapes[node.sources[0]]
+            return [Row(convolve_back(row.coefficients, shape, kernel, **params))]
 
         def forward(*values: Array) -> Array:
             return node.call(node.rule.apply, values, network.graph.constants.__getitem__)

@@ -10,29 +10,18 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from pacjax.verify._graph import Graph
-from pacjax.verify._network import NARROW, Network
-from pacjax.verify._propagation import Settings, neurons_per_pass
+from pacjax.verify._network import Network
+from pacjax.verify._propagation import Settings, rows_per_pass
 
 # A function of the settings, a network and one region's arrays.
 Kernel = Callable[[Settings, Network, Any], Any]
 
-# How many numbers a chunk's rows may hold in one layer: a CPU's cache, or an accelerator's memory.
-_CPU_BUDGET, _ACCELERATOR_BUDGET = 2**18, 2**26
 
-
-def _plan(network: Network, settings: Settings, over_a_ball: bool) -> tuple[Settings, int]:
+def _plan(network: Network, settings: Settings) -> tuple[Settings, int]:
     """The settings to run with, and how many regions to take at once."""
-    on_cpu = jax.default_backend() == "cpu"
-    rows = network.sizes[-1]
-    if settings.method != "ibp" or over_a_ball:
-        if on_cpu and settings.method != "ibp" and max(network.sizes[1:], default=0) > NARROW:
-            return settings._replace(sparse=True), 1
-        rows = 2 * network.widest
-    held = min(rows, 2 * neurons_per_pass(network, sparse=False)) * max(network.sizes)
-    if settings.method == "alpha-crown":
-        held *= 1 + len(network.nonlinear)
-    most = max(1, (_CPU_BUDGET if on_cpu else _ACCELERATOR_BUDGET) // max(held, 1))
-    return settings, 1 << (most.bit_length() - 1)
+    alone = jax.default_backend() == "cpu" and settings.method != "ibp" and network.is_wide
+    most = 1 if alone else rows_per_pass(network, settings) // max(network.sizes[-1], 16)
+    return settings._replace(packed=True, alone=alone), 1 << max(most.bit_length() - 1, 0)
 
 
 def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
@@ -49,13 +38,13 @@ def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
     return jax.tree.map(lambda y: y.reshape(order.size, *y.shape[2:])[:total], results)
 
 
-def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any, ball: bool) -> Any:
+def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
     """The kernel's result, which has no derivative. Axes added by `vmap` are split into chunks."""
 
     @jax.custom_batching.custom_vmap
     def stacked(graph: Graph, regions: Any) -> Any:
         network = Network.of(graph)
-        planned, most = _plan(network, settings, ball)
+        planned, most = _plan(network, settings)
         return _in_chunks(functools.partial(_traced(kernel), planned, network), regions, most)
 
     @stacked.def_vmap
@@ -90,21 +79,21 @@ def _traced(kernel: Kernel) -> Kernel:
     return jax.jit(kernel, static_argnums=0)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def differentiable(
-    kernel: Kernel, settings: Settings, ball: bool, graph: Graph, region: Any
-) -> Any:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def differentiable(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
     """`chunked`, with the derivatives of the kernel run on every neuron and all regions at once."""
-    return chunked(kernel, settings, graph, region, ball)
+    return chunked(kernel, settings, graph, region)
 
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
-def _(kernel: Kernel, settings: Settings, ball: bool, primals: Any, tangents: Any) -> Any:
+def _(kernel: Kernel, settings: Settings, primals: Any, tangents: Any) -> Any:
     leaves, structure = jax.tree.flatten(primals)
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
     def of_the_moving(moved: dict[int, Any]) -> Any:
-        graph, region = structure.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves))
+        graph, region = jax.tree.unflatten(
+            structure, [moved.get(*item) for item in enumerate(leaves)]
+        )
         return _traced(kernel)(settings, Network.of(graph), region)
 
     return jax.jvp(of_the_moving, ({i: leaves[i] for i in moving},), (moving,))

@@ -71,9 +71,9 @@ _LIMITS_BY_HEAD = {
 @functools.partial(jax.jit, static_argnums=0)
 def output_limits(settings: Settings, graph: Graph, region: Region) -> Interval:
     kernel = _LIMITS_BY_HEAD[graph.head]
-    return differentiable(kernel, settings, region.ball is not None, graph, region)
+    return differentiable(kernel, settings, graph, region)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def label_margin(settings: Settings, graph: Graph, region: Region, label: Array) -> Array:
-    return differentiable(least_lead, settings, region.ball is not None, graph, (region, label))
+    return differentiable(least_lead, settings, graph, (region, label))

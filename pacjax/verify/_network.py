@@ -11,7 +11,7 @@ from jax import Array, lax
 from pacjax.verify._graph import Graph, Node
 from pacjax.verify._rules import Affine
 
-# In a layer wider than this, it pays to pick out the neurons that matter.
+# With a nonlinear layer wider than this, one region is enough work to keep a CPU busy.
 NARROW = 128
 
 
@@ -137,7 +137,5 @@ class Network:
         return {self.origin(s) for value in self.nonlinear for s in self.node(value).sources}
 
     @cached_property
-    def widest(self) -> int:
-        """The most neurons that one backward pass may have to start from."""
-        starts = [s for value in self.nonlinear for s in self.node(value).sources]
-        return max(self.sizes[value] for value in (*starts, self.output))
+    def is_wide(self) -> bool:
+        return any(self.sizes[value] > NARROW for value in self.nonlinear)

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from pacjax.verify._backward import Backward, Ball, Enclosure, Row, Support
 from pacjax.verify._graph import Node
-from pacjax.verify._network import NARROW, Network
+from pacjax.verify._network import Network
+from pacjax.verify._packing import where_wanted
 from pacjax.verify._planes import Interval, Relaxation
 from pacjax.verify._pooling import relax_pool
 from pacjax.verify._rounding import Allowance
@@ -18,6 +19,9 @@ from pacjax.verify._rules import Affine, Nonlinear, Pool
 from pacjax.verify._slopes import best_alphas
 
 Method = Literal["ibp", "crown", "alpha-crown"]
+
+# Neurons of one region are bounded this many at a time, so that they share its planes.
+_GROUP = 8
 
 
 class Region(NamedTuple):
@@ -31,18 +35,24 @@ class Settings(NamedTuple):
     """How to propagate.
 
     Attributes:
-        sparse: Skip the work that cannot change the result. How much that is depends on the
-            region, so it is for one region at a time, with no derivative.
+        packed: Skip the neurons whose limits cannot matter. That has no derivative.
+        alone: Skip the weights of inactive neurons too. That is for one region at a time.
     """
 
     method: Method
     round_outward: bool = False
-    sparse: bool = False
+    packed: bool = False
+    alone: bool = False
 
 
-def neurons_per_pass(network: Network, sparse: bool) -> int:
-    """How many of a wide layer's neurons to bound at once. Each has two rows in every layer."""
-    return max(1, min(16 if sparse else NARROW, 2**22 // sum(network.sizes)))
+def rows_per_pass(network: Network, settings: Settings) -> int:
+    """How many rows fit the budget: a CPU's cache, or a part of an accelerator's memory."""
+    budget = 2**18 if jax.default_backend() == "cpu" else 2**26
+    # Alpha-CROWN keeps alphas, their gradients and Adam's moments for every layer.
+    held = (
+        sum(network.sizes[v] for v in network.nonlinear) if settings.method == "alpha-crown" else 0
+    )
+    return max(1, budget // max(held, *network.sizes, 1))
 
 
 class Propagation:
@@ -53,7 +63,8 @@ class Propagation:
         self._allowance = (
             Allowance.of(network, region.box.lower) if settings.round_outward else None
         )
-        self._backward = Backward(network, region.ball, self._allowance, settings.sparse)
+        self._backward = Backward(network, region.ball, self._allowance, settings.alone)
+        self._rows = rows_per_pass(network, settings)
         self._intervals: list[Interval] = []
         self._tightened: set[int] = set()
         self._record_interval(region.box, region.box.magnitude)
@@ -78,7 +89,7 @@ class Propagation:
                 found = jnp.maximum(found, self._least(last, Row(row), method == "alpha-crown"))
             return (row * self._backward.enclosures[last].centre).sum() + found
 
-        return lax.map(one, rows, batch_size=2 * neurons_per_pass(self._network, sparse=False))
+        return lax.map(one, rows, batch_size=max(self._rows, 16))
 
     def _record_interval(
         self, interval: Interval, magnitude: Array, relaxation: Relaxation | None = None
@@ -118,9 +129,8 @@ class Propagation:
     def _relaxed(self, node: Node) -> Relaxation:
         inputs = [self._intervals[source] for source in node.sources]
         if isinstance(node.rule, Pool):
-            return relax_pool(
-                *inputs, node.rule.windows(inputs[0].lower.shape, **dict(node.params))
-            )
+            (x,) = inputs
+            return relax_pool(x, node.rule.windows(x.lower.shape, **dict(node.params)))
         assert isinstance(node.rule, Nonlinear)
         constants = [self._network.graph.constants[i] for varies, i in node.operands if not varies]
         operands = jax.tree.map(lambda x: jnp.broadcast_to(x, node.shape), (*inputs, *constants))
@@ -129,8 +139,9 @@ class Propagation:
     def _add_nonlinear(self, value: int, node: Node) -> None:
         def undecided() -> Array | None:
             relaxation = self._relaxed(node)
-            is_read = value in self._network.read_nonlinearly
-            decided = relaxation.flat if is_read else relaxation.linear
+            # An active neuron's limits reach only later intervals: a small gain, for half the work.
+            thrifty = self._network.is_wide and value not in self._network.read_nonlinearly
+            decided = relaxation.linear if thrifty else relaxation.flat
             return None if decided is None else ~decided
 
         for source in node.sources:
@@ -151,58 +162,50 @@ class Propagation:
         return over_a_box and value in network.exact_over_a_box
 
     def _tighten(self, value: int, undecided: Callable[[], Array | None]) -> None:
-        """Cut down a value's limits. In a wide layer, only the `undecided` neurons are tried."""
-        if self._gains_nothing(value):
+        """Cut down the limits of a value's `undecided` neurons, or of all if that gives None."""
+        if self._gains_nothing(value) or not self._network.sizes[value]:
             return
         self._tightened.add(value)
-        size, optimise = self._network.sizes[value], self._settings.method == "alpha-crown"
-        if size <= min(NARROW, neurons_per_pass(self._network, sparse=False)):
-            self._cut(value, self._extremes(value, optimise, jnp.arange(size)))
-            return
+        centre, optimise = (
+            self._backward.enclosures[value].centre,
+            self._settings.method == "alpha-crown",
+        )
         # CROWN decides many neurons at a small part of what optimising them would cost.
-        for optimised in (False, True)[: 1 + optimise]:
+        for optimised in (False, True) if optimise and self._network.is_wide else (optimise,):
             wanted = undecided()
-            extremes = functools.partial(self._extremes, value, optimised)
-            self._cut(value, self._in_passes(extremes, size, wanted))
+            wanted = jnp.ones(centre.size, bool) if wanted is None else wanted.ravel()
+            found = self._in_passes(functools.partial(self._extremes, value, optimised), wanted)
+            down, up = found.T.reshape(2, *centre.shape)
+            self._intervals[value] = self._intervals[value].meet(
+                Interval(centre + down, centre - up)
+            )
 
-    def _cut(self, value: int, extremes: Array) -> None:
-        centre = self._backward.enclosures[value].centre
-        down, up = extremes.reshape(2, *centre.shape)
-        self._intervals[value] = self._intervals[value].meet(Interval(centre + down, centre - up))
-
-    def _in_passes(
-        self, extremes: Callable[[Array], Array], size: int, wanted: Array | None
-    ) -> Array:
+    def _in_passes(self, extremes: Callable[[Array], Array], wanted: Array) -> Array:
         """The extremes of the neurons wanted, a few at a time, and -inf for the others."""
-        step = neurons_per_pass(self._network, self._settings.sparse)
-        wanted = jnp.ones(size, bool) if wanted is None else wanted.ravel()
-        if not self._settings.sparse:
+        size, group = len(wanted), _GROUP * (1 + self._settings.alone)
+        if self._settings.packed and size > 2 * _GROUP:
+            most = 1 if self._settings.alone else max(1, self._rows // (4 * group))
+            return where_wanted(extremes, wanted, group=group, most_groups=most)
+        step = max(self._rows // 2, group)
+        if size <= step:
+            found = extremes(jnp.arange(size))
+        else:
             blocks = jnp.arange(size + -size % step).clip(max=size - 1).reshape(-1, step)
-            found = jnp.hstack(lax.map(jax.checkpoint(extremes), blocks))[:, :size]
-            return jnp.where(wanted[None], found, -jnp.inf)
-
-        order, count = Support.of(jnp.pad(wanted, (0, -size % step)))
-
-        def one_pass(i: Array, found: Array) -> Array:
-            block = lax.dynamic_slice_in_dim(order, i * step, step)
-            return found.at[:, block].set(extremes(block.clip(max=size - 1)), mode="drop")
-
-        unknown = jnp.full((2, size), -jnp.inf, self._region.box.lower.dtype)
-        return lax.fori_loop(0, -(-count // step), one_pass, unknown)
+            found = lax.map(jax.checkpoint(extremes), blocks).reshape(-1, 2)[:size]
+        return jnp.where(wanted[:, None], found, -jnp.inf)
 
     def _extremes(self, value: int, optimise: bool, neurons: Array) -> Array:
-        """Lower bounds on these neurons less their centres, and below them on the negatives."""
+        """For each neuron, lower bounds on its distance above its centre, and below."""
         centre = self._backward.enclosures[value].centre
 
         def one(neuron: Array, sign: Array) -> Array:
             row = jnp.where(jnp.arange(centre.size) == neuron, sign, 0).reshape(centre.shape)
             return self._least(value, Row(row, Support(neuron[None], jnp.array(1))), optimise)
 
-        signs = jnp.repeat(jnp.array([1, -1], centre.dtype), len(neurons))
-        return jax.vmap(one)(jnp.tile(neurons, 2), signs).reshape(2, len(neurons))
+        signs = jnp.tile(jnp.array([1, -1], centre.dtype), len(neurons))
+        return jax.vmap(one)(jnp.repeat(neurons, 2), signs).reshape(len(neurons), 2)
 
     def _least(self, value: int, row: Row, optimise: bool) -> Array:
-        bound, start = functools.partial(self._backward.least, value, row), {}
-        if optimise:
-            start = self._backward.starts(value)
-        return bound(best_alphas(bound, start) if jax.tree.leaves(start) else None)
+        bound = functools.partial(self._backward.least, value, row)
+        start = self._backward.starts(value)
+        return bound(best_alphas(bound, start) if optimise and jax.tree.leaves(start) else None)

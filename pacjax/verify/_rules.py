@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive, primitives
 
 from pacjax.verify import _curves, _kinks, _pooling
+from pacjax.verify._convolution import convolve
 from pacjax.verify._planes import Relaxation
 
 # Operations that JAX spells with several primitives, or with one that is usually affine.
@@ -97,11 +98,6 @@ def _dot(a: Array, b: Array, *, dimension_numbers: Any, **_: Any) -> Array:
     return lax.dot_general(a, b, dimension_numbers, lax.Precision.HIGHEST)
 
 
-def _convolve(a: Array, b: Array, **params: Any) -> Array:
-    params |= {"precision": (lax.Precision.HIGHEST,) * 2, "preferred_element_type": None}
-    return lax.conv_general_dilated_p.bind(a, b, **params)
-
-
 def _gather(x: Array, indices: Array, *, mode: lax.GatherScatterMode, **params: Any) -> Array:
     """Trust no promise about the indices: if one is broken, JAX's transpose is another map."""
     if mode != lax.GatherScatterMode.FILL_OR_DROP:
@@ -121,7 +117,7 @@ RULES: dict[Primitive, Rule] = {
     lax.mul_p: Affine(_plain(operator.mul), _one_operand, scales=True, pointwise=True),
     lax.div_p: Affine(_plain(operator.truediv), _first_operand, scales=True, pointwise=True),
     lax.dot_general_p: Affine(_dot, _one_operand, scales=True),
-    lax.conv_general_dilated_p: Affine(_convolve, _one_operand, scales=True),
+    lax.conv_general_dilated_p: Affine(convolve, _one_operand, scales=True),
     lax.max_p: Nonlinear(_plain(jnp.maximum), _kinks.relax_max),
     lax.min_p: Nonlinear(_plain(jnp.minimum), _kinks.relax_min),
     lax.abs_p: Nonlinear(_plain(jnp.abs), _kinks.relax_abs),
