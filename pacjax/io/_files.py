@@ -1,0 +1,56 @@
+"""The bytes of a data file, the limits on its size, and the formats that are given by mistake."""
+
+import codecs
+import re
+from pathlib import Path
+
+MAX_BYTES = 512 * 2**20
+MAX_ROWS = 5_000_000
+MAX_VALUES = 100_000_000
+
+WORKBOOK = "is a spreadsheet workbook; save the sheet as CSV"
+_UNREADABLE = {
+    rb"\xd0\xcf\x11\xe0": WORKBOOK,
+    rb"PAR1|ARROW1": "is a Parquet or Arrow file; export it as CSV",
+    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "is compressed; unpack it first",
+    rb"\x89HDF|MATLAB \d\.\d MAT": "is an HDF5 or MATLAB file; save its arrays with numpy.savez",
+    rb"\x80[\x02-\x05]|\([dl]p\d+\n|c(numpy|pandas|copy_reg)[\w.]*\n": (
+        "is a pickle, which could run code and is never loaded; save the data as CSV or NPZ"
+    ),
+}
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read once, so that the rows and the hash come from the same bytes."""
+    try:
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            # A pipe has no size until it is read.
+            data = file.read(MAX_BYTES + 1) if size <= MAX_BYTES else b""
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read ({error.strerror}); check the path") from None
+    if max(size, len(data)) > MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB; use fewer rows")
+    for signature, complaint in _UNREADABLE.items():
+        if re.match(signature, data):
+            raise ValueError(f"{path} {complaint}")
+    return data
+
+
+def encoding_of(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    try:
+        data.isascii() or data.decode()
+    except UnicodeDecodeError:
+        if not data.startswith(codecs.BOM_UTF8):
+            return "cp1252"
+    return "utf-8-sig"
+
+
+def check_size(path: Path, rows: int, values: int) -> None:
+    if rows > MAX_ROWS or values > MAX_VALUES:
+        raise ValueError(
+            f"{path} has {rows:,} rows, which is over the limit of {MAX_ROWS:,} rows or "
+            f"{MAX_VALUES:,} values; use fewer rows"
+        )
