@@ -122,7 +122,7 @@ REFUSED = {
     "first row of words": ("abc,def,thé\n" + NAMED, "line 1, column 1: 'abc'"),
     "first row missing": ("NA,?,cat\n" + NAMED, "line 1, column 1: 'NA'"),
     "first row with units": ("1cm,$2,cat\n" + NAMED, "line 1, column 1: '1cm'"),
-    "first row a label alone": (",,thé\n" + NAMED, "line 1, column 1: the cell is empty"),
+    "first row a label alone": (",,cat\n" + NAMED, "line 1, column 1: the cell is empty"),
     "first row a number alone": ("1.5\n" + BODY, "line 1 has a cell count of 1"),
     "first row split otherwise": ("cat;1;2\n" + NAMED, "line 1 has a cell count of 1"),
     "first row below a header": ("a,b,label\nNA,NA,cat\n" + NAMED, "line 2, column 1"),
@@ -286,6 +286,7 @@ def test_a_pool_needs_no_labels(read, content):
     [
         ("a,label\n1,0\n", 2, "the file has 1 besides the label"),
         ("id,a,b\n1,2,3.5\n", 2, "'3.5' is no label"),
+        ("1,,0\n2,,1\n", 2, "line 1, column 2: the cell is empty"),
         ("1,5\n2,25\n", 1, "the end of a number"),
     ],
 )

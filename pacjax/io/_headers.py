@@ -71,9 +71,9 @@ def _is_word(cell: str) -> bool:
 
 def _is_title(row: Row, rows: list[Row]) -> bool:
     """Above a table with no header, only a lone phrase is surely not a damaged example."""
-    phrase, *others = _filled(row)
+    phrase, *others = row.cells
     return (
-        not others
+        not any(others)
         and _is_word(phrase.lstrip("#"))
         and not any(map(is_number, re.split(r"[\t;|,]", phrase)))
         and not any(fold(phrase) in map(fold, other.cells) for other in rows[1:])

@@ -10,7 +10,7 @@ from statistics import mode
 
 import numpy as np
 
-from pacjax.io._cells import Numbers, fold, is_number, shown, whole
+from pacjax.io._cells import Numbers, fold, is_number, listed, shown, whole
 from pacjax.io._files import check_size
 from pacjax.io._headers import note_titles, split_top
 from pacjax.io._labels import Examples
@@ -30,7 +30,7 @@ def read_table(
     check_size(path, most, most * layout.n_features)
     header, opening = split_top(text, layout, notes)
     model = _usual_row(path, header, opening)
-    names = _names(text, header, opening)
+    names = _names(text, header, opening, labelled, notes)
     columns = choose_columns(path, names, layout, labelled, notes)
 
     numbers, lines, labels = Numbers(text.delimiter), array("q"), []
@@ -125,7 +125,9 @@ def _check_width(path: Path, row: Row, model: Row) -> None:
         )
 
 
-def _names(text: Text, header: Row | None, opening: list[Row]) -> dict[int, str]:
+def _names(
+    text: Text, header: Row | None, opening: list[Row], labelled: bool, notes: list[str]
+) -> dict[int, str]:
     """The heading of each column, by position, leaving out those with nothing in them at all."""
     width = len(opening[0].cells)
     names = dict(enumerate([*(header.cells if header else ()), *[""] * width][:width]))
@@ -133,6 +135,12 @@ def _names(text: Text, header: Row | None, opening: list[Row]) -> dict[int, str]
     rows = text.rows(opening[0].line)
     while blank and (row := next(rows, None)):
         blank -= {column for column in blank if "".join(row.cells[column : column + 1]).strip()}
+    if not header and not labelled:
+        # Were an input's column empty, the label would make up the count and pass for an input.
+        end = max(names.keys() - blank)
+        blank = {column for column in blank if column > end}
+    if blank:
+        notes.append(f"{text.path}: skipped empty columns: {listed(c + 1 for c in sorted(blank))}.")
     names = {column: name for column, name in names.items() if column not in blank}
     if header and max(names) >= len(header.cells):
         _check_width(text.path, opening[0], header)
