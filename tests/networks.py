@@ -27,8 +27,11 @@ def mlp(layers, relu=jax.nn.relu):
     return model
 
 
-def reference_bounds(layers, lower, upper, crown):
-    """IBP, or CROWN with each layer's limits cut down to IBP's, in the papers' matrix form."""
+def reference_bounds(layers, lower, upper, crown, keep_active=False):
+    """IBP, or CROWN with each layer's limits cut down to IBP's, in the papers' matrix form.
+
+    With `keep_active`, a hidden neuron that IBP proves active keeps IBP's limits.
+    """
     hidden = []
 
     def least(rows, depth):
@@ -47,8 +50,9 @@ def reference_bounds(layers, lower, upper, crown):
         plus, minus = weights.clip(min=0), weights.clip(max=0)
         low, high = plus @ low + minus @ high + bias, plus @ high + minus @ low + bias
         if crown:
-            rows = np.eye(len(bias))
-            low, high = np.maximum(low, least(rows, depth)), np.minimum(high, -least(-rows, depth))
+            rows, kept = np.eye(len(bias)), (low >= 0) & keep_active & (depth < len(layers) - 1)
+            low = np.where(kept, low, np.maximum(low, least(rows, depth)))
+            high = np.where(kept, high, np.minimum(high, -least(-rows, depth)))
         hidden.append((low, high))
         low, high = low.clip(min=0), high.clip(min=0)
     return hidden[-1]

@@ -1,4 +1,4 @@
-"""Flax and Equinox models, as their users write them."""
+"""Flax, Equinox and ONNX models, as their users write them."""
 
 import equinox as eqx
 import flax.linen as nn
@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from flax import nnx
 
+import pacjax
 from networks import points_in
 from pacjax import verify
+from shared_files import shared
 
 pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
@@ -79,3 +81,21 @@ def test_bounds_enclose_the_model_and_close_on_it(make):
     # Batch norm's factors are float32, and are rounded differently when the model is compiled.
     for end in verify.output_bounds(model, IMAGE, IMAGE):
         np.testing.assert_allclose(end, jax.jit(lambda x: model(x))(IMAGE), atol=1e-6)
+
+
+def test_published_onnx_networks_are_bounded():
+    folder = shared("networks")
+    for name in [
+        "verivital/Convnet_avgpool.onnx",
+        "verivital/Convnet_maxpool.onnx",
+        "marabou/mnist2x5_sigmoid.onnx",
+        "marabou/softmax-last-layer.onnx",
+        "marabou/model-german-traffic-sign-fast.onnx",
+    ]:
+        model = pacjax.load_onnx(folder / name)
+        x = np.random.default_rng(0).random(model.input_size)
+        outputs = jax.vmap(model)(points_in(x, x + 1e-3, 50))
+        lower, upper = verify.output_bounds(model, x, x + 1e-3, round_outward=True)
+        assert (lower <= outputs.min(axis=0)).all()
+        assert (outputs.max(axis=0) <= upper).all()
+        assert (upper - lower).max() < 0.5 * abs(outputs).max()

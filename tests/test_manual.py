@@ -27,7 +27,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_importing_changes_no_setting_and_loads_no_extra():
     check = "import jax; a = dict(jax.config.values); import pacjax.cli; b = jax.config.values; "
     check += "assert all(b[key] == value for key, value in a.items()); "
-    check += "import sys; assert not {'xarray', 'zarr', 'matplotlib'} & set(sys.modules)"
+    check += "import sys; assert not {'xarray', 'zarr', 'matplotlib', 'onnx'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

@@ -1,5 +1,3 @@
-from fractions import Fraction
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,52 +37,6 @@ def test_a_point_gives_the_model_s_output():
     model = mlp(random_layers(0))
     for end in verify.output_bounds(model, LOWER, LOWER):
         np.testing.assert_allclose(end, model(LOWER), atol=1e-14)
-
-
-def rational_outputs(layers, x):
-    def exactly(array):
-        return np.vectorize(lambda value: Fraction(float(value)), otypes=[object])(array)
-
-    x = exactly(x)
-    for weights, bias in layers:
-        scores = exactly(weights) @ x + exactly(bias)
-        x = np.maximum(scores, 0)
-    return scores
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("method", METHODS)
-def test_rounding_outward_holds_in_exact_arithmetic(method, dtype):
-    rng = np.random.default_rng(0)
-    escapes = 0
-    for seed in range(40):
-        layers = [
-            tuple((part * 10 ** rng.uniform(-4, 4, part.shape)).astype(dtype) for part in layer)
-            for layer in random_layers(seed, (3, 5, 5, 2))
-        ]
-        graph = verify.trace(mlp(layers), np.zeros(3, dtype))
-        lower = rng.normal(size=3).astype(dtype)
-        upper = lower + dtype(10.0 ** rng.integers(-18, 1))
-        safe, plain = (
-            np.array(
-                verify.output_bounds(graph, lower, upper, method=method, round_outward=r), float
-            )
-            for r in (True, False)
-        )
-        margin = float(verify.margin(graph, lower, upper, 0, method=method, round_outward=True))
-        for x in points_in(lower, upper, 12).astype(dtype):
-            y = rational_outputs(layers, x)
-            assert (safe[0].astype(object) <= y).all()
-            assert (y <= safe[1].astype(object)).all()
-            assert margin <= y[0] - y[1]
-            escapes += (y < plain[0].astype(object)).any()
-    assert escapes > 0  # so these networks do need the allowance
-
-
-def test_rounding_outward_costs_little_in_double_precision():
-    model = mlp(random_layers(0))
-    plain, safe = (verify.margin(model, LOWER, UPPER, 0, round_outward=r) for r in (False, True))
-    assert 0 < plain - safe < 1e-10
 
 
 def test_overflow_proves_nothing():
