@@ -1,7 +1,24 @@
-"""Regions of the input space: which points they hold, and how large to make them."""
+"""Regions of the input space: which points they hold, and how to choose them."""
 
+from pacjax.regions._anchors import Anchors, Sizes, init_boxes
 from pacjax.regions._boxes import Boxes
+from pacjax.regions._finish import finish_boxes
+from pacjax.regions._fit import Fit, fit
+from pacjax.regions._loss import box_loss
 from pacjax.regions._mass import smooth_mass
 from pacjax.regions._selection import Selection, labelled_objective, select_radius
 
-__all__ = ["Boxes", "Selection", "labelled_objective", "select_radius", "smooth_mass"]
+__all__ = [
+    "Anchors",
+    "Boxes",
+    "Fit",
+    "Selection",
+    "Sizes",
+    "box_loss",
+    "finish_boxes",
+    "fit",
+    "init_boxes",
+    "labelled_objective",
+    "select_radius",
+    "smooth_mass",
+]

@@ -1,0 +1,167 @@
+"""Boxes that grow from design points: their parameters, and where they start."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from pacjax._arguments import as_numbers, require
+from pacjax.regions._boxes import flat
+from pacjax.regions._design import Design, check_design, leads, precision
+from pacjax.verify import Graph
+from pacjax.verify._inputs import Limits, check_radius
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+N_BOXES = 128
+
+
+class Anchors(NamedTuple):
+    """What stays fixed while boxes are fitted. The first four fields have one row per box.
+
+    Attributes:
+        points: The design point that each box holds, and shrinks towards.
+        labels: Its class.
+        lowest: The least corner that the box may have.
+        highest: The greatest.
+        units: Each feature's standard deviation, or 1 if it is constant.
+    """
+
+    points: Any
+    labels: Any
+    lowest: Any
+    highest: Any
+    units: Any
+
+
+class Sizes(NamedTuple):
+    """What is optimised: a box reaches exp(shape + scale) units from its anchor to each face.
+
+    Attributes:
+        shape: Of shape (boxes, 2, *features), for the lower faces and then the upper.
+        scale: One number per box, which follows the largest size at which that shape is valid.
+    """
+
+    shape: Any
+    scale: Any
+
+
+def check_count(name: str, count: int, least: int) -> None:
+    if not hasattr(count, "__index__") or operator.index(count) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but is {count!r}")
+
+
+def rounded_towards(anchor: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """A float64 value in the anchor's precision, and no further from it."""
+    with np.errstate(over="ignore"):
+        near = value.astype(anchor.dtype)
+    beyond = np.where(value > anchor, near > value, near < value)
+    return np.where(beyond, np.nextafter(near, anchor), near)
+
+
+def _moved(start: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """start + by in float64, rounded towards the start. Knuth's two-sum finds the error."""
+    end = start + by
+    part = end - start
+    short = (start - (end - part)) + (by - part)
+    return np.where(np.sign(short) * np.sign(by) < 0, np.nextafter(end, start), end)
+
+
+def _per_feature(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(np.asarray(as_numbers(name, value), np.float64), shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} must be one number or of shape {shape}, but has shape {np.shape(value)}"
+        ) from None
+
+
+def _contested(design: Design) -> np.ndarray:
+    """Which points also occur with another label, so that no box may hold them."""
+    rows = np.ascontiguousarray(flat(design.x) + 0)  # the sum turns -0 into 0
+    _, group = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)
+    some_label = np.zeros(len(group), design.y.dtype)
+    some_label[group] = design.y
+    return np.isin(group, group[design.y != some_label[group]])
+
+
+class Sites:
+    """The design points at which a box may be anchored, and how far it may grow from each."""
+
+    def __init__(self, design: Design, max_radius: ArrayLike | None, domain: Limits | None) -> None:
+        shape = design.x.shape[1:]
+        lower, upper = (
+            _per_feature("domain", end, shape)
+            for end in ((-np.inf, np.inf) if domain is None else domain)
+        )
+        require(lower <= upper, "domain must be (lower, upper)", lower=lower, upper=upper)
+        least, most = (np.float64(end) for end in (design.x.min(axis=0), design.x.max(axis=0)))
+        # A box must be finite, and so far from all of the data there is no mass to gain.
+        self._lower = np.maximum(lower, least - (most - least))
+        self._upper = np.minimum(upper, most + (most - least))
+        self._radius = None
+        if max_radius is not None:
+            check_radius("max_radius", max_radius)
+            self._radius = _per_feature("max_radius", max_radius, shape)
+        self.design = design
+        self.spread = np.where(most > least, design.x.std(axis=0, dtype=np.float64), 0)
+        inside = flat((lower <= design.x) & (design.x <= upper)).all(axis=1)
+        self.allowed = inside & ~_contested(design)
+
+    def anchors(self, rows: np.ndarray) -> Anchors:
+        points, labels = self.design.select(rows)
+        exact = points.astype(np.float64)
+        lowest, highest = np.minimum(self._lower, exact), np.maximum(self._upper, exact)
+        if self._radius is not None:
+            lowest = np.maximum(lowest, _moved(exact, -self._radius))
+            highest = np.minimum(highest, _moved(exact, self._radius))
+        # A point outside the domain anchors an empty box.
+        labels = np.where(self.allowed[rows], labels, -1)
+        corners = (rounded_towards(points, corner) for corner in (lowest, highest))
+        return Anchors(points, labels, *corners, np.where(self.spread > 0, self.spread, 1))
+
+
+def first_scales(found: np.ndarray, falls: np.ndarray) -> np.ndarray:
+    """The scale at which a linear model would stop verifying, from the results of `leads`."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.log(found / falls)).clip(-12, 0)
+
+
+def first_rows(labels: np.ndarray, good: np.ndarray, count: int, rng: Any) -> np.ndarray:
+    """Random points, with the `good` ones first, and among those one of each class first."""
+    order = rng.permutation(len(labels))
+    order = order[np.argsort(~good[order], kind="stable")]
+    _, firsts = np.unique(labels[order[: good.sum()]], return_index=True)
+    return np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])[:count]
+
+
+def first_sizes(graph: Graph, sites: Sites, scales: np.ndarray) -> Sizes:
+    dtype = precision(graph, sites.design)
+    return Sizes(np.zeros((len(scales), 2, *graph.input_shape), dtype), scales.astype(dtype))
+
+
+def init_boxes(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    n_boxes: int = N_BOXES,
+    max_radius: ArrayLike | None = None,
+    domain: Limits | None = None,
+    seed: int = 0,
+) -> tuple[Sizes, Anchors]:
+    """Small boxes around random design points, to start a loop over `box_loss`. Not traceable.
+
+    Points that the model gets right come first. The arguments are those of `fit`.
+
+    Returns:
+        The parameters to optimise, and the anchors, which stay as they are.
+    """
+    check_count("n_boxes", n_boxes, 1)
+    check_count("seed", seed, 0)
+    design, graph = check_design(model, x, y, "ibp")
+    sites = Sites(design, max_radius, domain)
+    found, falls = leads(graph, design, sites.spread)
+    rows = first_rows(design.y, sites.allowed & (found > 0), n_boxes, np.random.default_rng(seed))
+    return first_sizes(graph, sites, first_scales(found, falls)[rows]), sites.anchors(rows)

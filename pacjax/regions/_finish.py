@@ -1,0 +1,185 @@
+"""From the parameters of boxes to boxes that verify and hold no point of another class."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from pacjax._arguments import check_finite
+from pacjax._precision import double_precision
+from pacjax._progress import silent
+from pacjax.regions._anchors import Anchors, Sizes, rounded_towards
+from pacjax.regions._batches import are_verified
+from pacjax.regions._boxes import Boxes, flat
+from pacjax.regions._design import Design, check_design, precision
+from pacjax.regions._loss import LOG_RANGE, check_sizes
+from pacjax.verify import Graph
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+# A box ends this share short of where it stops verifying, so that rounding cannot undo its proof.
+_SLACK = 1e-3
+_quiet = functools.partial(silent, "")
+
+
+class Family:
+    """Boxes of fixed shapes, at any size. A growth of g makes one exp(g) times as large."""
+
+    def __init__(self, sizes: Sizes, anchors: Anchors) -> None:
+        self.anchors = anchors = Anchors(*map(np.asarray, anchors))
+        shape, scale = (np.asarray(field, np.float64) for field in sizes)
+        logs = (shape.T + scale).T.clip(-LOG_RANGE, LOG_RANGE)
+        self._below, self._above = np.moveaxis(np.exp(logs) * anchors.units, 1, 0)
+
+    def at(self, growth: np.ndarray) -> Boxes:
+        points, labels, lowest, highest, _ = self.anchors
+        factor = np.exp(growth).reshape(-1, *[1] * (points.ndim - 1))
+        # The step back keeps a rounded sum from landing on a point that the box was to avoid.
+        lower, upper = (
+            rounded_towards(points, np.nextafter(points + factor * way, points))
+            for way in (-self._below, self._above)
+        )
+        return Boxes(np.maximum(lower, lowest), np.minimum(upper, highest), labels)
+
+    def growth_to(self, box: int, x: np.ndarray) -> np.ndarray:
+        """The growth at which one box reaches each of some points."""
+        offsets = x.astype(np.float64) - self.anchors.points[box]
+        ratios = np.maximum(-offsets / self._below[box], offsets / self._above[box])
+        with np.errstate(divide="ignore"):
+            return np.log(flat(ratios).max(axis=1))
+
+
+def _search(
+    family: Family, holds: Callable[[Boxes], np.ndarray], start: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """A growth at which each box holds, within `tolerance` of one where it fails; else -inf."""
+    good, bad = np.full_like(start, -np.inf), np.full_like(start, np.inf)
+    trial, step, active = start, 0.03, family.anchors.labels >= 0
+    while active.any():
+        passed = np.zeros_like(active)
+        passed[active] = holds(family.at(trial).select(active))
+        good, bad = np.where(passed, trial, good), np.where(active & ~passed, trial, bad)
+        with np.errstate(invalid="ignore"):
+            wider = np.where(np.isinf(bad), good + step, bad - step)
+            trial = np.where(np.isinf(bad - good), wider, (good + bad) / 2)
+        active &= (bad - good > tolerance) & (abs(trial) < 2 * LOG_RANGE)
+        trial, step = np.where(active, trial, 0), 3 * step
+    return good
+
+
+def members(columns: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The indices of the points in one closed box. `columns` has one row per feature."""
+    inside = np.ones(columns.shape[1], bool)
+    for column, low, high in zip(columns, lower.ravel(), upper.ravel(), strict=True):
+        inside &= (low <= column) & (column <= high)
+    return np.flatnonzero(inside)
+
+
+class Census(NamedTuple):
+    """Which boxes are worth having, and which points they hold.
+
+    Attributes:
+        gains: For each box, the points that no other box holds once those with none are gone.
+        held: Whether each point is in some box.
+    """
+
+    gains: np.ndarray
+    held: np.ndarray
+
+
+class Tally:
+    """Exact counts of design points in boxes."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, self._columns = design, np.ascontiguousarray(flat(design.x).T)
+
+    def trim(self, family: Family, growth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Growths cut back to avoid points of other classes, and the points that cut them."""
+        growth, boxes, blockers = growth.copy(), family.at(growth), []
+        for box in np.flatnonzero(growth > -np.inf):
+            inside = members(self._columns, boxes.lower[box], boxes.upper[box])
+            foes = inside[self.design.y[inside] != boxes.labels[box]]
+            if foes.size:
+                reached = family.growth_to(box, self.design.x[foes])
+                growth[box] = min(growth[box], reached.min()) - _SLACK
+                blockers.append(foes[reached.argmin()])
+        return growth, np.array(blockers, int)
+
+    def census(self, boxes: Boxes, valid: np.ndarray) -> Census:
+        """Count with the `valid` boxes, leaving out any that holds a point of another class."""
+        cover, totals = np.zeros(len(self.design.y), np.int32), np.zeros(len(valid), int)
+
+        def points_in(box: int) -> np.ndarray:
+            return members(self._columns, boxes.lower[box], boxes.upper[box])
+
+        for box in np.flatnonzero(valid):
+            inside = points_in(box)
+            if (self.design.y[inside] == boxes.labels[box]).all():
+                cover[inside] += 1
+                totals[box] = len(inside)
+        gains = np.zeros_like(totals)
+        for box in np.argsort(totals, kind="stable")[(totals == 0).sum() :]:
+            inside = points_in(box)
+            gains[box] = (cover[inside] == 1).sum()
+            cover[inside] -= gains[box] == 0
+        return Census(gains, cover > 0)
+
+
+def _verifies(graph: Graph, method: Method, dtype: np.dtype, boxes: Boxes) -> np.ndarray:
+    cast = Boxes(boxes.lower.astype(dtype), boxes.upper.astype(dtype), boxes.labels)
+    return are_verified(graph, cast, method, _quiet)
+
+
+def largest(
+    family: Family, graph: Graph, method: Method, tally: Tally, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each box's largest valid growth, or -inf, and the points of other classes that limit them."""
+    holds = functools.partial(_verifies, graph, method, precision(graph, tally.design))
+    start = np.zeros(len(family.anchors.labels))
+    return tally.trim(family, _search(family, holds, start, tolerance))
+
+
+def finished(family: Family, graph: Graph, method: Method, tally: Tally) -> tuple[Boxes, float]:
+    """The boxes to keep, the most useful first, and the share of the design points in them."""
+    growth = largest(family, graph, method, tally, _SLACK)[0] - _SLACK
+    double = np.dtype(np.float64)
+    # CROWN's margin is not monotone in the box, so the very boxes that are returned are verified.
+    waiting = growth > -np.inf
+    for retreat in (0, *np.geomspace(_SLACK, LOG_RANGE, 10)):
+        growth = np.where(waiting, growth - retreat, growth)
+        boxes = family.at(growth).select(waiting)
+        proved = _verifies(graph, method, precision(graph, tally.design), boxes)
+        with double_precision():
+            boxes = Boxes(boxes.lower.astype(double), boxes.upper.astype(double), boxes.labels)
+            proved &= are_verified(graph.astype(double), boxes, method, _quiet, round_outward=True)
+        waiting[waiting] = ~proved
+        if not waiting.any():
+            break
+    boxes = family.at(growth)
+    gains, held = tally.census(boxes, (growth > -np.inf) & ~waiting)
+    return boxes.select(np.argsort(-gains, kind="stable")[: (gains > 0).sum()]), float(held.mean())
+
+
+def finish_boxes(
+    sizes: Sizes,
+    anchors: Anchors,
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    method: Method = "crown",
+) -> Boxes:
+    """The verified boxes that a loop over `box_loss` has led to. Not traceable.
+
+    Each is scaled to the largest size that verifies and holds no point of (x, y) with another
+    label, so pass all of the design points. Boxes that add no point to the others are left out.
+    The boxes come with the guarantees of `Fit.boxes`.
+    """
+    design, graph = check_design(model, x, y, method)
+    check_sizes(sizes, anchors, design.x)
+    check_finite(
+        **{f"sizes.{name}": field for name, field in zip(Sizes._fields, sizes, strict=True)}
+    )
+    return finished(Family(sizes, anchors), graph, method, Tally(design))[0]

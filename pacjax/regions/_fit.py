@@ -1,0 +1,231 @@
+"""Fitting the places and shapes of many verified boxes, and perhaps the model, by gradient."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from pacjax._progress import Progress, silent
+from pacjax.regions._anchors import (
+    N_BOXES,
+    Sites,
+    check_count,
+    first_rows,
+    first_scales,
+    first_sizes,
+)
+from pacjax.regions._boxes import Boxes
+from pacjax.regions._descent import Goal, Objective
+from pacjax.regions._design import check_design, leads, precision
+from pacjax.regions._finish import Census, Family, Tally, finished, largest
+from pacjax.regions._loss import in_precision
+from pacjax.regions._steps import Pace, State, step
+from pacjax.regions._weights import Weights
+from pacjax.verify import Graph
+from pacjax.verify._inputs import Limits
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+_ROUND = 25  # steps between counts
+_BATCH = 1024
+_AVOIDED = 512
+_LAST_MOVE = 0.7  # a box that moved later in the run would have no time to grow
+K = dict(t0=0.5, t1=0.1, pull=1.0, sr=0.15, wr=0.03)
+
+
+class Fit(NamedTuple):
+    """The outcome of `fit`.
+
+    Attributes:
+        boxes: NumPy arrays, the most useful box first. Each verifies for `model`, in the model's
+            precision and in float64 with `round_outward=True`, and holds no design point of another
+            class. There are none if none verified.
+        model: The given model, or the trained one.
+        mass: The counted share of the design points in the boxes. It steered the fitting, so it is
+            no estimate to certify with.
+        value: The objective at that mass, if there was one.
+        history: The counted mass as the fitting went. The last entry is `mass`.
+        history_steps: The step of each entry.
+    """
+
+    boxes: Boxes
+    model: Any
+    mass: float
+    value: float | None
+    history: np.ndarray
+    history_steps: np.ndarray
+
+
+def _pace(share: float, sign: float) -> Pace:
+    """The settings when that share of the steps is done."""
+    decay = 0.02 + 0.98 * (1 + math.cos(math.pi * share)) / 2
+    return Pace(
+        temperature=K["t0"] * (K["t1"] / K["t0"]) ** share,
+        pull=sign * K["pull"],
+        shape_rate=K["sr"] * decay,
+        weight_rate=K["wr"] * decay * min(1, 10 * share),
+    )
+
+
+def _frozen(graph: Graph, weights: list[Array]) -> Graph:
+    return graph
+
+
+class _Search:
+    """The boxes and weights as they stand, and the moves that change them."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Weights | None,
+        sites: Sites,
+        method: Method,
+        n_boxes: int,
+        seed: int,
+    ) -> None:
+        design = sites.design
+        self._sites, self._method, self._rng = sites, method, np.random.default_rng(seed)
+        self._dtype, self.tally = precision(graph, design), Tally(design)
+        self._graph_of, self._magnitudes = Partial(_frozen, jax.device_put(graph)), []
+        if weights is not None:
+            self._graph_of = Partial(lambda values: design.graph(weights.model(values), method))
+            self._magnitudes = jax.device_put(weights.magnitudes)
+        self._assess(graph)
+        self._rows = first_rows(design.y, self._good, n_boxes, self._rng)
+        self._blockers = np.zeros(0, int)
+        sizes = first_sizes(graph, sites, self._scales[self._rows])
+        self.state = State.start(sizes, [] if weights is None else weights.start)
+
+    def _assess(self, graph: Graph) -> None:
+        found, falls = leads(graph, self._sites.design, self._sites.spread)
+        self.graph, self._good = graph, self._sites.allowed & (found > 0)
+        self._scales, self._worst = first_scales(found, falls), np.argsort(found)[:_AVOIDED]
+
+    def family(self) -> Family:
+        return Family(self.state.sizes, self._sites.anchors(self._rows))
+
+    def count(self) -> Census:
+        """Verify the boxes, to within a few per cent of their size, and count their points."""
+        family = self.family()
+        growth, blockers = largest(family, self.graph, self._method, self.tally, 0.04)
+        self._blockers = np.concatenate([blockers, self._blockers])[: 2 * len(self._rows)]
+        return self.tally.census(family.at(growth), growth > -np.inf)
+
+    def move_idle_boxes(self, census: Census) -> None:
+        """Anchor the boxes that add little at points that no box holds."""
+        free = self._rng.permutation(np.flatnonzero(self._good & ~census.held))
+        idle = np.flatnonzero(census.gains <= max(1, len(free) / (20 * len(self._rows))))
+        idle = idle[np.argsort(census.gains[idle], kind="stable")][: len(free)]
+        self._rows[idle] = free[: len(idle)]
+        self.state = self.state.restarted(idle, self._scales[self._rows[idle]])
+
+    def advance(self, paces: list[Pace]) -> None:
+        design = self._sites.design
+        total, anchors = len(design.y), in_precision(self._sites.anchors(self._rows), self._dtype)
+        # Only points that the model gets wrong can lie in a verified box of another class, and a
+        # minibatch would miss most of them.
+        avoided = np.resize(
+            np.concatenate([self._blockers, self._worst]), _AVOIDED + 2 * len(self._rows)
+        )
+        for pace in paces:
+            rows = np.arange(total)
+            if total > _BATCH:
+                rows = np.concatenate([self._rng.integers(total, size=_BATCH), avoided])
+            x, y = design.select(rows)
+            self.state = step(
+                self._method,
+                min(total, _BATCH),
+                self._graph_of,
+                self._magnitudes,
+                self.state,
+                anchors,
+                x.astype(self._dtype),
+                y,
+                Pace(*np.array(pace, self._dtype)),
+            )
+        if self.state.weights:
+            self._assess(self._graph_of(self.state.weights))
+
+
+def fit(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    objective: Objective | None = None,
+    *,
+    n_boxes: int = N_BOXES,
+    steps: int = 500,
+    train: bool = False,
+    max_radius: ArrayLike | None = None,
+    method: Method = "crown",
+    domain: Limits | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Fit:
+    """Fit verified boxes that hold as many points of their own class as they can.
+
+    Each box grows from a design point. Adam moves each of its faces, along the gradient of a soft
+    mass through the size at which the box stops verifying. Boxes that add little are moved to
+    points that none holds. Use design data only. This function is not traceable.
+
+    Args:
+        model: The classifier.
+        x: Design points, stacked along the first axis. Features need not be standardised.
+        y: Their classes.
+        objective: Any differentiable JAX function of the mass, to be minimised, as for
+            `select_radius`. Where it is flat, and by default, more mass is better.
+        n_boxes: The most boxes to return.
+        steps: How many steps of Adam to take.
+        train: Also train the model's dense and convolutional layers, on the cross-entropy and the
+            mass together. The model must be a callable pytree, and is returned as one of its type.
+        max_radius: One number, or one per feature. Each box then lies within that distance of a
+            design point of its class that it holds.
+        method: "ibp", "crown" or "alpha-crown".
+        domain: (lower, upper) limits on the input, to which the boxes are clipped.
+        seed: Sets the anchors and the minibatches.
+        progress: Called with a stage's name, the work done and the total.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(200, 12))
+        >>> model = lambda x: jnp.stack([-x[0], x[0]])
+        >>> fitted = fit(model, x, x[:, 0] > 0, n_boxes=2, steps=100, method="ibp")
+        >>> len(fitted.boxes.labels), fitted.mass > 0.95
+        (2, True)
+    """
+    check_count("n_boxes", n_boxes, 1)
+    check_count("steps", steps, 0)
+    check_count("seed", seed, 0)
+    design, graph = check_design(model, x, y, method)
+    sites = Sites(design, max_radius, domain)
+    weights = Weights(model, design.example()) if train else None
+    goal = None if objective is None else Goal(objective)
+    search, history = _Search(graph, weights, sites, method, n_boxes, seed), []
+    starts = range(0, steps, _ROUND)
+    for start in starts:
+        progress("Fitting boxes", start, steps)
+        census = search.count()
+        history.append(census.held.mean())
+        if 0 < start <= _LAST_MOVE * steps:
+            search.move_idle_boxes(census)
+        # Adam ignores the size of the objective's slope, which leaves its sign.
+        rises = goal is not None and 0 < goal(history[-1:])[1][0] < np.inf
+        shares = np.arange(start, min(start + _ROUND, steps)) / steps
+        search.advance([_pace(share, -1 if rises else 1) for share in shares])
+    progress("Fitting boxes", steps, steps)
+
+    progress("Verifying the boxes", 0, 1)
+    boxes, mass = finished(search.family(), search.graph, method, search.tally)
+    progress("Verifying the boxes", 1, 1)
+    return Fit(
+        boxes,
+        model if weights is None else weights.model(search.state.weights),
+        mass,
+        None if goal is None else float(goal([mass])[0][0]),
+        np.array([*history, mass]),
+        np.array([*starts, steps]),
+    )

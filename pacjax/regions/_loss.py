@@ -1,0 +1,204 @@
+"""The share of points in verified boxes, as a smooth function of the boxes and the weights."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from pacjax import verify
+from pacjax._arguments import as_float, float_type, is_traced, require
+from pacjax.regions._anchors import Anchors, Sizes
+from pacjax.regions._batches import batch_size, check_points
+from pacjax.regions._boxes import flat, points_per_pass
+from pacjax.regions._descent import Objective
+from pacjax.regions._design import lead
+from pacjax.verify import Graph
+from pacjax.verify._inputs import check_labels, prepare
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+# Logarithms of lengths stay within this, so that float32 can hold the lengths and their ratios.
+LOG_RANGE = 25.0
+# The most that one step of Newton's method may change a scale.
+_TRUST = 1.0
+
+
+def _in_chunks(one: Callable[[Any], Array], rows: Any, most: int) -> Array:
+    """`vmap`, whose derivative holds no more than `most` rows in memory at once."""
+    total = len(jax.tree.leaves(rows)[0])
+    if total <= most:
+        return jax.vmap(one)(rows)
+    chunks = math.ceil(total / most)
+    order = np.arange(chunks * math.ceil(total / chunks)).clip(max=total - 1).reshape(chunks, -1)
+    stacked = jax.tree.map(lambda field: field[order], rows)
+    return lax.map(jax.checkpoint(jax.vmap(one)), stacked).ravel()[:total]
+
+
+def _verified_growth(graph: Graph, method: Method, anchors: Anchors, logs: Array) -> Array:
+    """ln of the factor by which each box can grow and verify; NaN if its anchor does not verify.
+
+    The margin falls from the anchor's lead roughly as a power of the box's size, so Newton's method
+    on the logarithms of both needs only one step from nearby. At the root, that step has the
+    implicit gradient of the verified radius.
+    """
+
+    def one(box: tuple[Array, ...]) -> Array:
+        point, label, lowest, highest, own = box
+
+        def margin(growth: Array) -> Array:
+            below, above = jnp.exp(own + growth) * anchors.units[None]
+            corners = jnp.maximum(point - below, lowest), jnp.minimum(point + above, highest)
+            return verify.margin(graph, *corners, label.clip(min=0), method=method)
+
+        zero = jnp.zeros((), own.dtype)
+        left, slope = jax.jvp(margin, (zero,), (zero + 1,))
+        whole = lead(graph, point, label)
+        alive = (label >= 0) & (whole > 0)
+        whole = jnp.where(alive, whole, 1)
+        used = jnp.maximum(1 - jnp.where(jnp.isfinite(left), left / whole, -1e6), 1e-6)
+        # A box at its limits has no slope, and the floor keeps its gradient in proportion.
+        power = lax.stop_gradient(jnp.fmax(-slope / (whole * used), 0.25))
+        growth = -jnp.log(used) / power
+        growth += lax.stop_gradient(growth.clip(-_TRUST, _TRUST) - growth)
+        return jnp.where(alive, growth, jnp.nan)
+
+    return _in_chunks(one, (*anchors[:4], logs), batch_size(graph))
+
+
+def _ratios(offsets: Array, below: Array, above: Array) -> Array:
+    """Offsets from an anchor, as shares of the way to a face. The last two are 1 / that way."""
+    return jnp.maximum(-offsets * below, offsets * above)
+
+
+def _gauges(anchors: Anchors, inverse: Array, x: Array) -> Array:
+    """For each point and box, the factor by which the box must grow to reach the point."""
+    points, lowest, highest = (flat(a).T for a in (anchors.points, *anchors[2:4]))
+    below, above = inverse[:, 0].T, inverse[:, 1].T
+
+    def one(point: Array) -> Array:
+        at = point[:, None]
+        ratios = _ratios(at - points, below, above)
+        return jnp.where((lowest <= at) & (at <= highest), ratios, jnp.inf).max(axis=0)
+
+    return lax.map(one, x, batch_size=points_per_pass(points))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def soft_mass(
+    graph: Graph,
+    method: Method,
+    counted: int,
+    sizes: Sizes,
+    anchors: Anchors,
+    x: Array,
+    y: Array,
+    temperature: Array,
+) -> tuple[Array, Array]:
+    """The soft share of the first `counted` points that the boxes hold, and each box's growth.
+
+    Every box is taken at the largest size that verifies and avoids all points of other classes.
+    The growth is ln of that size over the present one.
+    """
+    count, x, points = len(sizes.scale), flat(x), flat(anchors.points)
+    logs = sizes.shape + lax.stop_gradient(sizes.scale).reshape(-1, *[1] * (sizes.shape.ndim - 1))
+    logs = logs.clip(-LOG_RANGE, LOG_RANGE)
+    inverse = jnp.exp(-logs).reshape(count, 2, -1) / anchors.units.reshape(1, 1, -1)
+    # Only the nearest foe of a box and the deepest box of a point have gradients.
+    gauges = _gauges(anchors, lax.stop_gradient(inverse), lax.stop_gradient(x))
+    friends = y[:, None] == anchors.labels[None]
+
+    def log_ratios(rows: Array, boxes: Array) -> Array:
+        ratios = _ratios(x[rows] - points[boxes], inverse[boxes, 0], inverse[boxes, 1])
+        return jnp.log(ratios.clip(math.exp(-LOG_RANGE), math.exp(LOG_RANGE)))
+
+    foes = jnp.where(friends, jnp.inf, gauges)
+    room = log_ratios(foes.argmin(axis=0), jnp.arange(count)).max(axis=1)
+    growth = _verified_growth(graph, method, anchors, logs)
+    alive = ~jnp.isnan(growth) & (foes.min(axis=0) > 0)
+    growth = jnp.where(alive, growth, 0)
+    growth = jnp.where(alive & (foes.min(axis=0) < jnp.inf), jnp.minimum(growth, room), growth)
+
+    # An anchor is in its own box whatever the box's size, which says nothing of fresh points.
+    usable = (friends & alive[None] & (gauges > 0))[:counted]
+    needed = jnp.where(usable, gauges[:counted] * jnp.exp(-growth)[None], jnp.inf)
+    best = needed.argmin(axis=1)
+    excess = log_ratios(jnp.arange(counted), best) - growth[best][:, None]
+    held = jax.nn.sigmoid(-jax.nn.logsumexp(excess / temperature, axis=1))
+    return jnp.where(needed.min(axis=1) < jnp.inf, held, 0).mean(), lax.stop_gradient(growth)
+
+
+def check_sizes(sizes: Sizes, anchors: Anchors, x: Any) -> None:
+    count, *shape = np.shape(anchors.points)
+    if x.shape[1:] != tuple(shape):
+        raise ValueError(f"x must stack points of shape {tuple(shape)}, not be {x.shape}")
+    if (np.shape(sizes.shape), np.shape(sizes.scale)) != ((count, 2, *shape), (count,)):
+        raise ValueError("sizes and anchors must come from the same call of init_boxes")
+
+
+def in_precision(anchors: Anchors, dtype: np.dtype) -> Anchors:
+    points, lowest, highest, units = (as_float(a, dtype) for a in (anchors.points, *anchors[2:]))
+    return Anchors(points, jnp.asarray(anchors.labels), lowest, highest, units)
+
+
+def box_loss(
+    sizes: Sizes,
+    anchors: Anchors,
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    objective: Objective | None = None,
+    *,
+    temperature: ArrayLike = 0.25,
+    method: Method = "crown",
+) -> Array:
+    """A loss that falls as verified boxes hold more of the points (x, y). It certifies nothing.
+
+    Each box is scaled about its anchor until it is about to stop verifying, or to reach one of
+    these points with another label. The soft mass is the mean over points of
+    1 / (1 + Σ r^(1 / temperature)), where r is the point's share of the way from the anchor to the
+    face in each feature of its deepest box. It works under `jit` and `grad`.
+
+    Gradients reach `sizes.shape` and the model's weights. `sizes.scale` is where the search for
+    each box's scale starts, and in place of a gradient it gets its distance from where that search
+    ended, so any optimiser keeps it close.
+
+    Args:
+        sizes: The parameters from `init_boxes`.
+        anchors: The anchors from `init_boxes`.
+        model: The classifier, which may close over weights that are being trained.
+        x: Design points, or a minibatch of them.
+        y: Their classes.
+        objective: A differentiable function of the mass, to be minimised. The default is -ln(mass).
+            Where it is flat, the gradient is that of -mass.
+        temperature: The width of the soft faces, as a share of their distance from the anchor.
+        method: "ibp", "crown" or "alpha-crown".
+    """
+    if not is_traced(temperature):
+        require(np.asarray(temperature) > 0, "temperature must be positive", it=temperature)
+    points = check_points("x", x)
+    check_sizes(sizes, anchors, points)
+    graph, (first,) = prepare(model, method, as_float(points[0], float_type(x)))
+    labels = check_labels("y", y, points.shape[:1], graph)
+    sizes = Sizes(*(as_float(field, first.dtype) for field in sizes))
+    points, temperature = as_float(points, first.dtype), as_float(temperature, first.dtype)
+    fixed = in_precision(anchors, first.dtype)
+    mass, growth = soft_mass(graph, method, len(points), sizes, fixed, points, labels, temperature)
+    held = lax.stop_gradient(mass)
+    value, slope = jax.jvp(objective or surprise, (held,), (jnp.ones_like(held),))
+    if jnp.ndim(value) != 0:
+        raise ValueError(f"the objective must return one number, not shape {value.shape}")
+    slope = jnp.where(jnp.isfinite(slope) & (slope != 0), slope, -1)
+    pull = -(growth * (sizes.scale - lax.stop_gradient(sizes.scale))).mean()
+    valid = jnp.isfinite(points).all() & (temperature > 0)
+    return jnp.where(valid, value + slope * (mass - held) + pull, jnp.nan)
+
+
+def surprise(mass: Array) -> Array:
+    """-ln(mass), which pulls as hard when the boxes hold next to nothing as later."""
+    return -jnp.log(mass + 1e-12)

@@ -1,0 +1,94 @@
+"""One step of Adam on the shapes of boxes, and perhaps on the model's weights."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from pacjax.regions._anchors import Anchors, Sizes
+from pacjax.regions._loss import LOG_RANGE, soft_mass, surprise
+from pacjax.verify import Graph
+from pacjax.verify._propagation import Method
+
+# A box that holds few points has a tiny gradient, which Adam's usual epsilon would swamp.
+_ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-12)
+
+
+class State(NamedTuple):
+    """What a step changes. `weights` is empty if the model is frozen."""
+
+    sizes: Sizes
+    weights: list[Array]
+    moments: Any
+
+    @classmethod
+    def start(cls, sizes: Sizes, weights: list[Array]) -> "State":
+        return cls(sizes, weights, _ADAM.init((sizes.shape, weights)))
+
+    def restarted(self, boxes: np.ndarray, scales: np.ndarray) -> "State":
+        """The state with some boxes begun afresh."""
+
+        def put(old: Array, new: Any) -> np.ndarray:
+            values = np.array(old)
+            values[boxes] = new
+            return values
+
+        mu, nu = ((put(shape, 0), weights) for shape, weights in self.moments[1:])
+        sizes = Sizes(put(self.sizes.shape, 0), put(self.sizes.scale, scales))
+        return State(sizes, self.weights, self.moments._replace(mu=mu, nu=nu))
+
+
+class Pace(NamedTuple):
+    """The settings of one step.
+
+    Attributes:
+        pull: The weight of -ln(mass) against the cross-entropy; negative to lose mass.
+        weight_rate: The learning rate of a weight, as a share of its magnitude.
+    """
+
+    temperature: Any
+    pull: Any
+    shape_rate: Any
+    weight_rate: Any
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def step(
+    method: Method,
+    counted: int,
+    graph_of: Callable[[list[Array]], Graph],
+    magnitudes: list[Array],
+    state: State,
+    anchors: Anchors,
+    x: Array,
+    y: Array,
+    pace: Pace,
+) -> State:
+    """The first `counted` points are a minibatch, and the others are only to be avoided."""
+
+    def loss(moving: tuple[Array, list[Array]]) -> tuple[Array, Array]:
+        sizes, graph = Sizes(moving[0], state.sizes.scale), graph_of(moving[1])
+        mass, growth = soft_mass(graph, method, counted, sizes, anchors, x, y, pace.temperature)
+        total = pace.pull * surprise(mass)
+        if state.weights:
+            scores = jax.vmap(graph.scores)(x[:counted]).reshape(counted, -1)
+            total += optax.softmax_cross_entropy_with_integer_labels(scores, y[:counted]).mean()
+        return total, growth
+
+    slopes, growth = jax.grad(loss, has_aux=True)((state.sizes.shape, state.weights))
+    slopes = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0), slopes)
+    (by_shape, by_weight), moments = _ADAM.update(slopes, state.moments)
+    sizes = Sizes(
+        state.sizes.shape - pace.shape_rate * by_shape,
+        (state.sizes.scale + growth).clip(-LOG_RANGE, LOG_RANGE),
+    )
+    weights = [
+        weight - (pace.weight_rate * size * direction).astype(weight.dtype)
+        for weight, size, direction in zip(state.weights, magnitudes, by_weight, strict=True)
+    ]
+    return State(sizes, weights, moments)
