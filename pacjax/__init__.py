@@ -14,8 +14,8 @@ from pacjax import (
 )
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
-from pacjax.certificates import Certificate, certify
-from pacjax.io import load_onnx
+from pacjax.certificates import Certificate, certify, check, screen
+from pacjax.io import load_certificate, load_onnx, save_certificate
 from pacjax.sweeps import open_sweep, sweep
 
 __all__ = [
@@ -26,13 +26,17 @@ __all__ = [
     "bounds",
     "certificates",
     "certify",
+    "check",
     "io",
+    "load_certificate",
     "load_onnx",
     "open_sweep",
     "planning",
     "plot",
     "published",
     "regions",
+    "save_certificate",
+    "screen",
     "sweep",
     "sweeps",
     "verify",

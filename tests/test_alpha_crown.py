@@ -57,7 +57,9 @@ def test_its_radius_is_larger_and_has_a_gradient():
 
     found, slope = jax.value_and_grad(radius)(x, "alpha-crown")
     assert found > radius(x, "crown")
-    assert (jax.vmap(model)(points_in(x - float(found), x + float(found))).argmax(axis=1) == label).all()
+    assert (
+        jax.vmap(model)(points_in(x - float(found), x + float(found))).argmax(axis=1) == label
+    ).all()
     moved = [radius(x + h * slope / (slope @ slope), "alpha-crown") for h in (1e-2, -1e-2)]
     # The tuning stops short of its optimum, so the gradient is only roughly that of the result.
     assert (moved[0] - moved[1]) / 2e-2 == pytest.approx(1, abs=0.2)

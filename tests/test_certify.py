@@ -9,7 +9,7 @@ from scipy import stats
 
 import pacjax
 from pacjax import audit, bounds
-from pacjax.certificates._certify import split_delta
+from pacjax.certificates._design import split_delta
 from pacjax.certificates._record import rounded
 from pacjax.regions import Boxes
 

@@ -1,6 +1,19 @@
 """Certificates: a bound on a model's error rate, with what it rests on."""
 
 from pacjax.certificates._certify import certify
-from pacjax.certificates._record import Certificate, Comparison
+from pacjax.certificates._checking import Finding, check
+from pacjax.certificates._guards import AssumptionRejectedError
+from pacjax.certificates._record import Certificate, Comparison, Screened
+from pacjax.certificates._screening import Screening, screen
 
-__all__ = ["Certificate", "Comparison", "certify"]
+__all__ = [
+    "AssumptionRejectedError",
+    "Certificate",
+    "Comparison",
+    "Finding",
+    "Screened",
+    "Screening",
+    "certify",
+    "check",
+    "screen",
+]

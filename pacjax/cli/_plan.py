@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from pacjax import planning
-from pacjax.certificates._certify import split_delta
+from pacjax.certificates._design import split_delta
 from pacjax.certificates._record import rounded
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json
 

@@ -1,5 +1,15 @@
-"""Readers for files that other programs write."""
+"""Files: models from other programs, and pacjax's own certificates."""
 
+from pacjax.io._certificates import load_certificate, save_certificate
 from pacjax.io._onnx import OnnxError, OnnxModel, load_onnx
+from pacjax.io._screenings import load_screening, save_screening
 
-__all__ = ["OnnxError", "OnnxModel", "load_onnx"]
+__all__ = [
+    "OnnxError",
+    "OnnxModel",
+    "load_certificate",
+    "load_onnx",
+    "load_screening",
+    "save_certificate",
+    "save_screening",
+]

@@ -11,7 +11,6 @@ from pacjax.regions._boxes import flat
 from pacjax.regions._design import Design, check_design, leads, precision
 from pacjax.verify import Graph
 from pacjax.verify._inputs import Limits, check_radius
-from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
 
 N_BOXES = 128

@@ -32,7 +32,10 @@ def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Arr
 
 
 def class_count(graph: Graph) -> int:
-    shape = graph.shapes[-1]
+    return count_scores(graph.shapes[-1])
+
+
+def count_scores(shape: tuple[int, ...]) -> int:
     if not 2 <= math.prod(shape) == max(shape, default=1):
         raise ValueError(
             f"the model must return a vector with a score for each of two or more classes, not "
@@ -45,9 +48,10 @@ def is_label(label: Any, classes: int) -> Any:
     return (label >= 0) & (label < classes) & (label.round() == label)
 
 
-def check_labels(name: str, labels: Any, shape: tuple[int, ...], graph: Graph | None) -> Any:
-    """Labels as numbers, of the shape given; concrete ones must be classes of the model."""
-    labels, classes = as_numbers(name, labels), 2**31 if graph is None else class_count(graph)
+def check_labels(name: str, labels: Any, shape: tuple[int, ...], model: Graph | int | None) -> Any:
+    """Labels as numbers, of the shape given. Concrete ones must be among the model's classes."""
+    labels = as_numbers(name, labels)
+    classes = class_count(model) if isinstance(model, Graph) else model or 2**31
     if labels.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, one class per input, not {labels.shape}")
     if is_traced(labels):

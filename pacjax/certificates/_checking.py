@@ -1,0 +1,213 @@
+"""A second look at a certificate, by someone who need not trust whoever made it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple, cast
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from pacjax._progress import Progress, silent
+from pacjax.certificates import _counting, _guards, _samples
+from pacjax.certificates._conclusion import concluded
+from pacjax.certificates._record import Certificate
+from pacjax.certificates._samples import Sample, digest
+from pacjax.certificates._screening import drawn_rows
+from pacjax.certificates._subject import Subject
+from pacjax.verify import UnsupportedPrimitiveError
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+# The bounds are this accurate, so another device or version may differ by as much.
+_TOLERANCE = 1e-9
+
+
+class Finding(NamedTuple):
+    """The outcome of one check, and a sentence on what it means."""
+
+    name: str
+    status: Literal["passed", "failed", "unchecked"]
+    detail: str
+
+
+def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:
+    return Finding(name, "passed", passed) if holds else Finding(name, "failed", failed)
+
+
+def _keeps_its_protocol(c: Certificate) -> bool:
+    total, alpha, rest = map(Fraction, (c.delta, c.delta_mass, c.delta_risk))
+    union = c.screened is not None and c.of_class is not None
+    spent = alpha + rest * (1 if union else 1 - alpha)
+    unverified = (c.method == "plain") and not (c.n_inside or len(c.regions.labels))
+    return (
+        alpha >= 0
+        and spent <= total < 1
+        and (c.method == "screened") == (c.screened is not None)
+        and (unverified or (c.method in ("labelled", "screened") and c.verifier is not None))
+    )
+
+
+def _arithmetic(certificate: Certificate) -> Finding:
+    if not _keeps_its_protocol(certificate):
+        return Finding("bound", "failed", "The protocol or the split of delta is inconsistent.")
+    try:
+        again = concluded(certificate)
+    except (ValueError, _guards.AssumptionRejectedError) as error:
+        return Finding("bound", "failed", f"The counts give no certificate: {error}.")
+
+    def numbers(c: Certificate) -> list[float]:
+        return [c.risk_upper, c.mass_lower, *(other.risk_upper for other in c.comparisons)]
+
+    pairs = zip(numbers(certificate), numbers(again), strict=False)
+    return finding(
+        "bound",
+        all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs),
+        "The counts give the stated bounds.",
+        f"The counts do not give the stated numbers: they give a bound of {again.risk_upper:.10g} "
+        f"and a mass of {again.mass_lower:.10g}.",
+    )
+
+
+def _regions(certificate: Certificate, subject: Subject, progress: Progress) -> Finding:
+    left = subject.checked_regions(certificate.regions)
+    # On another device a box can just miss by the method that found it. Any proof will do.
+    for method in dict.fromkeys([cast(Method, certificate.verifier), "alpha-crown"]):
+        left = left.select(~subject.verifies(left, method, "Verifying the regions", progress))
+    count = len(certificate.regions.labels)
+    return finding(
+        "regions",
+        not len(left.labels),
+        f"All {count:,} regions verify in float64, with rounding allowed for.",
+        f"{len(left.labels):,} of the {count:,} regions do not verify for this model.",
+    )
+
+
+def _same_counts(name: str, certificate: Certificate, again: Certificate) -> Finding:
+    same = again == certificate and again.hashes == certificate.hashes
+    why = "gives other counts" if again.hashes == certificate.hashes else "is not the one certified"
+    return finding(
+        name,
+        same,
+        f"The {name} data is the one certified, and gives the stated counts.",
+        f"The {name} data {why}.",
+    )
+
+
+def _test(certificate: Certificate, subject: Subject, test: Any, progress: Progress) -> Finding:
+    sample = subject.checked("test", _samples.unpack("test", test))
+    count = _counting.with_screened_test if certificate.screened else _counting.with_test_counts
+    again = count(certificate, subject, sample, progress)
+    if "test" not in certificate.hashes:
+        again = replace(again, hashes=certificate.hashes)
+    return _same_counts("test", certificate, again)
+
+
+def _pool(certificate: Certificate, subject: Subject, pool: Any, progress: Progress) -> Finding:
+    x, screened = (
+        subject.checked_inputs("pool", _samples.inputs("pool", pool)),
+        certificate.screened,
+    )
+    inside = certificate.regions.contains(x)
+    again = _counting.with_pool_counts(certificate, subject, x, inside, progress)
+    if screened is not None and screened.rows and again.hashes == certificate.hashes:
+        n, held = certificate.n, certificate.n_inside
+        rows = drawn_rows(inside, held, n - held, certificate.seed or 0)
+        if tuple(rows) != screened.rows or len(rows) != len(screened.labels):
+            return Finding("pool", "failed", "The labelled rows are not those that the seed draws.")
+        picks = subject.picks(x[rows], certificate.regions, progress)
+        again = _counting.with_label_counts(again, inside[rows], picks, np.array(screened.labels))
+    return _same_counts("pool", certificate, again)
+
+
+def _design(certificate: Certificate, subject: Subject, design: Any, _: Progress) -> Finding:
+    sample: Sample = subject.checked("design", _samples.unpack("design", design))
+    if digest(*sample) != certificate.hashes["design"]:
+        return Finding("design", "failed", "The design data is not the one certified.")
+    if certificate.screened is None:
+        return Finding("design", "passed", "The design data is the one certified.")
+    return finding(
+        "design",
+        _guards.are_vouched_for(certificate.regions, sample, certificate.screened.max_radius).all(),
+        "Each region keeps to the stated radius, and holds no design point of another class.",
+        "A region is beyond the stated radius, or holds a design point of another class.",
+    )
+
+
+_SAMPLES = {
+    "test": (_test, "the counts of test points and errors are taken on trust"),
+    "pool": (_pool, "the counts from the pool are taken on trust"),
+    "design": (_design, "its hash, and any limit on the regions' reach, are taken on trust"),
+}
+
+
+def samples_of(certificate: Certificate) -> list[str]:
+    """The names of the samples that the certificate rests on."""
+    pool = certificate.screened
+    used = {
+        "test": not (pool and pool.rows),
+        "pool": pool,
+        "design": "design" in certificate.hashes,
+    }
+    return [name for name in _SAMPLES if used[name]]
+
+
+def _with_the_model(
+    certificate: Certificate, model: Model, samples: dict[str, Any], progress: Progress
+) -> Iterator[Finding]:
+    shape, verified = certificate.regions.lower.shape[1:], certificate.verifier is not None
+    subject = Subject.of(model, shape, certificate.precision or float, verified=verified)
+    if not verified:
+        subject = replace(subject, traced=None)
+    if "model" in certificate.hashes:
+        same = certificate.hashes["model"] in subject.digests()
+        yield finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+    else:
+        yield Finding("model", "unchecked", "The certificate has no hash of it.")
+    if len(certificate.regions.labels):
+        yield _regions(certificate, subject, progress)
+    for name in samples_of(certificate):
+        recount, doubt = _SAMPLES[name]
+        if samples[name] is None:
+            yield Finding(name, "unchecked", f"The {name} data is absent, so {doubt}.")
+        else:
+            yield recount(certificate, subject, samples[name], progress)
+
+
+def check(
+    certificate: Certificate,
+    model: Model,
+    *,
+    test: tuple[ArrayLike, ArrayLike] | None = None,
+    design: tuple[ArrayLike, ArrayLike] | None = None,
+    pool: ArrayLike | None = None,
+    progress: Progress = silent,
+) -> list[Finding]:
+    """Recompute a certificate's bound, verify its regions again, and recount what data is given.
+
+    No check can show that a sample was drawn independently, or that it was not looked at before.
+
+    Returns:
+        A finding for each check. The certificate stands if none has the status "failed"; those
+        that are "unchecked" say what had to be taken on trust.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from pacjax import certify
+        >>> model, x = lambda x: jnp.concatenate([-x, x]), np.linspace(-1, 1, 50)[:, None]
+        >>> [found[:2] for found in check(certify(model, (x, x[:, 0] > 0)), model)]
+        [('bound', 'passed'), ('model', 'passed'), ('test', 'unchecked')]
+    """
+    findings, samples = [_arithmetic(certificate)], {"test": test, "design": design, "pool": pool}
+    try:
+        # The model's derived weights are those of the precision that it was certified in.
+        with jax.enable_x64(
+            certificate.precision == "float64" or jax.config.values["jax_enable_x64"]
+        ):
+            findings.extend(_with_the_model(certificate, model, samples, progress))
+    except (ValueError, TypeError, UnsupportedPrimitiveError) as error:
+        why = f"The model, the regions and the data do not fit together: {error}."
+        findings.append(Finding("inputs", "failed", why))
+    return findings

@@ -1,0 +1,57 @@
+"""What keeps `screened` from swallowing a model's errors in regions that nobody labels."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from pacjax import bounds
+from pacjax._precision import double_precision
+from pacjax.certificates._samples import Sample
+from pacjax.regions import Boxes
+from pacjax.regions._boxes import flat, points_per_pass
+
+# An assumption that is only just true is rejected this often. That costs a certificate, not delta.
+TEST_LEVEL = 0.05
+
+
+class AssumptionRejectedError(Exception):
+    """The labels spent inside the regions contradict `risk_inside`, so there is no certificate."""
+
+    def __init__(self, errors: int, checked: int, risk_inside: float) -> None:
+        super().__init__(errors, checked, risk_inside)
+        self.errors, self.checked, self.risk_inside = errors, checked, risk_inside
+
+    def __str__(self) -> str:
+        return (
+            f"{self.errors} of the {self.checked} points labelled inside the regions have another "
+            f"label than their region's, which rejects the assumed share of {self.risk_inside:g}; "
+            "state a larger one or a smaller radius, and start again with a fresh pool and labels"
+        )
+
+
+def require_not_rejected(errors: int, checked: int, risk_inside: float) -> None:
+    with double_precision():
+        if bounds.clopper_pearson_lower(errors, checked, TEST_LEVEL) > risk_inside:
+            raise AssumptionRejectedError(errors, checked, risk_inside)
+
+
+@jax.jit
+def _are_vouched_for(boxes: Boxes, x: Array, y: Array, max_radius: Array) -> Array:
+    def one(box: Boxes) -> Array:
+        lower, upper, reach = (part.reshape(1, -1) for part in (box.lower, box.upper, max_radius))
+        held = ((lower <= x) & (x <= upper)).all(axis=1)
+        near = ((upper - x <= reach) & (x - lower <= reach)).all(axis=1)
+        return (near & (y == box.labels)).any() & ~(held & (y != box.labels)).any()
+
+    return jax.lax.map(one, boxes, batch_size=points_per_pass(x))
+
+
+def are_vouched_for(boxes: Boxes, design: Sample, max_radius: Any) -> np.ndarray:
+    """Which boxes are within `max_radius` of a design point of their class, and hold no other."""
+    if not len(boxes.labels):
+        return np.zeros(0, bool)
+    reach = np.asarray(max_radius, np.float64)
+    with double_precision():
+        return np.asarray(_are_vouched_for(boxes, flat(design.x).astype(float), design.y, reach))

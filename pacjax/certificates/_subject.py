@@ -1,0 +1,140 @@
+"""The model under test: what is proved of it over boxes, and at single points."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacjax._arguments import as_numbers, check_box
+from pacjax._precision import double_precision
+from pacjax._progress import Progress, silent
+from pacjax.certificates._samples import Sample, digest
+from pacjax.regions import Boxes
+from pacjax.regions._batches import are_verified
+from pacjax.verify import Graph, UnsupportedPrimitiveError, trace
+from pacjax.verify._inputs import check_labels, count_scores
+from pacjax.verify._propagation import Method
+from pacjax.verify._rules import Affine
+from pacjax.verify._tracing import Model
+
+# A box found in single precision may just fail in double. It is tried again at these sizes.
+_SHRINKAGES = (1e-5, 1e-3, 1e-1)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _scores(graph: Graph, x: jax.Array, batch: int) -> jax.Array:
+    return jax.lax.map(graph.scores.__call__, x, batch_size=batch)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, traced once in the caller's precision, so that its weights are those that it runs.
+
+    Attributes:
+        traced: Its graph; None if it cannot be verified, and can only be run.
+    """
+
+    model: Model
+    example: np.ndarray
+    traced: Graph | None
+    classes: int
+
+    @classmethod
+    def of(cls, model: Model, shape: tuple[int, ...], dtype: Any, *, verified: bool) -> "Subject":
+        example, graph = np.zeros(shape, dtype), None
+        try:
+            graph = trace(model, example)
+        except UnsupportedPrimitiveError:
+            if verified:
+                raise
+        scores = graph.shapes[-1] if graph else jax.eval_shape(lambda x: model(x), example).shape
+        return cls(model, example, graph, count_scores(scores))
+
+    @property
+    def graph(self) -> Graph:
+        assert self.traced is not None
+        return self.traced
+
+    def digests(self) -> list[str]:
+        """The hash of the model's file if it has one, and that of its weights and activations."""
+        if self.traced is None:
+            weights, names = jax.make_jaxpr(lambda x: self.model(x))(self.example).consts, []
+            weights = [
+                w for w in weights if not jax.dtypes.issubdtype(w.dtype, jax.dtypes.extended)
+            ]
+        else:
+            weights = list(self.graph.constants)
+            names = [n.primitive.name for n in self.graph.nodes if not isinstance(n.rule, Affine)]
+        own, of_the_file = (
+            digest(*weights, list(" ".join(names).encode())),
+            getattr(self.model, "sha256", None),
+        )
+        return [of_the_file, own] if isinstance(of_the_file, str) else [own]
+
+    def checked_inputs(self, name: str, x: np.ndarray) -> np.ndarray:
+        if x.shape[1:] != self.example.shape:
+            raise ValueError(
+                f"{name} inputs must each have shape {self.example.shape}, not {x.shape[1:]}"
+            )
+        return x
+
+    def checked(self, name: str, sample: Sample) -> Sample:
+        x = self.checked_inputs(name, sample.x)
+        return Sample(x, check_labels(f"{name} labels", sample.y, x.shape[:1], self.classes))
+
+    def checked_regions(self, regions: Boxes) -> Boxes:
+        lower, upper = (np.asarray(as_numbers("regions", end), np.float64) for end in regions[:2])
+        shape = self.example.shape
+        if not lower.shape == upper.shape == (*lower.shape[:1], *shape) or lower.ndim == 0:
+            raise ValueError(
+                f"regions must stack boxes of shape {shape}, but their corners have shapes "
+                f"{lower.shape} and {upper.shape}"
+            )
+        check_box(lower, upper)
+        labels = check_labels("region labels", regions[2], lower.shape[:1], self.classes)
+        return Boxes(lower, upper, labels)
+
+    def verifies(self, boxes: Boxes, method: Method, stage: str, progress: Progress) -> np.ndarray:
+        """Whether each box's class wins throughout it, in float64 with rounding allowed for."""
+        if not len(boxes.labels):
+            return np.zeros(0, bool)
+        with double_precision():
+            graph, report = (
+                self.graph.astype(np.dtype(np.float64)),
+                functools.partial(progress, stage),
+            )
+            return are_verified(graph, boxes, method, report, round_outward=True)
+
+    def proved(self, boxes: Boxes, method: Method, progress: Progress) -> Boxes:
+        """The boxes that verify, some of them shrunk so that they do."""
+        kept = []
+        for shrinkage in (0, *_SHRINKAGES):
+            inset = shrinkage * (boxes.upper / 2 - boxes.lower / 2)
+            trial = Boxes(boxes.lower + inset, boxes.upper - inset, boxes.labels)
+            holds = self.verifies(trial, method, "Verifying again in float64", progress)
+            kept.append(trial.select(holds))
+            boxes, progress = boxes.select(~holds), silent
+        return Boxes(*map(np.concatenate, zip(*kept, strict=True)))
+
+    def correct(self, sample: Sample, progress: Progress = silent) -> np.ndarray:
+        """Where the label is proved to win. A tie, a NaN or a lead within rounding is an error."""
+        if self.traced is not None:
+            x = sample.x.astype(np.float64)
+            return self.verifies(Boxes(x, x, sample.y), "ibp", "Testing the model", progress)
+        scores = jax.lax.map(self.model, sample.x.astype(self.example.dtype), batch_size=64)
+        scores = np.asarray(scores, np.float64).reshape(len(sample.y), self.classes)
+        own = np.arange(self.classes) == sample.y[:, None]
+        return scores[own] > np.where(own, -np.inf, scores).max(axis=1)
+
+    def picks(self, x: np.ndarray, regions: Boxes, progress: Progress) -> np.ndarray:
+        """The class that is proved to win at each point, by its region or by itself; or else -1."""
+        with double_precision():
+            graph = self.graph.astype(np.dtype(np.float64))
+            batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))
+            scores = np.asarray(_scores(graph, x.astype(np.float64), batch))
+        best = scores.reshape(len(x), self.classes).argmax(axis=1).astype(np.int32)
+        proved = regions.contains(x, best).copy()
+        proved[~proved] = self.correct(Sample(x[~proved], best[~proved]), progress)
+        return np.where(proved, best, -1)

@@ -1,0 +1,124 @@
+"""`pacjax certify`: a certificate for the user's own model, from their own files."""
+
+import functools
+import shlex
+from pathlib import Path
+from typing import Any
+
+import pacjax
+from pacjax import Certificate
+from pacjax.certificates import AssumptionRejectedError, Screening
+from pacjax.cli._choices import Choices, Flag
+from pacjax.cli._output import (
+    DONE,
+    MISSED,
+    Json,
+    Target,
+    check_target,
+    console,
+    print_json,
+    print_table,
+    status,
+)
+from pacjax.cli._steps import first_step, second_step
+from pacjax.io import _certificates, _screenings
+from pacjax.io._folders import require_free
+from pacjax.io._wording import bounds_side_by_side, evidence, plain_claim
+
+
+def print_certificate(certificate: Certificate) -> None:
+    say = console().print
+    print_table(f"\nProtocol: {certificate.method}", ("count", "value"), evidence(certificate))
+    title = f"Upper bounds, at delta = {certificate.delta:.15g}"
+    print_table(title, ("bound", "at most", ""), bounds_side_by_side(certificate))
+    chance = f"The chance of a false claim is at most {certificate.delta:.15g}."
+    say(f"{plain_claim(certificate)} {chance} This assumes:")
+    for assumption in certificate.assumptions:
+        say(f"- {assumption}")
+
+
+def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool) -> None:
+    sheet, pool = out / _screenings.SHEET, screening.draft.screened
+    assert pool is not None
+    command = shlex.join(["pacjax", "certify", str(model), "--labels", str(sheet), "--out"])
+    if as_json:
+        counts = {"n_pool": pool.n_pool, "n_pool_inside": pool.n_pool_inside}
+        print_json(
+            {"status": "waiting", "sheet": str(sheet), "n_rows": len(screening.rows), **counts}
+        )
+        return
+    console().print(
+        f"{pool.n_pool_inside:,} of the pool's {pool.n_pool:,} rows lie in verified regions. "
+        f"There is no certificate yet.\nFill in the label of each of the {len(screening.rows):,} "
+        f"rows in {sheet}, then run:\n\n  {command} certificate",
+        soft_wrap=True,
+    )
+
+
+def certify(
+    model: Path,
+    /,
+    *,
+    test: Path | None = None,
+    design: Path | None = None,
+    pool: Path | None = None,
+    labels: Path | None = None,
+    screening: Path | None = None,
+    out: Path | None = None,
+    overwrite: Flag = False,
+    choices: Choices | None = None,
+    target: Target = None,
+    as_json: Json = False,
+) -> int:
+    """Bound the error rate of an ONNX classifier, from CSV, NPY or NPZ files.
+
+    The files pick the protocol: plain with --test alone, labelled with --design too, and screened
+    with --pool. Without --test, screening writes out the rows to label, and --labels reads them
+    back.
+
+    Example: `pacjax certify model.onnx --test held_out.csv --design train.csv --out certificate`
+
+    Args:
+        model: The ONNX file.
+        test: Labelled rows, drawn at random and never used for anything else.
+        design: Labelled rows to fit regions to. The training data will do.
+        pool: Unlabelled rows, drawn at random and never used for anything else.
+        labels: The sheet that screening a pool wrote, with its labels filled in.
+        screening: The folder that screening wrote, if the sheet is no longer in it.
+        out: A new folder for the certificate, its regions and its report.
+        overwrite: Replace a certificate that is already in that folder.
+    """
+    check_target(target)
+    if out is not None:
+        waits = pool is not None and test is None and labels is None
+        require_free(out, _certificates.FILES if overwrite and not waits else ())
+    given = {"design": design, "test": test, "pool": pool}
+    paths = {role: path for role, path in given.items() if path is not None}
+    step: Any = first_step
+    if labels is not None:
+        step = functools.partial(second_step, sheet=labels, folder=screening or labels.parent)
+    elif screening is not None:
+        raise ValueError("--screening goes with --labels, the sheet that you filled in")
+    try:
+        found, points = step(model, paths, choices or Choices(), out)
+    except AssumptionRejectedError as error:
+        console(stderr=True).print(f"There is no certificate: {error}.", soft_wrap=True)
+        if as_json:
+            print_json({"status": "rejected", **vars(error)})
+        return MISSED
+
+    for warning in getattr(found, "draft", found).warnings:
+        console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
+    if isinstance(found, Screening):
+        _ask_for_labels(found, model, out or Path(), as_json)
+        return DONE
+    if as_json:
+        print_json(found.to_dict() | {"claim": str(found)})
+    else:
+        print_certificate(found)
+    if out is not None:
+        pacjax.save_certificate(found, out, points=points, overwrite=overwrite)
+        console(stderr=True).print(
+            f"Saved. The report is {out / _certificates.REPORT}", soft_wrap=True
+        )
+    return status(found.risk_upper, target)

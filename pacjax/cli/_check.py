@@ -1,0 +1,95 @@
+"""`pacjax check`: a saved certificate, verified again."""
+
+from pathlib import Path
+from typing import Any
+
+import pacjax
+from pacjax import Certificate
+from pacjax.certificates import Finding
+from pacjax.certificates._checking import samples_of
+from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
+from pacjax.cli._sources import Classifier, located
+from pacjax.io._certificates import examine
+from pacjax.io._datasets import Layout, read_dataset
+
+
+def _against_the_files(
+    certificate: Certificate, folder: Path, given: dict[str, Path]
+) -> list[Finding]:
+    source, roles = certificate.source, ["model", *samples_of(certificate)]
+    if unused := sorted(given.keys() - {*roles}):
+        raise ValueError(f"this certificate used no {unused[0]} file; leave out --{unused[0]}")
+    files = source.get("files", {})
+    paths = {role: given.get(role) or located(files.get(role), folder) for role in roles}
+    if (model := paths.pop("model")) is None:
+        name = files.get("model", {}).get("name", "the model")
+        raise ValueError(f"cannot find {name}, which {folder} is about; give it with --model")
+    try:
+        classifier = Classifier.load(model, source.get("choices", {}).get("threshold"))
+    except ValueError as error:
+        return [Finding("model", "failed", f"It is not the one certified: {error}.")]
+
+    layout = Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
+    samples: dict[str, Any] = {}
+    unreadable = {}
+    for role, path in paths.items():
+        try:
+            if path is not None:
+                data = read_dataset(path, layout, labelled=role != "pool")
+                x = data.x.reshape(len(data.x), *certificate.regions.lower.shape[1:])
+                samples[role] = x if role == "pool" else (x, data.y)
+        except ValueError as error:
+            unreadable[role] = Finding(role, "failed", f"It is not the one certified: {error}.")
+    with progress_bars() as progress:
+        findings = pacjax.check(certificate, classifier, progress=progress, **samples)
+    return [unreadable.get(found.name, found) for found in findings]
+
+
+def check(
+    folder: Path,
+    /,
+    *,
+    model: Path | None = None,
+    test: Path | None = None,
+    design: Path | None = None,
+    pool: Path | None = None,
+    as_json: Json = False,
+) -> int:
+    """Verify a saved certificate's regions again, recount its data and recompute its bound.
+
+    Files are looked for where the certificate says that they were, and in its folder. The status
+    is 1 if anything was changed. Data that is absent is reported, and is no failure.
+
+    Example: `pacjax check certificate --model model.onnx`
+
+    Args:
+        folder: The folder that `pacjax certify --out` wrote.
+        model: The ONNX file, if it has moved.
+        test: The test file, if it has moved.
+        design: The design file, if it has moved.
+        pool: The pool's file, if it has moved.
+    """
+    named = {"model": model, "test": test, "design": design, "pool": pool}
+    given = {role: path for role, path in named.items() if path is not None}
+    for role, path in given.items():
+        if not path.is_file():
+            raise ValueError(f"{path} is not a file; check the path after --{role}")
+    certificate, findings = examine(folder)
+    # What a changed record says of its files cannot be trusted.
+    if certificate is not None and findings[0].status == "passed":
+        findings += _against_the_files(certificate, folder, given)
+
+    failed, unchecked = (
+        [f.name for f in findings if f.status == s] for s in ("failed", "unchecked")
+    )
+    claim = None if failed else str(certificate)
+    if as_json:
+        details = [found._asdict() for found in findings]
+        print_json(
+            {"passed": not failed, "claim": claim, "unchecked": unchecked, "findings": details}
+        )
+    else:
+        print_table(f"\nChecks on {folder}", ("check", "status", ""), findings)
+        verdict = f"The certificate FAILED: {', '.join(failed)}." if failed else f"Passed. {claim}"
+        console().print(verdict + (f" Not checked: {', '.join(unchecked)}." if unchecked else ""))
+    return MISSED if failed else DONE

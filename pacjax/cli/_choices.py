@@ -1,0 +1,101 @@
+"""The options of `pacjax certify` that shape a certificate."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from cyclopts import Parameter
+
+from pacjax.io._datasets import Layout
+from pacjax.io._layout import class_key
+from pacjax.verify._propagation import Method
+
+Flag = Annotated[bool, Parameter(negative="")]
+
+
+def names(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(name.strip() for name in text.split(","))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What must be fixed before the data is seen.
+
+    Args:
+        label: The label's column, by name or by number from 1.
+        classes: The classes' names in the order of the model's outputs, such as cat,dog.
+        features: The input columns in the model's order, such as width,height.
+        threshold: For a model with one output, the value above which it means class 1.
+        of_class: Bound how often this class is missed, instead of the error rate.
+        delta: The total probability that the certificate is wrong.
+        seed: Sets the regions, and the rows to label.
+        method: How to verify the regions.
+        cubes: Put cubes around design points, rather than fit boxes by gradient.
+        domain: The least and the greatest value of any input.
+        max_radius: How far a region may reach from a design point: one number, or one for each
+            feature, with commas between.
+        risk_inside: With a pool, the share of inputs in the regions that you assume, at most, to
+            have another label than their region's.
+        budget: With a pool and no test file, how many rows you will label.
+    """
+
+    label: str | None = None
+    classes: str | None = None
+    features: str | None = None
+    threshold: float | None = None
+    of_class: str | None = None
+    delta: float = 0.05
+    seed: int = 0
+    method: Method = "crown"
+    cubes: Flag = False
+    domain: Annotated[
+        tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")
+    ] = None
+    max_radius: str | None = None
+    risk_inside: float | None = None
+    budget: int = 500
+
+    def _class(self, layout: Layout) -> int | None:
+        if self.of_class is None:
+            return None
+        for listed in (layout.classes or (), tuple(map(str, range(layout.n_classes)))):
+            if class_key(self.of_class) in (keys := [*map(class_key, listed)]):
+                return keys.index(class_key(self.of_class))
+        known = ", ".join(layout.classes or ()) or f"0 to {layout.n_classes - 1}"
+        raise ValueError(f"--of-class {self.of_class} is not a class; they are {known}")
+
+    def arguments(self, layout: Layout) -> dict[str, Any]:
+        """Those that `pacjax.certify` and `pacjax.screen` share."""
+        try:
+            radii = np.array(names(self.max_radius) or (), float)
+        except ValueError:
+            raise ValueError(f"--max-radius must be numbers, but is {self.max_radius}") from None
+        same = {
+            name: getattr(self, name)
+            for name in ("delta", "seed", "method", "domain", "risk_inside")
+        }
+        return same | {
+            "of_class": self._class(layout),
+            "max_radius": radii.squeeze() if radii.size else None,
+        }
+
+
+def check_protocol(paths: dict[str, Path], choices: Choices, out: Path | None) -> None:
+    if "pool" not in paths:
+        if "test" not in paths:
+            raise ValueError("give --test with labelled rows, or --pool with unlabelled ones")
+        if choices.risk_inside is not None:
+            raise ValueError("--risk-inside is an assumption of screening, so it needs --pool")
+    elif "design" not in paths or choices.risk_inside is None or choices.max_radius is None:
+        raise ValueError(
+            "--pool needs --design, --risk-inside (the share of wrong labels that you allow inside "
+            "the regions) and --max-radius (how far from a design point you vouch for that)"
+        )
+    elif choices.cubes:
+        raise ValueError("--pool always fits its regions, so leave out --cubes")
+    elif "test" not in paths and out is None:
+        raise ValueError("give --out, the folder in which to write the rows to label")
+    elif choices.budget < 5:
+        raise ValueError(f"--budget must be at least 5, but is {choices.budget}")

@@ -1,0 +1,86 @@
+"""The files behind a certificate: reading them, recording them, and finding them again."""
+
+import contextlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pacjax.io import OnnxModel, load_onnx
+from pacjax.io._datasets import Dataset, Layout, read_dataset
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """An ONNX model with a score per class. A single output gets a threshold as its rival."""
+
+    network: OnnxModel
+    threshold: float | None
+
+    @classmethod
+    def load(cls, path: Path, threshold: float | None) -> "Classifier":
+        network = load_onnx(path)
+        if network.output_size == 1 and (threshold is None or not abs(threshold) < float("inf")):
+            raise ValueError(
+                f"{path} has one output; give --threshold, above which it means class 1: 0.5 for "
+                "a probability, or 0 for a logit"
+            )
+        if network.output_size > 1 and threshold is not None:
+            raise ValueError(f"{path} has {network.output_size} outputs, so leave out --threshold")
+        return cls(network, threshold)
+
+    @property
+    def sha256(self) -> str | None:
+        return self.network.sha256
+
+    def layout(self, **choices: Any) -> Layout:
+        return Layout(self.network.input_size, max(self.network.output_size, 2), **choices)
+
+    def __call__(self, x: Array) -> Array:
+        scores = self.network(x)
+        if self.threshold is None:
+            return scores
+        return jnp.concatenate([jnp.full_like(scores, self.threshold), scores])
+
+
+def described(path: Path, sha256: str | None, folder: Path | None) -> dict[str, Any]:
+    """Where a file is, both absolutely and from the certificate's folder, and its hash."""
+    entry = {"name": path.name, "sha256": sha256, "path": str(path.absolute())}
+    if folder is not None:
+        with contextlib.suppress(ValueError):  # on another drive
+            entry["relative_path"] = os.path.relpath(
+                path.parent.resolve() / path.name, folder.resolve()
+            )
+    return entry
+
+
+def located(entry: Any, folder: Path) -> Path | None:
+    """The recorded file, if it has moved with the folder, been put into it, or stayed put."""
+    keys = ("relative_path", "name", "path") if isinstance(entry, dict) else ()
+    places = [folder / entry[key] for key in keys if isinstance(entry.get(key), str)]
+    return next((place for place in places if os.path.isfile(place)), None)
+
+
+@dataclass
+class Reader:
+    """Reads one file after another, so that each is matched to the columns of the first."""
+
+    layout: Layout
+    folder: Path | None
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, role: str, path: Path) -> Dataset:
+        data = read_dataset(path, self.layout, labelled=role != "pool")
+        if data.sha256 == self.files.get("design", {}).get("sha256"):
+            raise ValueError(
+                f"{path} is the same file as the design data; the {role} needs rows that had no "
+                "part in training the model or choosing its regions"
+            )
+        self.layout = data.layout
+        self.files[role] = described(path, data.sha256, self.folder)
+        self.notes += [note.replace(str(path), path.name) for note in data.notes]
+        return data

@@ -1,0 +1,97 @@
+"""From the user's files to a certificate, in one step or, when a pool is screened, in two."""
+
+import warnings
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pacjax
+from pacjax import Certificate
+from pacjax.certificates import Screening
+from pacjax.certificates._record import plain_data
+from pacjax.cli._choices import Choices, check_protocol, names
+from pacjax.cli._output import (
+    console,
+    progress_bars,
+)
+from pacjax.cli._sources import Classifier, Reader, described, located
+from pacjax.io import _screenings
+from pacjax.io._datasets import Layout, read_dataset
+
+
+def _say_notes(notes: Any) -> None:
+    for note in notes:
+        console(stderr=True).print(f"Note: {note}", soft_wrap=True)
+
+
+def first_step(
+    model: Path, paths: dict[str, Path], choices: Choices, out: Path | None
+) -> tuple[Certificate | Screening, np.ndarray]:
+    check_protocol(paths, choices, out)
+    classifier = Classifier.load(model, choices.threshold)
+    listed = {"classes": names(choices.classes), "features": names(choices.features)}
+    reader = Reader(classifier.layout(label=choices.label, **listed), out)
+    reader.files["model"] = described(model, classifier.sha256, out)
+    data = {role: reader.read(role, path) for role, path in paths.items()}
+    _say_notes(reader.notes)
+    source = {
+        "files": reader.files,
+        "layout": reader.layout.to_dict(),
+        "choices": plain_data(choices),
+        "notes": reader.notes,
+    }
+    samples = {role: d.x if role == "pool" else (d.x, d.y) for role, d in data.items()}
+    options: dict[str, Any] = samples | choices.arguments(reader.layout)
+    with progress_bars() as progress, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*are also design rows")  # the certificate has them
+        if "test" in data:
+            found = pacjax.certify(classifier, fit=not choices.cubes, progress=progress, **options)
+            return replace(found, source=source), data.get("pool", data["test"]).x
+        screening = pacjax.screen(classifier, n_labels=choices.budget, progress=progress, **options)
+    screening = replace(screening, draft=replace(screening.draft, source=source))
+    assert out is not None
+    _screenings.write_screening(screening, out, data["pool"])
+    return screening, data["pool"].x
+
+
+def second_step(
+    model: Path,
+    paths: dict[str, Path],
+    choices: Choices,
+    out: Path | None,
+    sheet: Path,
+    folder: Path,
+) -> tuple[Certificate, np.ndarray | None]:
+    screening = _screenings.load_screening(folder)
+    source, fixed = screening.draft.source, f"when the pool was screened to {folder}"
+    stated = source.get("choices", {})
+    for item in fields(choices):
+        value = getattr(choices, item.name)
+        if value != item.default and plain_data(value) != stated.get(item.name):
+            raise ValueError(f"--{item.name.replace('_', '-')} was fixed {fixed}; leave it out")
+    classifier = Classifier.load(model, stated.get("threshold"))
+    if classifier.sha256 != screening.draft.hashes["model"]:
+        raise ValueError(f"{model} is not the model that was used {fixed}; give that one")
+    layout = Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
+
+    recorded = source.get("files", {})
+    files = {role: dict(entry) for role, entry in recorded.items()}
+    places = {role: located(entry, folder) for role, entry in recorded.items()} | paths
+    points = None
+    for role, path in places.items():
+        if role in paths or (role == "pool" and path is not None):
+            data = read_dataset(paths.get(role) or str(path), layout, labelled=role != "pool")
+            same = data.sha256 == recorded.get(role, {}).get("sha256")
+            if role in paths and not same:
+                raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
+            points = data.x if same and role == "pool" else points
+        if path is not None:
+            files[role] = described(path, recorded[role]["sha256"], out)
+    files["model"] = described(model, classifier.sha256, out)
+
+    labels, notes = _screenings.read_sheet(sheet, screening, layout)
+    _say_notes(notes)
+    source = source | {"files": files, "notes": [*source.get("notes", ()), *notes]}
+    return replace(screening.certify(labels), source=source), points

@@ -1,0 +1,97 @@
+"""A certificate as a folder: its JSON, its regions and its report."""
+
+import hashlib
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pacjax.certificates import Certificate, Finding
+from pacjax.certificates._checking import finding
+from pacjax.io import _records
+from pacjax.io._files import read_bytes
+from pacjax.io._folders import write_folder
+from pacjax.io._records import REGIONS
+from pacjax.io._report import report
+from pacjax.regions import Boxes
+
+RECORD, REPORT = "certificate.json", "report.html"
+FILES = (RECORD, REGIONS, REPORT)
+
+# Unknown regions hold nothing, and have the shape of no input.
+_UNKNOWN = Boxes(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0, int))
+
+
+def save_certificate(
+    certificate: Certificate,
+    folder: str | PathLike[str],
+    *,
+    points: Any = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a certificate, its regions and an HTML report to a folder, whole or not at all.
+
+    Args:
+        certificate: What `certify` or a screening returned.
+        folder: A new or an empty folder.
+        points: Inputs to draw among the regions in the report, which then shows two of their
+            features. The report's figures need the `plot` extra.
+        overwrite: Replace a certificate that is there. Other files are never replaced.
+    """
+    page = report(certificate, None if points is None else np.asarray(points, float)).encode()
+    hashes = certificate.hashes | {"report": hashlib.sha256(page).hexdigest()}
+    record = _records.sealed(replace(certificate, hashes=hashes).to_dict())
+    regions = _records.packed_regions(certificate.regions)
+    write_folder(
+        Path(folder), {RECORD: record, REGIONS: regions, REPORT: page}, overwrite=overwrite
+    )
+
+
+def _report_finding(path: Path, certificate: Certificate) -> Finding:
+    if not path.exists():
+        return Finding("report", "unchecked", f"{REPORT} is absent.")
+    same = hashlib.sha256(read_bytes(path)).hexdigest() == certificate.hashes.get("report")
+    return finding("report", same, "It is as it was written.", f"{path} was changed.")
+
+
+def examine(folder: Path) -> tuple[Certificate | None, list[Finding]]:
+    """What a folder holds, if its parts can be put together, and whether each is unchanged."""
+    path = folder / RECORD
+    if not path.exists():
+        raise ValueError(f"{folder} holds no {RECORD}; give the folder of a saved certificate")
+    record = _records.read_record(path)
+    passed = "The JSON matches its checksum, which is no signature."
+    findings = [finding("record", _records.is_sealed(record), passed, f"{path} was changed.")]
+    try:
+        regions = _records.read_regions(folder / REGIONS, record)
+        certificate = _records.as_certificate(record, regions, path)
+    except ValueError as error:
+        return None, [*findings, Finding("contents", "failed", f"{error}.")]
+    return certificate, [*findings, _report_finding(folder / REPORT, certificate)]
+
+
+def load_certificate(path: str | PathLike[str]) -> Certificate:
+    """Open a saved certificate. This does not verify it again: `pacjax.check` does.
+
+    Args:
+        path: Its folder. The JSON of `Certificate.to_dict` or `--json` opens too, but has no
+            regions.
+
+    Raises:
+        ValueError: If its numbers or its regions were changed after it was saved.
+    """
+    path = Path(path)
+    if path.is_file():
+        record = _records.read_record(path)
+        if "checksum" not in record:
+            return _records.as_certificate(record, _UNKNOWN, path)
+        if path.name != RECORD:
+            raise ValueError(f"{path} is not named {RECORD}; give the folder that it was saved in")
+        path = path.parent
+    certificate, findings = examine(path)
+    failures = [f.detail for f in findings if f.status == "failed" and f.name != "report"]
+    if failures or certificate is None:
+        raise ValueError(" ".join(failures))
+    return certificate
