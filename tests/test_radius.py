@@ -129,3 +129,21 @@ def test_bad_values_raise_when_concrete_and_are_nan_when_traced():
     columns = map(np.array, zip((X, 0, 1.0), *(row[:3] for row in BAD_ROWS), strict=True))
     radii = jax.vmap(radius)(*columns)
     np.testing.assert_allclose(radii, [NORMAL @ X / 3.5] + [np.nan] * len(BAD_ROWS))
+
+
+@pytest.mark.parametrize(("activation", "limit"), [(jnp.exp, 20), (jax.nn.relu, 1e8)])
+def test_a_generous_limit_does_not_pass_on_rounding_noise(activation, limit):
+    def radius(slope):
+        def model(x):
+            return jnp.stack([slope * activation(x), 0.1 * activation(x) + 0.5])
+
+        return verify.radius(model, np.float32(1), 0, max_radius=limit, method="crown")
+
+    slopes = np.linspace(1.1, 3, 50, dtype=np.float32)
+    edge = 0.5 / (slopes - 0.1)
+    assert (jax.vmap(radius)(slopes) <= 1 - (np.log(edge) if limit == 20 else edge)).all()
+
+
+def test_a_ball_survives_weights_whose_squares_underflow():
+    found = verify.radius(lambda x: 1e-20 * x, np.float32([3, 1]), 0, max_radius=10, norm=2)
+    np.testing.assert_allclose(found, 2**0.5, rtol=1e-4)

@@ -115,3 +115,10 @@ def test_rounding_outward_costs_little_in_double_precision():
     model, x = mlp(random_layers(0)), np.linspace(-1, 1, 4)
     plain, safe = (verify.margin(model, x, x + 0.3, 0, round_outward=r) for r in (False, True))
     assert 0 < plain - safe < 1e-10
+
+
+def test_a_limit_is_not_rounded_to_the_other_one_s_precision():
+    limits = verify.output_bounds(
+        lambda x: np.ones(1) @ x, np.zeros(1, "f"), 0.7, round_outward=True
+    )
+    assert 0.7 <= limits.upper < 0.7 + 1e-12

@@ -67,6 +67,10 @@ MODELS = {
     "clipped": lambda x: jnp.minimum(jnp.maximum(W[0] @ x, 0.5), 0.75) - abs(W[1] @ x),
     "relu6": lambda x: jax.nn.relu6(9 * (W[0] @ x)),
     "broadcast_into_max": lambda x: jnp.maximum(x.sum(), W[0, 0]) - x,
+    "where_larger": lambda x: jnp.where(x > (y := x[::-1]), x, y),
+    "empty_convolution": lambda x: (
+        x + lax.conv(x[None, None], W[:1, :1].repeat(2, 2), (3,), "VALID").sum()
+    ),
     "where_minimum": lambda x: jnp.where(x > 0.25, 0.25, x),
     "dead_code": lambda x: (jnp.sin(x), relu(x))[1],
     "identity": lambda x: x,

@@ -144,9 +144,10 @@ class Backward:
         over_the_box = -_inner(abs(row), spread)
         if self._ball is None:
             return over_the_box
-        squares = _inner(row, row)
-        norm = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-        norm += 0 if self._allowance is None else self._allowance.floor  # squares underflow
+        # Small coefficients have squares that underflow, unless they are scaled first.
+        largest = lax.stop_gradient(abs(row).max(initial=0))
+        scaled = row / jnp.where(largest == 0, 1, largest)
+        norm = largest * jnp.sqrt(jnp.where(largest == 0, 1, _inner(scaled, scaled)))
         over_the_ball = _inner(row, self._ball.centre - centre) - self._ball.radius * norm
         return jnp.maximum(over_the_box, over_the_ball)
 

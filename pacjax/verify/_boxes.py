@@ -63,9 +63,10 @@ def margin(
 ) -> Array:
     """A lower bound, over a box, on the score of `label` less the best other score.
 
-    A positive margin proves that the model picks `label` everywhere in the box. Anything else,
-    NaN included, proves nothing. If the model ends with a softmax or a log-softmax, the scores are
-    the logits before it. The other arguments are those of `output_bounds`.
+    A positive margin proves that the model picks `label` everywhere in the box: exactly with
+    `round_outward`, and otherwise up to rounding. Anything else, NaN included, proves nothing. If
+    the model ends with a softmax or a log-softmax, the scores are the logits before it. The other
+    arguments are those of `output_bounds`.
 
     Examples:
         >>> import jax.numpy as jnp

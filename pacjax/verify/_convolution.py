@@ -70,6 +70,8 @@ def convolve_back(
     row: Array, shape: Sizes, kernel: Array, *, dimension_numbers: Any, **params: Any
 ) -> Array:
     """The transpose of `convolve` in an image of this shape, if the batch is not grouped."""
+    if not row.size:
+        return jnp.zeros(shape, row.dtype)
     image, (outputs, inputs, *space), result = dimension_numbers
     row, lengths = _channels_last(row, result), [shape[axis] for axis in image[2:]]
     strides, gaps, spacing = (params[k] for k in ("window_strides", "lhs_dilation", "rhs_dilation"))

@@ -12,20 +12,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon
 from pacjax.verify._planes import Interval, Plane, Relaxation, Side
 
 
 class Curve(NamedTuple):
     value: Callable[[Array], Array]
     slope: Callable[[Array], Array]
+    longest_averaged: float = 1 / 8
 
     def chord(self, x: Interval) -> Array:
-        """The chord's slope, or the tangent's where the chord's would be mostly rounding error."""
+        """The chord's slope. A short one's would cancel, so it comes from Simpson's rule."""
         width = x.upper - x.lower
-        wide = width > math.sqrt(epsilon(width))
+        wide = width > self.longest_averaged
         rise = self.value(x.upper) - self.value(x.lower)
-        return jnp.where(wide, rise / jnp.where(wide, width, 1), self.slope(x.middle))
+        average = (self.slope(x.lower) + 4 * self.slope(x.middle) + self.slope(x.upper)) / 6
+        return jnp.where(wide, rise / jnp.where(wide, width, 1), average)
 
 
 def _between(start: Array, end: Array, alpha: Array) -> Array:
@@ -44,7 +45,7 @@ class Sigmoid(NamedTuple):
 
     def _touch(self, end: Array) -> Array:
         """Near where a tangent through the curve at `end` >= 0 touches it on the left."""
-        value, derivative = self.curve
+        value, derivative, _ = self.curve
         guess = -self.stretch * jnp.arcsinh(end / self.stretch) / 2
         slope, bend = jax.jvp(derivative, (guess,), (jnp.ones_like(guess),))
         # One step of Newton's, but not where the curve is too straight for it to be accurate.
@@ -54,7 +55,7 @@ class Sigmoid(NamedTuple):
         return guess + jnp.minimum(step, -guess / 2)
 
     def _below(self, x: Interval) -> Side:
-        value, derivative = self.curve
+        value, derivative, _ = self.curve
         chord, convex_end = self.curve.chord(x), jnp.minimum(x.upper, 0)
         # Past this point, a tangent would cut the curve before the right end.
         touch = self._touch(jnp.maximum(x.upper, 0))
@@ -112,7 +113,7 @@ def relax_exp(x: Interval) -> Relaxation:
 
 
 def relax_square(x: Interval) -> Relaxation:
-    return _relax_convex(Curve(lax.square, lambda x: 2 * x), x, jnp.clip(0, *x))
+    return _relax_convex(Curve(lax.square, lambda x: 2 * x, math.inf), x, jnp.clip(0, *x))
 
 
 def relax_product(x: Interval, y: Interval) -> Relaxation:

@@ -11,6 +11,8 @@ from jax.extend.core import Primitive, primitives
 from pacjax.verify._rules import leaky_relu_p, log_softmax_p, product_p, softmax_p
 from pacjax.verify._values import Constant, Value, Varying, as_constant
 
+Operation = tuple[Primitive, Sequence[Value]]
+
 _FIRST_IS_LARGER = {lax.gt_p: True, lax.ge_p: True, lax.lt_p: False, lax.le_p: False}
 _COPIES = (lax.convert_element_type_p, lax.copy_p, primitives.stop_gradient_p)
 
@@ -33,18 +35,18 @@ def _partner(value: Value, primitive: Primitive, x: Value) -> Constant | None:
     return constants[0] if constants and any(operand is x for operand in operands) else None
 
 
-def _choice(larger: Value, smaller: Value, then: Value, other: Value, aval: Any) -> Varying | None:
+def _choice(larger: Value, smaller: Value, then: Value, other: Value) -> Operation | None:
     """Recognise `then if larger > smaller else other`, where the two agree at a tie."""
     for primitive, (a, b) in ((lax.max_p, (larger, smaller)), (lax.min_p, (smaller, larger))):
         if _same(then, a) and _same(other, b):
-            return Varying(aval, primitive, (then, other))
+            return primitive, (then, other)
     rising = isinstance(smaller, Constant)
     x, edge = (larger, smaller) if rising else (smaller, larger)
     if not isinstance(edge, Constant) or edge.fill is None:
         return None
     above, below = (then, other) if rising else (other, then)
     if edge.fill == 0 and above is x and (slope := _partner(below, lax.mul_p, x)):
-        return Varying(aval, leaky_relu_p, (x, slope))
+        return leaky_relu_p, (x, slope)
     # A clip: constant on one side of the edge, and on the other already cut off further out.
     for primitive, inner, level, rest, sign in (
         (lax.min_p, lax.max_p, above, below, 1),
@@ -57,30 +59,30 @@ def _choice(larger: Value, smaller: Value, then: Value, other: Value, aval: Any)
             and _same(level, edge)
             and sign * (edge.fill - far.fill) > 0
         ):
-            return Varying(aval, primitive, (rest, level))
+            return primitive, (rest, level)
     return None
 
 
-def _selection(test: Value, if_false: Value, if_true: Value, aval: Any) -> Varying | None:
+def _selection(test: Value, if_false: Value, if_true: Value) -> Operation | None:
     if not isinstance(test, Varying) or test.primitive not in _FIRST_IS_LARGER:
         return None
     larger, smaller = test.operands[:: 1 if _FIRST_IS_LARGER[test.primitive] else -1]
-    return _choice(larger, smaller, if_true, if_false, aval)
+    return _choice(larger, smaller, if_true, if_false)
 
 
-def rewritten(primitive: Primitive, operands: Sequence[Value], aval: Any) -> Varying | None:
+def rewritten(primitive: Primitive, operands: Sequence[Value], aval: Any) -> Operation | None:
     """The one operation that this primitive completes, if there is one."""
     if primitive is lax.select_n_p and len(operands) == 3:
-        return _selection(operands[0], operands[1], operands[2], aval)
+        return _selection(operands[0], operands[1], operands[2])
     if primitive is lax.mul_p:
         for x, mask in (operands, operands[::-1]):
             for test in _operands(mask, lax.convert_element_type_p):
-                if masked := _selection(test, as_constant(0, aval), x, aval):
+                if masked := _selection(test, as_constant(0, aval), x):
                     return masked
         if operands[0] is operands[1]:
-            return Varying(aval, lax.square_p, operands[:1])
+            return lax.square_p, operands[:1]
         if all(isinstance(operand, Varying) for operand in operands):
-            return Varying(aval, product_p, operands)
+            return product_p, operands
     return None
 
 

@@ -25,10 +25,11 @@ def check_method(method: Method) -> None:
 def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
     """The model's graph and some inputs, brought to one shape and one precision."""
     check_method(method)
-    arrays = jnp.broadcast_arrays(*(as_float(x, float_type(*inputs)) for x in inputs))
-    graph = trace(model, arrays[0])
-    dtype = float_type(*arrays, *graph.constants)
-    return graph.astype(dtype), [array.astype(dtype) for array in arrays]
+    shape, given = np.broadcast_shapes(*map(np.shape, inputs)), float_type(*inputs)
+    graph = trace(model, np.zeros(shape, given))
+    # Straight to the final precision: a rounding on the way would be beyond any allowance.
+    dtype = float_type(np.zeros((), given), *graph.constants)
+    return graph.astype(dtype), [jnp.broadcast_to(as_float(x, dtype), shape) for x in inputs]
 
 
 def class_count(graph: Graph) -> int:

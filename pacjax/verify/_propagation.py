@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pacjax._numerics.elementary import epsilon
 from pacjax.verify._backward import Backward, Ball, Enclosure, Row, Support
 from pacjax.verify._graph import Node
 from pacjax.verify._network import Network
@@ -35,12 +36,15 @@ class Settings(NamedTuple):
     """How to propagate.
 
     Attributes:
+        cautious: Lower each linear function's bound by 16 roundings of the output's size over the
+            region. That proves nothing, but keeps a search from trusting what is mostly noise.
         packed: Skip the neurons whose limits cannot matter. That has no derivative.
         alone: Skip the weights of inactive neurons too. That is for one region at a time.
     """
 
     method: Method
     round_outward: bool = False
+    cautious: bool = False
     packed: bool = False
     alone: bool = False
 
@@ -87,7 +91,10 @@ class Propagation:
             found = self._backward.least(last, Row(row), None, relax=False)
             if method != "ibp":
                 found = jnp.maximum(found, self._least(last, Row(row), method == "alpha-crown"))
-            return (row * self._backward.enclosures[last].centre).sum() + found
+            centre, spread, _ = self._backward.enclosures[last]
+            if self._settings.cautious:
+                found -= 16 * epsilon(row) * (abs(row) * (abs(centre) + spread)).sum()
+            return (row * centre).sum() + found
 
         return lax.map(one, rows, batch_size=max(self._rows, 16))
 

@@ -77,7 +77,9 @@ def _radius(
         lambda value: jnp.where(valid, value, 0), (family.x, family.widths, max_radius)
     )
     family = _Family(x, widths, family.domain)
-    root, crosses = chunked(_search, settings, graph, (family, label, max_radius))
+    root, crosses = chunked(
+        _search, settings._replace(cautious=True), graph, (family, label, max_radius)
+    )
 
     def margin(radius: Array) -> Array:
         return label_margin(settings, graph, family.at(radius), label)

@@ -1,5 +1,6 @@
 """How much the verifier allows for its own rounding. `docs/verifier.md` derives it."""
 
+import math
 from typing import NamedTuple
 
 from jax import Array
@@ -23,4 +24,7 @@ class Allowance(NamedTuple):
     def of(cls, network: Network, like: Array) -> "Allowance":
         # No sum, in either direction, has more terms than this.
         terms = max(network.sizes) + sum(len(node.operands) for node in network.graph.nodes) + 32
-        return cls(4 * terms * epsilon(like), 1e-140 if is_double(like) else 1e-14)
+        relative = 4 * terms * epsilon(like)
+        return cls(
+            relative if relative <= 1 / 4 else math.nan, 1e-140 if is_double(like) else 1e-14
+        )

@@ -50,7 +50,7 @@ def _apply(
         if primitive is lax.dot_general_p:
             operands = [_widened(operand, avals[0]) for operand in operands]
         if not several and (idiom := rewritten(primitive, operands, avals[0])):
-            return [idiom]
+            return _apply(*idiom, {}, avals)
         if simpler := decomposition(primitive, len(operands) - len(constants), params):
             likes = [v.aval if isinstance(v, Varying) else v.value for v in operands]
             return _interpret(jax.make_jaxpr(simpler)(*likes), operands)
