@@ -39,7 +39,9 @@ def growth(boxes: Boxes, x: np.ndarray, y: np.ndarray | None) -> dict[str, list[
     step = -(-len(x) // _CURVE_POINTS)
     with double_precision():
         distances = np.asarray(_nearest_centres(boxes, x[::step], None if y is None else y[::step]))
-    radii = np.linspace(0, distances.max(), _RADII)
+    if not distances.any():
+        return {}
+    radii = np.geomspace(np.quantile(distances[distances > 0], 0.01) / 2, distances.max(), _RADII)
     return {"radius": radii.tolist(), "share_held": (distances <= radii[:, None]).mean(1).tolist()}
 
 

@@ -1,23 +1,19 @@
 """Everything that is fixed before a test point or a pool is looked at: the regions, and delta."""
 
 import math
-import platform
 import warnings
 from dataclasses import dataclass
 from fractions import Fraction
-from importlib.metadata import version
 from typing import Any
 
-import jax
 import numpy as np
 
 from pacjax import regions as _regions
 from pacjax._arguments import CONFIDENCE, as_numbers, require
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
-from pacjax._version import __version__
 from pacjax.certificates import _guards, _samples
-from pacjax.certificates._record import Certificate
+from pacjax.certificates._record import Certificate, software
 from pacjax.certificates._samples import Sample
 from pacjax.certificates._subject import Subject
 from pacjax.regions import Boxes, Fit
@@ -153,7 +149,6 @@ def drafted(
     if protocol == "screened":
         boxes = boxes.select(_guards.are_vouched_for(boxes, design, options.max_radius))
 
-    packages = {name: version(name) for name in ("jax", "jaxlib", "numpy")}
     return Certificate(
         method=protocol,
         risk_upper=1.0,
@@ -173,11 +168,6 @@ def drafted(
         precision=subject.example.dtype.name,
         seed=options.seed,
         hashes=hashes | {"regions": _samples.digest(*boxes)},
-        versions={
-            "pacjax": __version__,
-            "python": platform.python_version(),
-            **packages,
-            "backend": jax.default_backend(),
-        },
+        versions=software(),
         curves=curves,
     )

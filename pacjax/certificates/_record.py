@@ -1,12 +1,16 @@
 """What a certificate holds, and how its numbers are printed."""
 
 import decimal
+import platform
 from dataclasses import dataclass, field, fields, is_dataclass
+from importlib.metadata import version
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from pacjax._version import __version__
 from pacjax.regions import Boxes
 
 FORMAT_VERSION = 1
@@ -16,6 +20,12 @@ def rounded(value: float, *, up: bool, digits: int = 4) -> str:
     """A bound in few digits, rounded away from what it bounds."""
     context = decimal.Context(digits, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
     return f"{float(context.create_decimal(repr(float(value)))):.{digits}g}"
+
+
+def software() -> dict[str, str]:
+    own = {"pacjax": __version__, "python": platform.python_version()}
+    packages = {name: version(name) for name in ("jax", "jaxlib", "numpy")}
+    return own | packages | {"backend": jax.default_backend()}
 
 
 @dataclass(frozen=True)

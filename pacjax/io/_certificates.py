@@ -8,24 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from pacjax.certificates import Certificate, Finding
+from pacjax.certificates import Finding
 from pacjax.certificates._checking import finding
 from pacjax.io import _records
 from pacjax.io._files import read_bytes
 from pacjax.io._folders import write_folder
+from pacjax.io._kinds import KINDS
 from pacjax.io._records import REGIONS
-from pacjax.io._report import report
-from pacjax.regions import Boxes
 
 RECORD, REPORT = "certificate.json", "report.html"
 FILES = (RECORD, REGIONS, REPORT)
 
-# Unknown regions hold nothing, and have the shape of no input.
-_UNKNOWN = Boxes(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0, int))
-
 
 def save_certificate(
-    certificate: Certificate,
+    certificate: Any,
     folder: str | PathLike[str],
     *,
     points: Any = None,
@@ -34,29 +30,30 @@ def save_certificate(
     """Write a certificate, its regions and an HTML report to a folder, whole or not at all.
 
     Args:
-        certificate: What `certify` or a screening returned.
+        certificate: Any kind of certificate.
         folder: A new or an empty folder.
         points: Inputs to draw among the regions in the report, which then shows two of their
             features. The report's figures need the `plot` extra.
         overwrite: Replace a certificate that is there. Other files are never replaced.
     """
-    page = report(certificate, None if points is None else np.asarray(points, float)).encode()
+    kind = KINDS[certificate.method]
+    page = kind.report(certificate, None if points is None else np.asarray(points, float)).encode()
     hashes = certificate.hashes | {"report": hashlib.sha256(page).hexdigest()}
     record = _records.sealed(replace(certificate, hashes=hashes).to_dict())
-    regions = _records.packed_regions(certificate.regions)
-    write_folder(
-        Path(folder), {RECORD: record, REGIONS: regions, REPORT: page}, overwrite=overwrite
-    )
+    files = {RECORD: record, REPORT: page}
+    if kind.regions is not None:
+        files[REGIONS] = _records.packed_regions(certificate.regions)
+    write_folder(Path(folder), files, FILES if overwrite else ())
 
 
-def _report_finding(path: Path, certificate: Certificate) -> Finding:
+def _report_finding(path: Path, certificate: Any) -> Finding:
     if not path.exists():
         return Finding("report", "unchecked", f"{REPORT} is absent.")
     same = hashlib.sha256(read_bytes(path)).hexdigest() == certificate.hashes.get("report")
     return finding("report", same, "It is as it was written.", f"{path} was changed.")
 
 
-def examine(folder: Path) -> tuple[Certificate | None, list[Finding]]:
+def examine(folder: Path) -> tuple[Any, list[Finding]]:
     """What a folder holds, if its parts can be put together, and whether each is unchanged."""
     path = folder / RECORD
     if not path.exists():
@@ -65,14 +62,13 @@ def examine(folder: Path) -> tuple[Certificate | None, list[Finding]]:
     passed = "The JSON matches its checksum, which is no signature."
     findings = [finding("record", _records.is_sealed(record), passed, f"{path} was changed.")]
     try:
-        regions = _records.read_regions(folder / REGIONS, record)
-        certificate = _records.as_certificate(record, regions, path)
+        certificate = _records.as_certificate(record, path)
     except ValueError as error:
         return None, [*findings, Finding("contents", "failed", f"{error}.")]
     return certificate, [*findings, _report_finding(folder / REPORT, certificate)]
 
 
-def load_certificate(path: str | PathLike[str]) -> Certificate:
+def load_certificate(path: str | PathLike[str]) -> Any:
     """Open a saved certificate. This does not verify it again: `pacjax.check` does.
 
     Args:
@@ -86,7 +82,7 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
     if path.is_file():
         record = _records.read_record(path)
         if "checksum" not in record:
-            return _records.as_certificate(record, _UNKNOWN, path)
+            return _records.as_certificate(record, path, with_regions=False)
         if path.name != RECORD:
             raise ValueError(f"{path} is not named {RECORD}; give the folder that it was saved in")
         path = path.parent

@@ -16,14 +16,14 @@ from pacjax.regions._boxes import flat
 _MOST_BOXES, _MOST_POINTS, _MOST_CLASSES = 300, 1500, 10
 
 
-def _start(columns: int = 1, height: float = 3.2) -> tuple[Any, Any]:
+def start(columns: int = 1, height: float = 3.2) -> tuple[Any, Any]:
     figure = optional("matplotlib.figure").Figure(figsize=(8, height), layout="constrained")
     for axes in np.ravel(panels := figure.subplots(1, columns)):
         axes.spines[["top", "right"]].set_visible(False)
     return figure, panels
 
 
-def _svg(figure: Any) -> bytes:
+def svg(figure: Any) -> bytes:
     file = io.BytesIO()
     # The browser draws the text, so it has the letters that Matplotlib's font lacks.
     style = {"svg.fonttype": "none", "svg.hashsalt": "pacjax"}
@@ -36,7 +36,7 @@ def _svg(figure: Any) -> bytes:
 def bound_against_radius(certificate: Certificate) -> bytes:
     with double_precision():
         curves, radii = against_radius(certificate), certificate.curves["radius"]
-    figure, (left, right) = _start(2)
+    figure, (left, right) = start(2)
     left.plot(radii, curves["mass"])
     left.set(xlabel="radius ε", ylabel="verified mass, at least", ylim=(0, 1))
     right.plot(radii, curves["certificate"], label="this protocol")
@@ -50,15 +50,17 @@ def bound_against_radius(certificate: Certificate) -> bytes:
             )
     right.set(xlabel="radius ε", ylabel="upper bound")
     right.set_ylim(bottom=0)
+    left.set_xscale("log")
+    right.set_xscale("log")
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    return _svg(figure)
+    return svg(figure)
 
 
 def fitting(certificate: Certificate) -> bytes:
-    figure, axes = _start(height=2.6)
+    figure, axes = start(height=2.6)
     axes.plot(certificate.curves["step"], certificate.curves["design_mass"], marker=".")
     axes.set(xlabel="step", ylabel="share of design points held", ylim=(0, 1.02))
-    return _svg(figure)
+    return svg(figure)
 
 
 def _telling_features(centres: np.ndarray, labels: np.ndarray) -> list[int]:
@@ -86,7 +88,7 @@ def regions(
     lower, upper, labels = flat(boxes.lower), flat(boxes.upper), boxes.labels
     shown = _telling_features(lower / 2 + upper / 2, labels)
     lower, upper = lower[:, shown], upper[:, shown]
-    figure, axes = _start(height=4.6 if len(shown) == 2 else 2.2)
+    figure, axes = start(height=4.6 if len(shown) == 2 else 2.2)
     if len(shown) == 1:
         lower, upper = np.c_[lower, np.zeros(len(lower))], np.c_[upper, np.ones(len(upper))]
         axes.set_yticks([])
@@ -113,4 +115,4 @@ def regions(
     handles, names = zip(*((key, name[:40]) for key, name in entries), strict=True)
     for text in figure.legend(handles, names, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)
-    return _svg(figure)
+    return svg(figure)

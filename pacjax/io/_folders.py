@@ -18,9 +18,11 @@ def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
         raise ValueError(f"{folder} cannot be made in {parent}; choose another place")
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+def write_folder(
+    folder: Path, files: Mapping[str, bytes], replaceable: Collection[str] = ()
+) -> None:
     """Build the folder beside its place, and rename it there."""
-    require_free(folder, files if overwrite else ())
+    require_free(folder, replaceable)
     folder = folder.resolve()
     draft, old = (folder.with_name(f".{folder.name}.{uuid.uuid4().hex}") for _ in range(2))
     draft.mkdir(parents=True)

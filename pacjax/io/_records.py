@@ -7,17 +7,16 @@ import json
 import types
 import typing
 import zipfile
-import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pacjax.certificates import Certificate
 from pacjax.certificates._record import FORMAT_VERSION
 from pacjax.certificates._samples import digest
 from pacjax.io._files import MAX_BYTES, read_bytes
-from pacjax.regions import Boxes
+from pacjax.io._kinds import KINDS, Kind
 
 REGIONS = "regions.npz"
 
@@ -76,46 +75,50 @@ def typed(value: Any, kind: Any, place: str) -> Any:
     raise ValueError(f"{place} cannot be {value!r:.40}")
 
 
-def packed_regions(regions: Boxes) -> bytes:
+def kind_of(record: dict[str, Any], path: Path) -> Kind:
+    if (method := str(record.get("method"))) not in KINDS:
+        raise ValueError(
+            f"{path} has the unknown method {method!r:.40}; a newer pacjax may read it"
+        )
+    return KINDS[method]
+
+
+def packed_regions(regions: Any) -> bytes:
     file = io.BytesIO()
     np.savez_compressed(file, **regions._asdict())
     return file.getvalue()
 
 
-def read_regions(path: Path, record: dict[str, Any]) -> Boxes:
-    """The boxes whose hash the record states."""
+def _unpacked(data: bytes, names: Sequence[str]) -> Iterator[np.ndarray]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        for member in (archive.getinfo(f"{name}.npy") for name in names):
+            if member.file_size > MAX_BYTES or member.compress_type > zipfile.ZIP_DEFLATED:
+                raise ValueError("not as pacjax writes it")
+            yield np.load(io.BytesIO(archive.read(member)), allow_pickle=False)
+
+
+def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
+    """The arrays whose hash the record states."""
     data = read_bytes(path)
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = [archive.getinfo(f"{name}.npy") for name in Boxes._fields]
-            if any(
-                m.file_size > MAX_BYTES or m.compress_type > zipfile.ZIP_DEFLATED for m in members
-            ):
-                raise ValueError("too large")
-            boxes = Boxes(
-                *(np.load(io.BytesIO(archive.read(m)), allow_pickle=False) for m in members)
-            )
-        if (
-            digest(*boxes) == record["hashes"]["regions"]
-            and len(boxes.labels) == record["n_regions"]
-        ):
-            return boxes
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+        regions = kind(*_unpacked(data, kind._fields))
+        found = digest(*regions), len(regions[0])
+        if found == (record["hashes"]["regions"], record["n_regions"]):
+            return regions
+    except Exception:  # zipfile, zlib and NumPy each have several errors for damage
         raise ValueError(f"{path} is damaged; restore it from a copy") from None
     raise ValueError(f"{path} does not hold the regions that were certified")
 
 
-def as_certificate(record: dict[str, Any], regions: Boxes, path: Path) -> Certificate:
+def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
+    """The record at `path` as its own class, with the regions that lie beside it."""
+    kind, arrays = kind_of(record, path), {}
+    if kind.regions is not None and with_regions:
+        arrays["regions"] = _regions(path.with_name(REGIONS), record, kind.regions)
+    elif kind.regions is not None:
+        # Unknown regions hold nothing, and have the shape of no input.
+        arrays["regions"] = kind.regions(*[np.zeros((0, 0))] * len(kind.regions._fields))
     try:
-        return typed(record | {"regions": regions}, Certificate, "the certificate")
+        return typed(record | arrays, kind.record, "the certificate")
     except ValueError as error:
         raise ValueError(f"{path} is not a whole certificate: {error}") from None

@@ -60,9 +60,7 @@ def load_screening(folder: str | PathLike[str]) -> Screening:
     record = _records.read_record(path)
     if not _records.is_sealed(record) or "waiting" not in record:
         raise ValueError(f"{path} was changed; restore it, or screen the pool again")
-    draft = _records.as_certificate(
-        record, _records.read_regions(path.with_name(REGIONS), record), path
-    )
+    draft = _records.as_certificate(record, path)
     rows, inside, picks = (record["waiting"][name] for name in ("rows", "inside", "picks"))
     arrays = np.array(rows, int), np.array(inside, bool), np.array(picks, int)
     return Screening(*arrays, record["classes"], draft)
