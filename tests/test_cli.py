@@ -8,21 +8,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacjax import cli
 from pacjax.cli import _bound, _demo, _shuttle
 
 
-@pytest.fixture
-def run(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
-
-    def command(line):
-        status = cli.main(line.split())
-        return status, *capsys.readouterr()
-
-    return command
-
-
+@pytest.mark.slow
 def test_the_demo_as_a_user_runs_it(tmp_path, capsys):
     done = subprocess.run(
         [sys.executable, "-m", "pacjax", "demo", "--json", "--target", "0.01"],
@@ -47,6 +36,8 @@ def test_the_demo_as_a_user_runs_it(tmp_path, capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "Plain Clopper-Pearson is the tightest sound bound" in text
     assert text.count("not a guarantee") == 3
+    assert "Certificate (screened)" in text
+    assert record["screening"]["labels_saved"] > record["screening"]["n"] == 500
 
 
 def test_the_shuttle_data():
@@ -171,7 +162,8 @@ def test_bad_input_gets_one_line(run, line, message):
 
 
 @pytest.mark.parametrize(
-    "command", ["demo", "bound", "plan", "plan split", "tables", "audit", "sweep"]
+    "command",
+    ["demo", "certify", "check", "bound", "plan", "plan split", "tables", "audit", "sweep"],
 )
 def test_help_has_an_example(run, command):
     status, out, _ = run(f"{command} --help")

@@ -154,6 +154,10 @@ class Certificate:
 
         There the model's decision is proved to be the region's class. That does not make it right.
         """
+        if self.regions.lower.shape[1:] == (0,):
+            raise ValueError(
+                "the regions were not saved with this JSON; open a certificate's folder"
+            )
         if np.shape(x) == self.regions.lower.shape[1:]:
             return bool(self.regions.contains(np.asarray(x)[None])[0])
         return self.regions.contains(x)

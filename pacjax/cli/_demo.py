@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacjax import Certificate, certify, published, regions, verify
+from pacjax import Certificate, certify, published, regions, screen, verify
 from pacjax._arguments import CONFIDENCE
 from pacjax._progress import Progress
+from pacjax.certificates import AssumptionRejectedError
+from pacjax.certificates._comparisons import plain_labels_needed
 from pacjax.certificates._record import rounded
 from pacjax.certificates._samples import Sample
 from pacjax.cli import _shuttle
@@ -24,6 +26,7 @@ from pacjax.cli._output import (
 )
 
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
+_LABELS, _RISK_INSIDE = 500, 0.001
 
 
 def _select(
@@ -51,6 +54,30 @@ def _select(
         )
         for name, (objective, shared) in ways.items()
     }
+
+
+def _screened(model: verify.Graph, test: Sample, **options: Any) -> dict[str, Any]:
+    """The held-out rows as an unlabelled pool, of which only a few labels are looked up."""
+    statement: dict[str, Any] = {"risk_inside": _RISK_INSIDE, "max_radius": _MAX_RADIUS}
+    screening = screen(model, test.x, n_labels=_LABELS, **statement, **options)
+    try:
+        certificate = screening.certify(test.y[screening.rows])
+    except AssumptionRejectedError as error:
+        return {"rejected": str(error)}
+    needed = plain_labels_needed(certificate)
+    return certificate.to_dict() | {"labels_saved": needed and needed - certificate.n}
+
+
+def _screening_in_words(screened: dict[str, Any]) -> str:
+    if "rejected" in screened:
+        return f"Screening gives no certificate: {screened['rejected']}."
+    saved = screened["labels_saved"]
+    gain = f" A plain test would need about {saved:,} more labels to match it." if saved else ""
+    return (
+        f"The screened row treats the held-out rows as unlabelled, and looks up {screened['n']:,} "
+        f"labels, mostly outside the cubes.{gain} It rests on one more assumption. "
+        f"{screened['assumptions'][0]}"
+    )
 
 
 def _verdict(certificate: Certificate) -> str:
@@ -98,15 +125,17 @@ def print_report(record: dict[str, Any]) -> None:
         f"errors. The cubes' mass is at least {rounded(record['mass_lower'], up=False)}.\n"
     )
     own = {"name": "Certificate (labelled)", "risk_upper": record["risk_upper"], "note": "sound"}
+    rows, screened = [own, *record["comparisons"]], record["screening"]
+    if "rejected" not in screened:
+        note = f"{screened['n']:,} labels; sound if its assumption is"
+        rows.append(screened | {"name": "Certificate (screened)", "note": note})
     print_table(
         f"Upper bounds on the error rate, at delta = {record['delta']:.15g}",
         ("bound", "at most", ""),
-        (
-            (row["name"], rounded(row["risk_upper"], up=True), row["note"])
-            for row in (own, *record["comparisons"])
-        ),
+        ((row["name"], rounded(row["risk_upper"], up=True), row["note"]) for row in rows),
     )
-    say(f"{record['verdict']}\n\n{record['claim']} This assumes:")
+    say(f"{record['verdict']}\n\n{_screening_in_words(screened)}\n")
+    say(f"{record['claim']} This assumes:")
     for assumption in record["assumptions"]:
         say(f"- {assumption}")
 
@@ -132,13 +161,13 @@ def demo(
         model = verify.trace(functools.partial(_shuttle.network, layers), design.x[0])
         chosen = _select(model, design, len(test.x), delta, progress)
         boxes = list(chosen.values())[-1].boxes
-        certificate = certify(
-            model, test, design=design, regions=boxes, delta=delta, progress=progress
-        )
+        options: dict[str, Any] = {"design": design, "regions": boxes, "delta": delta, "seed": seed}
+        certificate = certify(model, test, progress=progress, **options)
+        screened = _screened(model, test, progress=progress, **options)
     record = certificate.to_dict() | {
         "claim": str(certificate),
         "verdict": _verdict(certificate),
-        "seed": seed,
+        "screening": screened,
         "n_design": len(design.x),
         "selections": [_summary(*pair) for pair in chosen.items()],
     }

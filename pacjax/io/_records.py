@@ -77,9 +77,7 @@ def typed(value: Any, kind: Any, place: str) -> Any:
 
 def kind_of(record: dict[str, Any], path: Path) -> Kind:
     if (method := str(record.get("method"))) not in KINDS:
-        raise ValueError(
-            f"{path} has the unknown method {method!r:.40}; a newer pacjax may read it"
-        )
+        raise ValueError(f"{path} has the unknown method {method!r:.40}; upgrade pacjax")
     return KINDS[method]
 
 
@@ -116,8 +114,10 @@ def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = T
     if kind.regions is not None and with_regions:
         arrays["regions"] = _regions(path.with_name(REGIONS), record, kind.regions)
     elif kind.regions is not None:
-        # Unknown regions hold nothing, and have the shape of no input.
-        arrays["regions"] = kind.regions(*[np.zeros((0, 0))] * len(kind.regions._fields))
+        # Corners with no features stand for regions of which only the number is known.
+        count = record.get("n_regions")
+        unknown = np.zeros((count if type(count) is int and count > 0 else 0, 0))
+        arrays["regions"] = kind.regions(*[unknown] * len(kind.regions._fields))
     try:
         return typed(record | arrays, kind.record, "the certificate")
     except ValueError as error:
