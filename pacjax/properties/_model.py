@@ -1,0 +1,212 @@
+"""A property as data: input boxes, each with a union of unsafe output polyhedra."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Clause(NamedTuple):
+    """Holds where all of `rows @ y <= limits` do, so always if there are no rows.
+
+    `rows` has shape (k, n_outputs) and `limits` has shape (k,).
+    """
+
+    rows: NDArray[np.float64]
+    limits: NDArray[np.float64]
+
+
+class Case(NamedTuple):
+    """An input in the closed, flat box fails where any clause holds, so never if there is none."""
+
+    lower: NDArray[np.float64]
+    upper: NDArray[np.float64]
+    clauses: tuple[Clause, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Property:
+    """The unsafe pairs of input and output: the union of the cases.
+
+    Construction checks the cases, copies them into read-only float64 arrays and merges those with
+    an identical box. Other boxes may overlap. `a | b` is unsafe where either is.
+
+    Attributes:
+        cases: At least one.
+        n_inputs: The size of a flattened input.
+        n_outputs: The size of a flattened output.
+        sha256: The hash of the file that the property was read from, if there is one.
+    """
+
+    cases: tuple[Case, ...]
+    n_inputs: int
+    n_outputs: int
+    sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("n_inputs", "n_outputs"):
+            object.__setattr__(self, name, whole(name, getattr(self, name), least=1))
+        digest = self.sha256
+        if not (digest is None or (isinstance(digest, str) and re.fullmatch(_SHA256, digest))):
+            raise ValueError("sha256 must be None or 64 lower-case hexadecimal digits")
+        merged: dict[bytes, tuple[NDArray[np.float64], NDArray[np.float64], list[Clause]]] = {}
+        for lower, upper, clauses in self.cases:
+            lower, upper = _box(lower, upper, self.n_inputs)
+            # Adding zero gives -0.0 the bytes of 0.0.
+            key = (np.stack([lower, upper]) + 0.0).tobytes()
+            *_, known = merged.setdefault(key, (lower, upper, []))
+            known.extend(_clause(rows, limits, self.n_outputs) for rows, limits in clauses)
+        if not merged:
+            raise ValueError("a property needs at least one case; give it an input box")
+        cases = tuple(Case(lower, upper, tuple(known)) for lower, upper, known in merged.values())
+        object.__setattr__(self, "cases", cases)
+
+    def fails(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.bool_]:
+        """Whether `x` lies in the box of a case that has a clause holding at `y`, in float64.
+
+        A comparison with NaN counts as holding, so that an output which is not finite cannot pass
+        for a safe one.
+
+        Args:
+            x: Flat inputs, of shape (..., n_inputs).
+            y: Flat outputs, of shape (..., n_outputs).
+
+        Returns:
+            Booleans, with the leading axes of `x` and `y` broadcast.
+        """
+        x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
+        if x.shape[-1:] != (self.n_inputs,) or y.shape[-1:] != (self.n_outputs,):
+            raise ValueError(
+                f"x and y have shapes {x.shape} and {y.shape}; reshape them to "
+                f"(..., {self.n_inputs}) and (..., {self.n_outputs})"
+            )
+        failed = np.zeros(np.broadcast_shapes(x.shape[:-1], y.shape[:-1]), bool)
+        with np.errstate(invalid="ignore", over="ignore"):
+            for lower, upper, clauses in self.cases:
+                inside = ~((x < lower) | (x > upper)).any(axis=-1)
+                for rows, limits in clauses:
+                    failed |= inside & ~(y @ rows.T > limits).any(axis=-1)
+        return failed
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, from which `from_dict` restores every bit."""
+        cases = [
+            {
+                "lower": lower.tolist(),
+                "upper": upper.tolist(),
+                "clauses": [
+                    {"rows": c.rows.tolist(), "limits": c.limits.tolist()} for c in clauses
+                ],
+            }
+            for lower, upper, clauses in self.cases
+        ]
+        return {
+            "n_inputs": self.n_inputs,
+            "n_outputs": self.n_outputs,
+            "sha256": self.sha256,
+            "cases": cases,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "Property":
+        """The inverse of `to_dict`. Anything that it could not have written is a ValueError."""
+        entries, *rest = _fields(data, "cases", "n_inputs", "n_outputs", "sha256")
+        cases = []
+        for entry in _list("cases", entries):
+            lower, upper, items = _fields(entry, "lower", "upper", "clauses")
+            pairs = (_fields(item, "rows", "limits") for item in _list("clauses", items))
+            clauses = (
+                Clause(_floats("rows", rows), _floats("limits", limits)) for rows, limits in pairs
+            )
+            cases.append(Case(_floats("lower", lower), _floats("upper", upper), tuple(clauses)))
+        return cls(tuple(cases), *rest)
+
+    def __or__(self, other: "Property") -> "Property":
+        if not isinstance(other, Property):
+            return NotImplemented
+        if (self.n_inputs, self.n_outputs) != (other.n_inputs, other.n_outputs):
+            raise ValueError(f"{self} and {other} differ in size; join properties of one network")
+        return Property(self.cases + other.cases, self.n_inputs, self.n_outputs)
+
+    def __bool__(self) -> bool:
+        # `a or b` would drop `b` without a word.
+        raise TypeError("a property has no truth value; join two with |, and test with `is None`")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Property) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.n_inputs, self.n_outputs, self.sha256, len(self.cases)))
+
+    def __repr__(self) -> str:
+        clauses = sum(len(case.clauses) for case in self.cases)
+        return (
+            f"<Property: {self.n_inputs} inputs, {self.n_outputs} outputs, "
+            f"{len(self.cases)} case(s), {clauses} clause(s)>"
+        )
+
+
+_SHA256 = "[0-9a-f]{64}"
+
+
+def whole(name: str, value: Any, *, least: int) -> int:
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < least:
+        raise ValueError(f"{name} is {value!r}; give a whole number of at least {least}")
+    return int(value)
+
+
+def finite(name: str, values: Any) -> NDArray[np.float64]:
+    """A read-only float64 copy."""
+    try:
+        array = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a rectangular array of real numbers") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or an infinity; give finite numbers")
+    array.flags.writeable = False
+    return array
+
+
+def _box(lower: Any, upper: Any, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    lower, upper = finite("lower", lower), finite("upper", upper)
+    if not lower.shape == upper.shape == (size,):
+        raise ValueError(
+            f"lower and upper have shapes {lower.shape} and {upper.shape}; make both ({size},)"
+        )
+    if (lower > upper).any():
+        index = np.argmax(lower > upper)
+        raise ValueError(f"lower exceeds upper at input {index}, so the box is empty; reorder them")
+    return lower, upper
+
+
+def _clause(rows: Any, limits: Any, width: int) -> Clause:
+    rows, limits = finite("rows", rows), finite("limits", limits)
+    if rows.shape == (0,):
+        rows = rows.reshape(0, width)
+    if limits.ndim != 1 or rows.shape != (len(limits), width):
+        raise ValueError(
+            f"rows and limits have shapes {rows.shape} and {limits.shape}; "
+            f"make them (k, {width}) and (k,)"
+        )
+    return Clause(rows, limits)
+
+
+def _fields(data: Any, *names: str) -> list[Any]:
+    if not isinstance(data, dict) or data.keys() != set(names):
+        raise ValueError(f"a saved property needs an object with just the keys {', '.join(names)}")
+    return [data[name] for name in names]
+
+
+def _list(name: str, data: Any) -> list[Any]:
+    if not isinstance(data, list):
+        raise ValueError(f"{name} must be a list in a saved property")
+    return data
+
+
+def _floats(name: str, data: Any) -> NDArray[np.float64]:
+    rows = (item if isinstance(item, list) else [item] for item in _list(name, data))
+    if any(isinstance(value, bool) for row in rows for value in row):
+        raise ValueError(f"{name} must hold numbers, not true or false")
+    return finite(name, data)
