@@ -117,8 +117,8 @@ class Sites:
             highest = np.minimum(highest, _moved(exact, self._radius))
         # A point outside the domain anchors an empty box.
         labels = np.where(self.allowed[rows], labels, -1)
-        corners = (rounded_towards(points, corner) for corner in (lowest, highest))
-        return Anchors(points, labels, *corners, np.where(self.spread > 0, self.spread, 1))
+        lowest, highest = rounded_towards(points, lowest), rounded_towards(points, highest)
+        return Anchors(points, labels, lowest, highest, np.where(self.spread > 0, self.spread, 1))
 
 
 def first_scales(found: np.ndarray, falls: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -13,8 +12,9 @@ from pacjax._progress import silent
 from pacjax.regions._anchors import Anchors, Sizes, rounded_towards
 from pacjax.regions._batches import are_verified
 from pacjax.regions._boxes import Boxes, flat
-from pacjax.regions._design import Design, check_design, precision
-from pacjax.regions._loss import LOG_RANGE, check_sizes
+from pacjax.regions._design import check_design, precision
+from pacjax.regions._loss import LOG_RANGE, check_sizes, per_box
+from pacjax.regions._tally import Tally
 from pacjax.verify import Graph
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
@@ -30,12 +30,12 @@ class Family:
     def __init__(self, sizes: Sizes, anchors: Anchors) -> None:
         self.anchors = anchors = Anchors(*map(np.asarray, anchors))
         shape, scale = (np.asarray(field, np.float64) for field in sizes)
-        logs = (shape.T + scale).T.clip(-LOG_RANGE, LOG_RANGE)
+        logs = (shape + per_box(scale, shape)).clip(-LOG_RANGE, LOG_RANGE)
         self._below, self._above = np.moveaxis(np.exp(logs) * anchors.units, 1, 0)
 
     def at(self, growth: np.ndarray) -> Boxes:
         points, labels, lowest, highest, _ = self.anchors
-        factor = np.exp(growth).reshape(-1, *[1] * (points.ndim - 1))
+        factor = per_box(np.exp(growth), points)
         # The step back keeps a rounded sum from landing on a point that the box was to avoid.
         lower, upper = (
             rounded_towards(points, np.nextafter(points + factor * way, points))
@@ -69,62 +69,17 @@ def _search(
     return good
 
 
-def members(columns: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """The indices of the points in one closed box. `columns` has one row per feature."""
-    inside = np.ones(columns.shape[1], bool)
-    for column, low, high in zip(columns, lower.ravel(), upper.ravel(), strict=True):
-        inside &= (low <= column) & (column <= high)
-    return np.flatnonzero(inside)
-
-
-class Census(NamedTuple):
-    """Which boxes are worth having, and which points they hold.
-
-    Attributes:
-        gains: For each box, the points that no other box holds once those with none are gone.
-        held: Whether each point is in some box.
-    """
-
-    gains: np.ndarray
-    held: np.ndarray
-
-
-class Tally:
-    """Exact counts of design points in boxes."""
-
-    def __init__(self, design: Design) -> None:
-        self.design, self._columns = design, np.ascontiguousarray(flat(design.x).T)
-
-    def trim(self, family: Family, growth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Growths cut back to avoid points of other classes, and the points that cut them."""
-        growth, boxes, blockers = growth.copy(), family.at(growth), []
-        for box in np.flatnonzero(growth > -np.inf):
-            inside = members(self._columns, boxes.lower[box], boxes.upper[box])
-            foes = inside[self.design.y[inside] != boxes.labels[box]]
-            if foes.size:
-                reached = family.growth_to(box, self.design.x[foes])
-                growth[box] = min(growth[box], reached.min()) - _SLACK
-                blockers.append(foes[reached.argmin()])
-        return growth, np.array(blockers, int)
-
-    def census(self, boxes: Boxes, valid: np.ndarray) -> Census:
-        """Count with the `valid` boxes, leaving out any that holds a point of another class."""
-        cover, totals = np.zeros(len(self.design.y), np.int32), np.zeros(len(valid), int)
-
-        def points_in(box: int) -> np.ndarray:
-            return members(self._columns, boxes.lower[box], boxes.upper[box])
-
-        for box in np.flatnonzero(valid):
-            inside = points_in(box)
-            if (self.design.y[inside] == boxes.labels[box]).all():
-                cover[inside] += 1
-                totals[box] = len(inside)
-        gains = np.zeros_like(totals)
-        for box in np.argsort(totals, kind="stable")[(totals == 0).sum() :]:
-            inside = points_in(box)
-            gains[box] = (cover[inside] == 1).sum()
-            cover[inside] -= gains[box] == 0
-        return Census(gains, cover > 0)
+def _trimmed(family: Family, growth: np.ndarray, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+    """Growths cut back to avoid points of other classes, and the points that cut them."""
+    growth, boxes, blockers = growth.copy(), family.at(growth), []
+    for box in np.flatnonzero(growth > -np.inf).tolist():
+        inside = tally.members(boxes, box)
+        foes = inside[tally.design.y[inside] != boxes.labels[box]]
+        if foes.size:
+            reached = family.growth_to(box, tally.design.x[foes])
+            growth[box] = min(growth[box], reached.min()) - _SLACK
+            blockers.append(foes[reached.argmin()])
+    return growth, np.array(blockers, int)
 
 
 def _verifies(graph: Graph, method: Method, dtype: np.dtype, boxes: Boxes) -> np.ndarray:
@@ -138,7 +93,7 @@ def largest(
     """Each box's largest valid growth, or -inf, and the points of other classes that limit them."""
     holds = functools.partial(_verifies, graph, method, precision(graph, tally.design))
     start = np.zeros(len(family.anchors.labels))
-    return tally.trim(family, _search(family, holds, start, tolerance))
+    return _trimmed(family, _search(family, holds, start, tolerance), tally)
 
 
 def finished(family: Family, graph: Graph, method: Method, tally: Tally) -> tuple[Boxes, float]:
@@ -179,7 +134,5 @@ def finish_boxes(
     """
     design, graph = check_design(model, x, y, method)
     check_sizes(sizes, anchors, design.x)
-    check_finite(
-        **{f"sizes.{name}": field for name, field in zip(Sizes._fields, sizes, strict=True)}
-    )
+    check_finite(**{"sizes.shape": sizes.shape, "sizes.scale": sizes.scale})
     return finished(Family(sizes, anchors), graph, method, Tally(design))[0]

@@ -21,9 +21,10 @@ from pacjax.regions._anchors import (
 from pacjax.regions._boxes import Boxes
 from pacjax.regions._descent import Goal, Objective
 from pacjax.regions._design import check_design, leads, precision
-from pacjax.regions._finish import Census, Family, Tally, finished, largest
+from pacjax.regions._finish import Family, finished, largest
 from pacjax.regions._loss import in_precision
 from pacjax.regions._steps import Pace, State, step
+from pacjax.regions._tally import Census, Tally
 from pacjax.regions._weights import Weights
 from pacjax.verify import Graph
 from pacjax.verify._inputs import Limits
@@ -34,7 +35,8 @@ _ROUND = 25  # steps between counts
 _BATCH = 1024
 _AVOIDED = 512
 _LAST_MOVE = 0.7  # a box that moved later in the run would have no time to grow
-K = dict(t0=0.5, t1=0.1, pull=1.0, sr=0.15, wr=0.03)
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 0.4, 0.07
+_SHAPE_RATE, _WEIGHT_RATE = 0.07, 0.05
 
 
 class Fit(NamedTuple):
@@ -48,7 +50,8 @@ class Fit(NamedTuple):
         mass: The counted share of the design points in the boxes. It steered the fitting, so it is
             no estimate to certify with.
         value: The objective at that mass, if there was one.
-        history: The counted mass as the fitting went. The last entry is `mass`.
+        history: The counted mass as the fitting went. The last entry is `mass`, which is that of
+            the best stage.
         history_steps: The step of each entry.
     """
 
@@ -60,15 +63,40 @@ class Fit(NamedTuple):
     history_steps: np.ndarray
 
 
-def _pace(share: float, sign: float) -> Pace:
+def _pace(share: float, pull: float) -> Pace:
     """The settings when that share of the steps is done."""
     decay = 0.02 + 0.98 * (1 + math.cos(math.pi * share)) / 2
     return Pace(
-        temperature=K["t0"] * (K["t1"] / K["t0"]) ** share,
-        pull=sign * K["pull"],
-        shape_rate=K["sr"] * decay,
-        weight_rate=K["wr"] * decay * min(1, 10 * share),
+        temperature=_FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** share,
+        pull=pull,
+        shape_rate=_SHAPE_RATE * decay,
+        # Adam's first steps are of full length, which would throw a trained model off.
+        weight_rate=_WEIGHT_RATE * decay * min(1, 10 * share),
     )
+
+
+def _pull(points: int) -> float:
+    """What mass is worth in cross-entropy. A larger sample shows a smaller loss of accuracy."""
+    return min(1, 25 / math.sqrt(points))
+
+
+class _Stage(NamedTuple):
+    """The boxes and the model at one count. `errors` is the share of points that it gets wrong."""
+
+    family: Family
+    graph: Graph
+    weights: list[Array]
+    mass: float
+    errors: float
+
+
+def _better(old: _Stage | None, new: _Stage, goal: Goal | None) -> _Stage:
+    """The stage with the better objective, once each new error has cost a point of the mass."""
+    if old is None:
+        return new
+    least = min(old.errors, new.errors)
+    masses = np.array([stage.mass - (stage.errors - least) for stage in (new, old)])
+    return (new, old)[masses.argmax() if goal is None else goal.ranking(masses)[0]]
 
 
 def _frozen(graph: Graph, weights: list[Array]) -> Graph:
@@ -98,22 +126,22 @@ class _Search:
         self._rows = first_rows(design.y, self._good, n_boxes, self._rng)
         self._blockers = np.zeros(0, int)
         sizes = first_sizes(graph, sites, self._scales[self._rows])
-        self.state = State.start(sizes, [] if weights is None else weights.start)
+        self._state = State.start(sizes, [] if weights is None else weights.start)
 
     def _assess(self, graph: Graph) -> None:
         found, falls = leads(graph, self._sites.design, self._sites.spread)
-        self.graph, self._good = graph, self._sites.allowed & (found > 0)
+        self._graph, self._good = graph, self._sites.allowed & (found > 0)
+        self._errors = 1 - float(np.mean(found > 0))
         self._scales, self._worst = first_scales(found, falls), np.argsort(found)[:_AVOIDED]
 
-    def family(self) -> Family:
-        return Family(self.state.sizes, self._sites.anchors(self._rows))
-
-    def count(self) -> Census:
+    def count(self) -> tuple[_Stage, Census]:
         """Verify the boxes, to within a few per cent of their size, and count their points."""
-        family = self.family()
-        growth, blockers = largest(family, self.graph, self._method, self.tally, 0.04)
+        family = Family(self._state.sizes, self._sites.anchors(self._rows))
+        growth, blockers = largest(family, self._graph, self._method, self.tally, 0.04)
         self._blockers = np.concatenate([blockers, self._blockers])[: 2 * len(self._rows)]
-        return self.tally.census(family.at(growth), growth > -np.inf)
+        census = self.tally.census(family.at(growth), growth > -np.inf)
+        mass = float(census.held.mean())
+        return _Stage(family, self._graph, self._state.weights, mass, self._errors), census
 
     def move_idle_boxes(self, census: Census) -> None:
         """Anchor the boxes that add little at points that no box holds."""
@@ -121,7 +149,7 @@ class _Search:
         idle = np.flatnonzero(census.gains <= max(1, len(free) / (20 * len(self._rows))))
         idle = idle[np.argsort(census.gains[idle], kind="stable")][: len(free)]
         self._rows[idle] = free[: len(idle)]
-        self.state = self.state.restarted(idle, self._scales[self._rows[idle]])
+        self._state = self._state.restarted(idle, self._scales[self._rows[idle]])
 
     def advance(self, paces: list[Pace]) -> None:
         design = self._sites.design
@@ -136,19 +164,20 @@ class _Search:
             if total > _BATCH:
                 rows = np.concatenate([self._rng.integers(total, size=_BATCH), avoided])
             x, y = design.select(rows)
-            self.state = step(
-                self._method,
+            self._state = step(
+                # Alpha-CROWN costs many times as much, and verifies whatever CROWN does.
+                "ibp" if self._method == "ibp" else "crown",
                 min(total, _BATCH),
                 self._graph_of,
                 self._magnitudes,
-                self.state,
+                self._state,
                 anchors,
                 x.astype(self._dtype),
                 y,
                 Pace(*np.array(pace, self._dtype)),
             )
-        if self.state.weights:
-            self._assess(self._graph_of(self.state.weights))
+        if self._state.weights:
+            self._assess(self._graph_of(self._state.weights))
 
 
 def fit(
@@ -191,7 +220,7 @@ def fit(
 
     Examples:
         >>> x = np.random.default_rng(0).normal(size=(200, 12))
-        >>> model = lambda x: jnp.stack([-x[0], x[0]])
+        >>> model = lambda x: jax.numpy.stack([-x[0], x[0]])
         >>> fitted = fit(model, x, x[:, 0] > 0, n_boxes=2, steps=100, method="ibp")
         >>> len(fitted.boxes.labels), fitted.mass > 0.95
         (2, True)
@@ -203,28 +232,30 @@ def fit(
     sites = Sites(design, max_radius, domain)
     weights = Weights(model, design.example()) if train else None
     goal = None if objective is None else Goal(objective)
-    search, history = _Search(graph, weights, sites, method, n_boxes, seed), []
-    starts = range(0, steps, _ROUND)
-    for start in starts:
-        progress("Fitting boxes", start, steps)
-        census = search.count()
-        history.append(census.held.mean())
-        if 0 < start <= _LAST_MOVE * steps:
+    search = _Search(graph, weights, sites, method, n_boxes, seed)
+    stops, history, best = [*range(0, steps, _ROUND), steps], [], None
+    for done in stops:
+        progress("Fitting boxes", done, steps)
+        stage, census = search.count()
+        history.append(stage.mass)
+        best = _better(best, stage, goal)
+        if 0 < done <= _LAST_MOVE * steps:
             search.move_idle_boxes(census)
         # Adam ignores the size of the objective's slope, which leaves its sign.
-        rises = goal is not None and 0 < goal(history[-1:])[1][0] < np.inf
-        shares = np.arange(start, min(start + _ROUND, steps)) / steps
-        search.advance([_pace(share, -1 if rises else 1) for share in shares])
-    progress("Fitting boxes", steps, steps)
+        rises = goal is not None and 0 < goal(np.array([stage.mass]))[1][0] < np.inf
+        pull = _pull(len(design.y)) * (-1 if rises else 1)
+        if done < steps:
+            search.advance([_pace(i / steps, pull) for i in range(done, min(done + _ROUND, steps))])
 
+    assert best is not None
     progress("Verifying the boxes", 0, 1)
-    boxes, mass = finished(search.family(), search.graph, method, search.tally)
+    boxes, mass = finished(best.family, best.graph, method, search.tally)
     progress("Verifying the boxes", 1, 1)
     return Fit(
         boxes,
-        model if weights is None else weights.model(search.state.weights),
+        model if weights is None else weights.model(best.weights),
         mass,
-        None if goal is None else float(goal([mass])[0][0]),
-        np.array([*history, mass]),
-        np.array([*starts, steps]),
+        None if goal is None else float(goal(np.array([mass]))[0][0]),
+        np.array([*history[:-1], mass]),
+        np.array(stops),
     )

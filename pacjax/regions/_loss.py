@@ -29,6 +29,11 @@ LOG_RANGE = 25.0
 _TRUST = 1.0
 
 
+def per_box(values: Any, like: Any) -> Any:
+    """One number per box, shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
 def _in_chunks(one: Callable[[Any], Array], rows: Any, most: int) -> Array:
     """`vmap`, whose derivative holds no more than `most` rows in memory at once."""
     total = len(jax.tree.leaves(rows)[0])
@@ -106,7 +111,7 @@ def soft_mass(
     The growth is ln of that size over the present one.
     """
     count, x, points = len(sizes.scale), flat(x), flat(anchors.points)
-    logs = sizes.shape + lax.stop_gradient(sizes.scale).reshape(-1, *[1] * (sizes.shape.ndim - 1))
+    logs = sizes.shape + per_box(lax.stop_gradient(sizes.scale), sizes.shape)
     logs = logs.clip(-LOG_RANGE, LOG_RANGE)
     inverse = jnp.exp(-logs).reshape(count, 2, -1) / anchors.units.reshape(1, 1, -1)
     # Only the nearest foe of a box and the deepest box of a point have gradients.

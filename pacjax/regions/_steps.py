@@ -11,12 +11,13 @@ import optax
 from jax import Array
 
 from pacjax.regions._anchors import Anchors, Sizes
-from pacjax.regions._loss import LOG_RANGE, soft_mass, surprise
+from pacjax.regions._loss import LOG_RANGE, per_box, soft_mass, surprise
 from pacjax.verify import Graph
 from pacjax.verify._propagation import Method
 
 # A box that holds few points has a tiny gradient, which Adam's usual epsilon would swamp.
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-12)
+_OVERSHOOT = 2.0
 
 
 class State(NamedTuple):
@@ -57,6 +58,18 @@ class Pace(NamedTuple):
     weight_rate: Any
 
 
+def _within_reach(shape: Array, scale: Array, anchors: Anchors) -> Sizes:
+    """Sizes with the scale folded into the shape, and no face far beyond its limit.
+
+    A face that is clipped costs nothing to move further out. Left to run on, it could not return
+    in time when the box has to shrink.
+    """
+    reach = jnp.stack([anchors.points - anchors.lowest, anchors.highest - anchors.points], axis=1)
+    most = jnp.log(_OVERSHOOT * reach / anchors.units[None, None])
+    logs = jnp.minimum(shape + per_box(scale, shape), most)
+    return Sizes(logs.clip(-LOG_RANGE, LOG_RANGE), jnp.zeros_like(scale))
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def step(
     method: Method,
@@ -83,9 +96,8 @@ def step(
     slopes, growth = jax.grad(loss, has_aux=True)((state.sizes.shape, state.weights))
     slopes = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0), slopes)
     (by_shape, by_weight), moments = _ADAM.update(slopes, state.moments)
-    sizes = Sizes(
-        state.sizes.shape - pace.shape_rate * by_shape,
-        (state.sizes.scale + growth).clip(-LOG_RANGE, LOG_RANGE),
+    sizes = _within_reach(
+        state.sizes.shape - pace.shape_rate * by_shape, state.sizes.scale + growth, anchors
     )
     weights = [
         weight - (pace.weight_rate * size * direction).astype(weight.dtype)

@@ -47,8 +47,9 @@ def _magnitudes(weight: np.ndarray) -> np.ndarray:
     """The usual size of each entry: a product of one factor per axis, as features' scales are."""
     size = abs(weight)
     typical = size.mean() if size.any() else 0.1
-    if sum(length > 1 for length in size.shape) < 2:
-        return np.full_like(size, max(typical, 0.1) if size.ndim == 1 else typical)
+    if size.ndim == 1:
+        # A bias starts at 0, so its size says little of how far it may have to move.
+        return np.full_like(size, max(typical, 0.1))
     result = np.full_like(size, typical)
     for axis in range(size.ndim):
         others = tuple(np.delete(np.arange(size.ndim), axis))
@@ -93,7 +94,7 @@ class Weights:
             graph = trace(self.model(values), example)
             parts = [graph.constants[i].ravel() for i in _layer_constants(graph)]
             # Unequal factors, so that the gradient of a centred weight does not cancel.
-            return sum(((part * (2 + np.sin(np.arange(part.size)))).sum() for part in parts), 0.0)
+            return sum((p @ (2 + jnp.sin(jnp.arange(p.size))) for p in parts), jnp.zeros(()))
 
         return [(slope != 0).any() for slope in jax.grad(probe)(values)]
 
