@@ -70,6 +70,16 @@ def _within_reach(shape: Array, scale: Array, anchors: Anchors) -> Sizes:
     return Sizes(logs.clip(-LOG_RANGE, LOG_RANGE), jnp.zeros_like(scale))
 
 
+def _confidence(scores: Array) -> Array:
+    """Near 1 for a model that is sure of its classes, and near 0 for an untrained one.
+
+    The mass pulls on the weights in inverse proportion to the scores' leads. Without this factor,
+    one class could swallow a model whose leads are small.
+    """
+    first, second = jax.lax.top_k(jax.nn.softmax(jax.lax.stop_gradient(scores)), 2)[0].T
+    return (first - second).mean() ** 2
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def step(
     method: Method,
@@ -88,10 +98,11 @@ def step(
         sizes, graph = Sizes(moving[0], state.sizes.scale), graph_of(moving[1])
         mass, growth = soft_mass(graph, method, counted, sizes, anchors, x, y, pace.temperature)
         total = pace.pull * surprise(mass)
-        if state.weights:
-            scores = jax.vmap(graph.scores)(x[:counted]).reshape(counted, -1)
-            total += optax.softmax_cross_entropy_with_integer_labels(scores, y[:counted]).mean()
-        return total, growth
+        if not state.weights:
+            return total, growth
+        scores = jax.vmap(graph.scores)(x[:counted]).reshape(counted, -1)
+        entropy = optax.softmax_cross_entropy_with_integer_labels(scores, y[:counted]).mean()
+        return entropy + _confidence(scores) * total, growth
 
     slopes, growth = jax.grad(loss, has_aux=True)((state.sizes.shape, state.weights))
     slopes = jax.tree.map(lambda slope: jnp.where(jnp.isfinite(slope), slope, 0), slopes)
