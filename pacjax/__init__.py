@@ -4,7 +4,7 @@ from pacjax import (
     audit,
     bounds,
     certificates,
-    io,
+    io,  # noqa: F401 - not in __all__, where a star import would hide the standard library's
     planning,
     plot,
     published,
@@ -27,7 +27,6 @@ __all__ = [
     "certificates",
     "certify",
     "check",
-    "io",
     "load_certificate",
     "load_onnx",
     "open_sweep",

@@ -55,6 +55,8 @@ def test_plain_from_a_model_with_one_output(run):
     assert record["risk_upper"] == pytest.approx(stats.beta.isf(0.05, ERRORS + 1, 400 - ERRORS))
 
     record = json.loads(run(f"{line} --of-class Negative")[1])
+    assert "class negative" in record["claim"]
+    assert "above 0.5 is taken to mean class positive" in record["claim"]
     assert (record["of_class"], record["n"]) == (0, sum(row[2] == "negative" for row in TEST))
 
 
@@ -99,7 +101,7 @@ def test_labelled_is_saved_and_checked(run, tmp_path):
 @pytest.mark.slow
 def test_screening_in_two_steps(run):
     first = "certify model.onnx --design design.csv --pool pool.csv --risk-inside 0.03 "
-    first += "--max-radius 0.5,1 --budget 100"
+    first += "--max-radius 0.5,1 --budget 100 --delta 0.1 --domain -inf inf"
     status, out, _ = run(f"{first} --out waiting")
     assert status == 0
     assert "pacjax certify model.onnx --labels" in out
@@ -115,16 +117,24 @@ def test_screening_in_two_steps(run):
         (filled[1:], "", "lacks 1 of the rows drawn"),
         ([*filled, [9999, "positive"]], "", "did not draw"),
         (filled, "--risk-inside 0.001", "--risk-inside was fixed"),
+        (filled, "--delta 0.05", "--delta was fixed"),
         (filled, "--pool design.csv", "is not the pool file"),
     ]:
         save("waiting/labels.csv", [header[:2], *table], delimiter=";")
         assert message in run(f"{second} {flags}")[2]
 
+    scrambled = [[*row, original[2]] for row, original in zip(filled, sheet, strict=True)]
+    save("waiting/scrambled.csv", [header[:3], *scrambled])
+    assert "no longer match" in run("certify model.onnx --labels waiting/scrambled.csv")[2]
+    save("pool.csv", [["a", "b"], *sorted(row[:2] for row in POOL)])
+    assert "has changed since it was screened" in run(second)[2]
+    save("pool.csv", [["a", "b"], *(row[:2] for row in POOL)])
+
     record = json.loads(run(f"{first} --labels waiting/labels.csv --json --out out")[1])
     wrong = sum(0 < POOL[int(row[0]) - 1][0] <= 0.05 for row in sheet)
     assert (record["method"], record["n"]) == ("screened", len(sheet))
     assert record["errors"] + record["screened"]["errors_inside"] == wrong
-    assert json.loads(run("check out --json")[1])["unchecked"] == []
+    assert json.loads(run("check out --json")[1])["unchecked"] == ["labels"]
 
     save("waiting/labels.csv", [header[:2], *([row[0], "negative"] for row in sheet)])
     status, out, _ = run(f"{second} --out never")

@@ -85,6 +85,7 @@ def test_forgeries_that_no_hash_would_show(labelled):
     assert pacjax.check(consistent, TRAP.model)[-2][:2] == ("test", "unchecked")
     assert failures(consistent, TRAP.model, test=TEST) == ["test"]
     assert failures(labelled, TRAP.model, test=DESIGN, design=TEST) == ["test", "design"]
+    assert "model" in failures(labelled, lambda x: TRAP.model(x)[::-1])
     assert failures(labelled, TRAP._replace(edge=0.61).model) == ["model"]
 
 
@@ -139,6 +140,7 @@ def test_nothing_is_lost_or_left_half_written(labelled, tmp_path, monkeypatch):
         ("certificate.json", b'"n": 300', b'"n": "many"', "n cannot be 'many'"),
         ("certificate.json", b'"n": 300', b'"n": ', "not valid JSON"),
         ("certificate.json", b'"format_version": 1', b'"format_version": 2', "upgrade pacjax"),
+        ("certificate.json", b'"checksum"', b'"other"', "was changed"),
         ("regions.npz", b"upper", b"other", "is damaged"),
     ],
 )
@@ -146,7 +148,7 @@ def test_a_changed_folder_does_not_open(labelled, tmp_path, name, old, new, mess
     pacjax.save_certificate(labelled, tmp_path)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(old, new))
     with pytest.raises(ValueError, match=message):
-        pacjax.load_certificate(tmp_path)
+        pacjax.load_certificate(tmp_path / "certificate.json")
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(labelled, tmp_path):

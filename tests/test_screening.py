@@ -99,10 +99,11 @@ def test_the_labels_inside_reject_a_region_that_swallows_the_errors():
         screening.certify(TRUTH[screening.rows])
 
 
-def test_the_rows_are_random_even_if_the_pool_is_sorted():
-    ordered = np.sort(POOL, axis=0)
-    rows = pacjax.screen(MODEL, ordered, n_labels=200, **STATED).rows
-    outside = ordered[rows][(ordered[rows] > 0.45) & (ordered[rows] < 0.65)]
+@pytest.mark.parametrize("order", [np.sort, np.copy])
+def test_the_rows_are_random_even_if_the_pool_is_sorted_or_shares_their_seed(order):
+    pool = order(np.random.default_rng(0).random(3000))[:, None]
+    drawn = pool[pacjax.screen(MODEL, pool, n_labels=200, seed=0, **STATED).rows]
+    outside = drawn[(drawn > 0.45) & (drawn < 0.65)]
     assert stats.kstest(outside, stats.uniform(0.45, 0.2).cdf).pvalue > 0.01
 
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _counting, _guards, _samples
 from pacjax.certificates._conclusion import concluded
+from pacjax.certificates._findings import TOLERANCE, Finding, finding
 from pacjax.certificates._record import Certificate
 from pacjax.certificates._samples import Sample, digest
 from pacjax.certificates._screening import drawn_rows
@@ -20,21 +22,6 @@ from pacjax.certificates._subject import Subject
 from pacjax.verify import UnsupportedPrimitiveError
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
-
-# The bounds are this accurate, so another device or version may differ by as much.
-_TOLERANCE = 1e-9
-
-
-class Finding(NamedTuple):
-    """The outcome of one check, and a sentence on what it means."""
-
-    name: str
-    status: Literal["passed", "failed", "unchecked"]
-    detail: str
-
-
-def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:
-    return Finding(name, "passed", passed) if holds else Finding(name, "failed", failed)
 
 
 def _keeps_its_protocol(c: Certificate) -> bool:
@@ -64,7 +51,7 @@ def _arithmetic(certificate: Certificate) -> Finding:
     pairs = zip(numbers(certificate), numbers(again), strict=False)
     return finding(
         "bound",
-        all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs),
+        all(math.isclose(*pair, rel_tol=TOLERANCE) for pair in pairs),
         "The counts give the stated bounds.",
         f"The counts do not give the stated numbers: they give a bound of {again.risk_upper:.10g} "
         f"and a mass of {again.mass_lower:.10g}.",
@@ -203,11 +190,12 @@ def check(
     findings, samples = [_arithmetic(certificate)], {"test": test, "design": design, "pool": pool}
     try:
         # The model's derived weights are those of the precision that it was certified in.
-        with jax.enable_x64(
-            certificate.precision == "float64" or jax.config.values["jax_enable_x64"]
-        ):
+        with nullcontext() if certificate.x64 is None else jax.enable_x64(certificate.x64):
             findings.extend(_with_the_model(certificate, model, samples, progress))
     except (ValueError, TypeError, UnsupportedPrimitiveError) as error:
         why = f"The model, the regions and the data do not fit together: {error}."
         findings.append(Finding("inputs", "failed", why))
+    if certificate.screened is not None and certificate.screened.rows:
+        trusted = "The labels are the certificate's own record. Only labelling again can test them."
+        findings.append(Finding("labels", "unchecked", trusted))
     return findings

@@ -1,11 +1,13 @@
 """Everything that is fixed before a test point or a pool is looked at: the regions, and delta."""
 
 import math
+import secrets
 import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+import jax
 import numpy as np
 
 from pacjax import regions as _regions
@@ -19,6 +21,7 @@ from pacjax.certificates._subject import Subject
 from pacjax.regions import Boxes, Fit
 from pacjax.regions._fit import N_BOXES
 from pacjax.verify._inputs import Limits, check_labels, check_method, check_radius
+from pacjax.verify._network import Network
 from pacjax.verify._propagation import Method
 
 
@@ -51,6 +54,8 @@ class Options:
             object.__setattr__(self, name, float(as_numbers(name, getattr(self, name))))
         CONFIDENCE.check("delta", self.delta)
         require(0 < self.mass_share < 1, "mass_share must be in (0, 1)", it=self.mass_share)
+        if self.seed is None:
+            object.__setattr__(self, "seed", secrets.randbits(32))
         for name, least in (("max_regions", 1), ("seed", 0)):
             value = getattr(self, name)
             require(value >= least and value % 1 == 0, f"{name} must be {least} or more", it=value)
@@ -102,10 +107,13 @@ def _offered(
         return _cubes(
             subject, design._replace(x=design.x.astype(subject.example.dtype)), delta, n, options
         )
+    # Gradients through a wide network cost hundreds of times as much.
+    is_wide = Network.of(subject.graph).is_wide
     return _regions.fit(
         subject.graph,
         *design,
-        n_boxes=min(options.max_regions, N_BOXES),
+        n_boxes=min(options.max_regions, 16 if is_wide else N_BOXES),
+        steps=200 if is_wide else 500,
         max_radius=options.max_radius,
         method=options.method,
         domain=options.domain,
@@ -166,6 +174,7 @@ def drafted(
         of_class=of_class,
         verifier=None if subject.traced is None else options.method,
         precision=subject.example.dtype.name,
+        x64=jax.config.values["jax_enable_x64"],
         seed=options.seed,
         hashes=hashes | {"regions": _samples.digest(*boxes)},
         versions=software(),

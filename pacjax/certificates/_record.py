@@ -105,6 +105,7 @@ class Certificate:
         screened: The pool's counts and the stated assumption, if the protocol is "screened".
         verifier: The method that verified the regions; None if the model was only run.
         precision: That in which the model was traced, which fixes its derived weights.
+        x64: Whether JAX had float64 turned on then, which does so too.
         seed: It picked the regions and the rows to label.
         hashes: The SHA-256 of the model, the regions and each sample.
         versions: Those of the software that made it.
@@ -129,6 +130,7 @@ class Certificate:
     screened: Screened | None = None
     verifier: str | None = "crown"
     precision: str | None = None
+    x64: bool | None = None
     seed: int | None = None
     hashes: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     versions: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
@@ -136,7 +138,9 @@ class Certificate:
     source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
-        rate = "error rate" if self.of_class is None else f"miss rate of class {self.of_class}"
+        rate = "error rate"
+        if self.of_class is not None:
+            rate = f"miss rate of {self.class_name(self.of_class)}"
         data, proviso = "the test sample", ""
         if self.screened is not None:
             data = "the pool and the labels"
@@ -146,8 +150,21 @@ class Certificate:
             )
         return (
             f"With probability at least 1 - {self.delta:.15g} over {data}, the {rate} is at most "
-            f"{rounded(self.risk_upper, up=True)}{proviso}."
+            f"{rounded(self.risk_upper, up=True)}{proviso}.{self.decision_rule}"
         )
+
+    def class_name(self, label: int) -> str:
+        """A class as the user's files name it."""
+        names = self.source.get("layout", {}).get("classes")
+        return f"class {names[label] if names else label}"
+
+    @property
+    def decision_rule(self) -> str:
+        """For a model with one output, a sentence on how that becomes a class."""
+        threshold = self.source.get("choices", {}).get("threshold")
+        if threshold is None:
+            return ""
+        return f" An output above {threshold:.15g} is taken to mean {self.class_name(1)}."
 
     def contains(self, x: ArrayLike) -> Any:
         """Whether an input lies in a verified region, or whether each of a stack of them does.

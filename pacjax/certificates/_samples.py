@@ -36,7 +36,12 @@ def digest(*arrays: Any) -> str:
     found = hashlib.sha256()
     for array in arrays:
         found.update(f"{np.shape(array)}".encode())
-        found.update(np.ascontiguousarray(np.asarray(array, "<f8") + 0.0, "<f8").tobytes())
+        values = np.ravel(array)
+        for start in range(0, len(values), 2**20):
+            # Adding 0 gives -0.0 the bytes of 0.0.
+            found.update(
+                (np.asarray(values[start : start + 2**20], float) + 0.0).astype("<f8").tobytes()
+            )
     return found.hexdigest()
 
 

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import RATE, float_type, require
 from pacjax._progress import Progress, silent
+from pacjax._random import stream
 from pacjax.certificates import _counting, _samples
 from pacjax.certificates._conclusion import concluded
 from pacjax.certificates._design import Options, drafted
@@ -53,8 +54,7 @@ def with_statement(
 
 def drawn_rows(inside: np.ndarray, n_inside: int, n_outside: int, seed: int) -> np.ndarray:
     """At most so many rows from each side, at random, in the pool's order."""
-    # A bit generator's stream stays the same in every NumPy, so the draw can be checked later.
-    order = np.random.PCG64(seed).random_raw(len(inside)).argsort(kind="stable")
+    order = stream(seed, "rows to label").random_raw(len(inside)).argsort(kind="stable")
     return np.sort(np.r_[order[inside[order]][:n_inside], order[~inside[order]][:n_outside]])
 
 

@@ -1,10 +1,12 @@
 """The model under test: what is proved of it over boxes, and at single points."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pacjax._arguments import as_numbers, check_box
@@ -14,9 +16,9 @@ from pacjax.certificates._samples import Sample, digest
 from pacjax.regions import Boxes
 from pacjax.regions._batches import are_verified
 from pacjax.verify import Graph, UnsupportedPrimitiveError, trace
+from pacjax.verify._graph import Node
 from pacjax.verify._inputs import check_labels, count_scores
 from pacjax.verify._propagation import Method
-from pacjax.verify._rules import Affine
 from pacjax.verify._tracing import Model
 
 # A box found in single precision may just fail in double. It is tried again at these sizes.
@@ -26,6 +28,13 @@ _SHRINKAGES = (1e-5, 1e-3, 1e-1)
 @functools.partial(jax.jit, static_argnums=2)
 def _scores(graph: Graph, x: jax.Array, batch: int) -> jax.Array:
     return jax.lax.map(graph.scores.__call__, x, batch_size=batch)
+
+
+def _described(node: Node) -> tuple:
+    """Without the parameters that only choose a precision or a device."""
+    numbers = [jax.tree.leaves(value) for _, value in sorted(node.params, key=lambda p: p[0])]
+    whole = [int(n) for n in jax.tree.leaves(numbers) if isinstance(n, int | np.integer)]
+    return node.primitive.name, [*map(tuple, node.operands)], node.shape, node.result, whole
 
 
 @dataclass(frozen=True)
@@ -58,17 +67,16 @@ class Subject:
         return self.traced
 
     def digests(self) -> list[str]:
-        """The hash of the model's file if it has one, and that of its weights and activations."""
+        """The hash of the model's file if it has one, and that of its weights and operations."""
         if self.traced is None:
-            weights, names = jax.make_jaxpr(lambda x: self.model(x))(self.example).consts, []
-            weights = [
-                w for w in weights if not jax.dtypes.issubdtype(w.dtype, jax.dtypes.extended)
-            ]
+            closed = jax.make_jaxpr(lambda x: self.model(x))(self.example)
+            weights = [w for w in closed.consts if jnp.issubdtype(w.dtype, np.number)]
+            program = re.sub(r"0x[0-9a-f]+", "", str(closed))  # functions print their addresses
         else:
             weights = list(self.graph.constants)
-            names = [n.primitive.name for n in self.graph.nodes if not isinstance(n.rule, Affine)]
+            program = str([_described(node) for node in self.graph.nodes])
         own, of_the_file = (
-            digest(*weights, list(" ".join(names).encode())),
+            digest(*weights, list(program.encode())),
             getattr(self.model, "sha256", None),
         )
         return [of_the_file, own] if isinstance(of_the_file, str) else [own]

@@ -1,12 +1,13 @@
 """The options of `pacjax certify` that shape a certificate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
 
+from pacjax.certificates._record import plain_data
 from pacjax.io._datasets import Layout
 from pacjax.io._layout import class_key
 from pacjax.verify._propagation import Method
@@ -29,16 +30,17 @@ class Choices:
         features: The input columns in the model's order, such as width,height.
         threshold: For a model with one output, the value above which it means class 1.
         of_class: Bound how often this class is missed, instead of the error rate.
-        delta: The total probability that the certificate is wrong.
-        seed: Sets the regions, and the rows to label.
-        method: How to verify the regions.
+        delta: The total probability that the certificate is wrong; 0.05 by default.
+        seed: Sets the regions, and the rows to label; 0 by default.
+        method: How to verify the regions; crown by default.
         cubes: Put cubes around design points, rather than fit boxes by gradient.
         domain: The least and the greatest value of any input.
         max_radius: How far a region may reach from a design point: one number, or one for each
             feature, with commas between.
         risk_inside: With a pool, the share of inputs in the regions that you assume, at most, to
             have another label than their region's.
-        budget: With a pool and no test file, how many rows you will label.
+        max_regions: The most regions to make. Fewer are faster.
+        budget: With a pool and no test file, how many rows you will label; 500 by default.
     """
 
     label: str | None = None
@@ -46,16 +48,32 @@ class Choices:
     features: str | None = None
     threshold: float | None = None
     of_class: str | None = None
-    delta: float = 0.05
-    seed: int = 0
-    method: Method = "crown"
+    delta: float | None = None
+    seed: int | None = None
+    method: Method | None = None
     cubes: Flag = False
     domain: Annotated[
         tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")
     ] = None
     max_radius: str | None = None
     risk_inside: float | None = None
-    budget: int = 500
+    max_regions: int | None = None
+    budget: int | None = None
+
+    def filled(self) -> "Choices":
+        """With defaults for what was not given. Until then, a second step can tell what was."""
+        defaults: dict[str, Any] = {
+            "delta": 0.05,
+            "seed": 0,
+            "method": "crown",
+            "max_regions": 2000,
+            "budget": 500,
+        }
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def to_dict(self) -> dict[str, Any]:
+        """For JSON, which has no infinity."""
+        return plain_data(self) | {"domain": self.domain and [*map(str, self.domain)]}
 
     def _class(self, layout: Layout) -> int | None:
         if self.of_class is None:
@@ -74,7 +92,7 @@ class Choices:
             raise ValueError(f"--max-radius must be numbers, but is {self.max_radius}") from None
         same = {
             name: getattr(self, name)
-            for name in ("delta", "seed", "method", "domain", "risk_inside")
+            for name in ("delta", "seed", "method", "domain", "risk_inside", "max_regions")
         }
         return same | {
             "of_class": self._class(layout),
@@ -97,5 +115,5 @@ def check_protocol(paths: dict[str, Path], choices: Choices, out: Path | None) -
         raise ValueError("--pool always fits its regions, so leave out --cubes")
     elif "test" not in paths and out is None:
         raise ValueError("give --out, the folder in which to write the rows to label")
-    elif choices.budget < 5:
+    elif choices.budget is not None and choices.budget < 5:
         raise ValueError(f"--budget must be at least 5, but is {choices.budget}")

@@ -1,6 +1,7 @@
 """The files behind a certificate: reading them, recording them, and finding them again."""
 
 import contextlib
+import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,11 +58,23 @@ def described(path: Path, sha256: str | None, folder: Path | None) -> dict[str, 
     return entry
 
 
+def _sha256(path: Path) -> str | None:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
 def located(entry: Any, folder: Path) -> Path | None:
     """The recorded file, if it has moved with the folder, been put into it, or stayed put."""
     keys = ("relative_path", "name", "path") if isinstance(entry, dict) else ()
     places = [folder / entry[key] for key in keys if isinstance(entry.get(key), str)]
-    return next((place for place in places if os.path.isfile(place)), None)
+    found = [place for place in places if os.path.isfile(place)]
+    # A stranger of the same name must not hide the real one.
+    return (
+        next((place for place in found if _sha256(place) == entry.get("sha256")), found[0])
+        if found
+        else None
+    )
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """From the user's files to a certificate, in one step or, when a pool is screened, in two."""
 
 import warnings
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pacjax
 from pacjax import Certificate
 from pacjax.certificates import Screening
-from pacjax.certificates._record import plain_data
+from pacjax.certificates._samples import digest
 from pacjax.cli._choices import Choices, check_protocol, names
 from pacjax.cli._output import (
     console,
@@ -30,6 +30,7 @@ def first_step(
     model: Path, paths: dict[str, Path], choices: Choices, out: Path | None
 ) -> tuple[Certificate | Screening, np.ndarray]:
     check_protocol(paths, choices, out)
+    choices = choices.filled()
     classifier = Classifier.load(model, choices.threshold)
     listed = {"classes": names(choices.classes), "features": names(choices.features)}
     reader = Reader(classifier.layout(label=choices.label, **listed), out)
@@ -39,7 +40,7 @@ def first_step(
     source = {
         "files": reader.files,
         "layout": reader.layout.to_dict(),
-        "choices": plain_data(choices),
+        "choices": choices.to_dict(),
         "notes": reader.notes,
     }
     samples = {role: d.x if role == "pool" else (d.x, d.y) for role, d in data.items()}
@@ -49,7 +50,9 @@ def first_step(
         if "test" in data:
             found = pacjax.certify(classifier, fit=not choices.cubes, progress=progress, **options)
             return replace(found, source=source), data.get("pool", data["test"]).x
-        screening = pacjax.screen(classifier, n_labels=choices.budget, progress=progress, **options)
+        screening = pacjax.screen(
+            classifier, n_labels=choices.budget or 0, progress=progress, **options
+        )
     screening = replace(screening, draft=replace(screening.draft, source=source))
     assert out is not None
     _screenings.write_screening(screening, out, data["pool"])
@@ -67,10 +70,9 @@ def second_step(
     screening = _screenings.load_screening(folder)
     source, fixed = screening.draft.source, f"when the pool was screened to {folder}"
     stated = source.get("choices", {})
-    for item in fields(choices):
-        value = getattr(choices, item.name)
-        if value != item.default and plain_data(value) != stated.get(item.name):
-            raise ValueError(f"--{item.name.replace('_', '-')} was fixed {fixed}; leave it out")
+    for name, value in choices.to_dict().items():
+        if value is not None and value is not False and value != stated.get(name):
+            raise ValueError(f"--{name.replace('_', '-')} was fixed {fixed}; leave it out")
     classifier = Classifier.load(model, stated.get("threshold"))
     if classifier.sha256 != screening.draft.hashes["model"]:
         raise ValueError(f"{model} is not the model that was used {fixed}; give that one")
@@ -86,7 +88,12 @@ def second_step(
             same = data.sha256 == recorded.get(role, {}).get("sha256")
             if role in paths and not same:
                 raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
-            points = data.x if same and role == "pool" else points
+            if role == "pool" and digest(data.x) != screening.draft.hashes["pool"]:
+                raise ValueError(
+                    f"{path} has changed since it was screened, so the sheet's row numbers may "
+                    "have meant other rows; restore it"
+                )
+            points = data.x if role == "pool" else points
         if path is not None:
             files[role] = described(path, recorded[role]["sha256"], out)
     files["model"] = described(model, classifier.sha256, out)

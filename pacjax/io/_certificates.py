@@ -10,6 +10,7 @@ import numpy as np
 
 from pacjax.certificates import Finding
 from pacjax.certificates._checking import finding
+from pacjax.certificates._samples import digest
 from pacjax.io import _records
 from pacjax.io._files import read_bytes
 from pacjax.io._folders import write_folder
@@ -37,7 +38,11 @@ def save_certificate(
         overwrite: Replace a certificate that is there. Other files are never replaced.
     """
     kind = KINDS[certificate.method]
-    page = kind.report(certificate, None if points is None else np.asarray(points, float)).encode()
+    if kind.regions and digest(*certificate.regions) != certificate.hashes.get("regions"):
+        raise ValueError("this certificate has lost or changed its regions, so it cannot be saved")
+    page = kind.report(certificate, None if points is None else np.asarray(points, float)).encode(
+        errors="backslashreplace"
+    )
     hashes = certificate.hashes | {"report": hashlib.sha256(page).hexdigest()}
     record = _records.sealed(replace(certificate, hashes=hashes).to_dict())
     files = {RECORD: record, REPORT: page}
@@ -81,7 +86,7 @@ def load_certificate(path: str | PathLike[str]) -> Any:
     path = Path(path)
     if path.is_file():
         record = _records.read_record(path)
-        if "checksum" not in record:
+        if "checksum" not in record and "report" not in str(record.get("hashes")):
             return _records.as_certificate(record, path, with_regions=False)
         if path.name != RECORD:
             raise ValueError(f"{path} is not named {RECORD}; give the folder that it was saved in")

@@ -13,6 +13,8 @@ def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
         raise ValueError(f"{folder} is a file; choose a new folder")
     if folder.exists() and (others := sorted({p.name for p in folder.iterdir()} - {*replaceable})):
         raise ValueError(f"{folder} already holds {others[0]}; choose a new or an empty folder")
+    if folder.resolve() == Path.cwd():
+        raise ValueError(f"{folder} is the working folder, which would be replaced; choose another")
     parent = next(place for place in folder.resolve().parents if place.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise ValueError(f"{folder} cannot be made in {parent}; choose another place")

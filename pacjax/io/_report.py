@@ -9,7 +9,7 @@ import numpy as np
 from pacjax.certificates import Certificate
 from pacjax.io import _figures
 from pacjax.io._html import bullets, figure, page, table, tag
-from pacjax.io._wording import bounds_side_by_side, class_name, evidence, plain_claim
+from pacjax.io._wording import bounds_side_by_side, evidence, plain_claim
 
 _PROTOCOLS = {
     "plain": "The model was run on labelled test points, and its errors were counted.",
@@ -55,9 +55,7 @@ def _pictures(certificate: Certificate, points: np.ndarray | None) -> Iterable[s
             )
         yield figure(
             "The regions",
-            lambda: _figures.regions(
-                certificate, points, features, lambda i: class_name(certificate, i)
-            ),
+            lambda: _figures.regions(certificate, points, features, certificate.class_name),
             caption,
         )
 

@@ -12,6 +12,7 @@ from pacjax.io import _records
 from pacjax.io._datasets import Dataset, Layout, read_labels
 from pacjax.io._folders import write_folder
 from pacjax.io._records import REGIONS
+from pacjax.io._tables import POOL_LINE
 
 RECORD, SHEET = "screening.json", "labels.csv"
 _MOST_INPUTS_SHOWN = 100
@@ -21,7 +22,7 @@ def _sheet(rows: np.ndarray, pool: Dataset | None) -> bytes:
     """It shows neither the model's decisions nor the regions, so that they cannot sway a label."""
     columns: dict[str, list] = {"row": (rows + 1).tolist(), "label": [""] * len(rows)}
     if pool is not None:
-        columns["line in the pool"] = pool.lines[rows].tolist()
+        columns[POOL_LINE] = pool.lines[rows].tolist()
     if pool is not None and pool.x.shape[1] <= _MOST_INPUTS_SHOWN:
         names = pool.layout.features or range(1, pool.x.shape[1] + 1)
         # With a word in front, no name is taken for a formula or for another column.

@@ -20,6 +20,9 @@ from pacjax.io._text import Row, Text
 _CELLS_PER_BATCH = 4096
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|gesamt|mean|average|avg|median|count):?")
 
+# A column of the sheet that is written for labelling. It rises with the row numbers.
+POOL_LINE = "line in the pool"
+
 
 def read_table(
     path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]
@@ -83,6 +86,7 @@ def read_filled_labels(
         if any(map(is_number, row.cells[row_column : row_column + 1])):
             raise ValueError(f"{path}, line {row.line} is above the header; move the header up")
     lines: dict[int, int] = {}
+    places: dict[int, int] = {}
     labels = []
     for row in text.rows(header.line + 1, notes):
         _check_width(path, row, header)
@@ -100,6 +104,13 @@ def read_filled_labels(
                 "keep one of the two"
             )
         labels.append(row.cells[label_column])
+        if POOL_LINE in names and (place := whole(row.cells[names.index(POOL_LINE)].strip())):
+            places[number] = place
+    if (in_order := [places[number] for number in sorted(places)]) != sorted(in_order):
+        raise ValueError(
+            f"{path}: the columns 'row' and '{POOL_LINE}' no longer match, as if only some columns "
+            "were sorted; put each label back beside its own row"
+        )
     if not labels:
         raise ValueError(f"{path} has a header but no rows; restore the rows and label them")
     return lines, labels

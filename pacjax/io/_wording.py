@@ -9,32 +9,27 @@ def _percent(share: float, *, up: bool) -> str:
     return f"{float(rounded(share, up=up)) * 100:.4g}%"
 
 
-def class_name(certificate: Certificate, label: int) -> str:
-    names = certificate.source.get("layout", {}).get("classes")
-    return names[label] if names else f"class {label}"
-
-
 def plain_claim(certificate: Certificate) -> str:
     what = f"is wrong on at most {_percent(certificate.risk_upper, up=True)} of inputs"
     if certificate.of_class is not None:
         share, name = (
             _percent(certificate.risk_upper, up=True),
-            class_name(certificate, certificate.of_class),
+            certificate.class_name(certificate.of_class),
         )
-        what = f"misses at most {share} of the inputs that are truly {name}"
+        what = f"misses at most {share} of the inputs of {name}"
     proviso = ""
     if certificate.screened is not None:
         proviso = (
             f", provided that at most {certificate.screened.risk_inside * 100:.12g}% of the inputs "
             "in its verified regions have another label than the model gives them"
         )
-    return f"The model {what}{proviso}."
+    return f"The model {what}{proviso}.{certificate.decision_rule}"
 
 
 def evidence(certificate: Certificate) -> list[tuple[str, str]]:
     """The counts, each with what it counts."""
     c, pool = certificate, certificate.screened
-    whose = "" if c.of_class is None else f" of {class_name(c, c.of_class)}"
+    whose = "" if c.of_class is None else f" of {c.class_name(c.of_class)}"
     if c.method == "plain":
         return [(f"Test points{whose}", f"{c.n:,}"), ("Errors", f"{c.errors:,}")]
     rows = [("Verified regions", f"{len(c.regions.labels):,}")]

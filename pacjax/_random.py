@@ -1,0 +1,15 @@
+"""Random streams that a certificate can record, and that no user's data shares."""
+
+import zlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str) -> np.random.PCG64:
+    """Bits that stay the same in every NumPy, so that a draw can be checked later.
+
+    They are not those of `default_rng(seed)`. A simulated sample may well have come from there, and
+    rows picked with the same bits would be anything but a random part of it.
+    """
+    key = zlib.crc32(f"pacjax {purpose}".encode())
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(key,)))
