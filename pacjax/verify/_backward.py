@@ -6,7 +6,7 @@ map of its sources' centres, so stepping back through it leaves no constant, bia
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -114,7 +114,17 @@ class Backward:
 
         Without `relax`, the pass stops at each nonlinearity and uses its limits.
         """
-        pending = {start: row}
+        constant, slopes, _ = self.rewritten(start, row, alphas, relax=relax)
+        return constant if slopes is None else constant + self._over_the_input(slopes)
+
+    def rewritten(
+        self, start: int, row: Row, alphas: Alphas | None, *, relax: bool = True
+    ) -> tuple[Array, Array | None, dict[int, Array]]:
+        """A constant, and a row for the input if it is reached, whose sum is below the row given.
+
+        Third comes what each nonlinearity that was passed can have cost, neuron by neuron.
+        """
+        pending, slopes, costs = {start: row}, None, {}
         total = size = jnp.zeros((), row.coefficients.dtype)
         while pending:
             value = max(pending)
@@ -122,7 +132,7 @@ class Backward:
             if self._allowance is not None and enclosure.magnitude is not None:
                 size += _inner(abs(row.coefficients) + self._allowance.floor, enclosure.magnitude)
             if value == 0:
-                total += self._over_the_input(row.coefficients)
+                slopes = row.coefficients
                 continue
             if self._network.is_affine(value):
                 earlier = self._through_affine(value, row)
@@ -130,6 +140,7 @@ class Backward:
                 planes = self._centred(value, alphas[value]) if alphas else self._planes[value]
                 constant, earlier = self._through_planes(value, row.coefficients, *planes)
                 total += constant
+                costs[value] = abs(row.coefficients * (planes[1].offset - planes[0].offset))
             else:
                 total -= _inner(abs(row.coefficients), enclosure.spread)
                 continue
@@ -137,7 +148,30 @@ class Backward:
                 if source in pending:
                     part = Row(pending[source].coefficients + part.coefficients)
                 pending[source] = part
-        return total if self._allowance is None else total - self._allowance.relative * size
+        error = 0 if self._allowance is None else self._allowance.relative * size
+        return total - error, slopes, costs
+
+    def swings(self, step: Array) -> dict[int, Array]:
+        """Roughly how far a step of the input moves what each nonlinearity reads."""
+        network, moves, swings = self._network, [step], {}
+        for value, node in enumerate(network.graph.nodes, start=1):
+            moved = [moves[source] for source in node.sources]
+            if network.is_affine(value):
+                centres = [self.enclosures[source].centre for source in node.sources]
+                moves.append(jax.jvp(self._affine_map(value), centres, moved)[1])
+                continue
+            reads = [
+                (slope, _read(move, picks, node.shape))
+                for slopes, _, picks in self._planes[value]
+                for slope, move in zip(slopes, moved, strict=True)
+            ]
+            moves.append(jnp.asarray(sum(slope * move for slope, move in reads)) / 2)
+            swings[value] = jnp.asarray(sum(abs(move) for _, move in reads))
+        return swings
+
+    def _affine_map(self, value: int) -> Callable[..., Array]:
+        node, constant = self._network.node(value), self._network.graph.constants.__getitem__
+        return lambda *values: node.call(node.rule.apply, values, constant)
 
     def _over_the_input(self, row: Array) -> Array:
         centre, spread, _ = self.enclosures[0]
@@ -165,10 +199,8 @@ class Backward:
             shape = network.shapes[node.sources[0]]
             return [Row(convolve_back(row.coefficients, shape, kernel, **params))]
 
-        def forward(*values: Array) -> Array:
-            return node.call(node.rule.apply, values, network.graph.constants.__getitem__)
-
-        _, transpose = jax.vjp(forward, *(self.enclosures[s].centre for s in node.sources))
+        centres = [self.enclosures[source].centre for source in node.sources]
+        _, transpose = jax.vjp(self._affine_map(value), *centres)
         return [
             Row(part, row.support if network.is_aligned(value, source) else None)
             for source, part in zip(node.sources, transpose(row.coefficients), strict=True)

@@ -23,6 +23,8 @@ Method = Literal["ibp", "crown", "alpha-crown"]
 
 # Neurons of one region are bounded this many at a time, so that they share its planes.
 _GROUP = 8
+# Blame costs a forward pass for each input.
+_MOST_BLAMED = 64
 
 
 class Region(NamedTuple):
@@ -30,6 +32,18 @@ class Region(NamedTuple):
 
     box: Interval
     ball: Ball | None = None
+
+
+class AffineBounds(NamedTuple):
+    """Over a box, a function is at least `at_middle` + `slopes` · (x - middle), and `least`.
+
+    `blame` estimates how much of the first bound's looseness each input's width is the cause of.
+    """
+
+    at_middle: Array
+    slopes: Array
+    least: Array
+    blame: Array
 
 
 class Settings(NamedTuple):
@@ -98,6 +112,36 @@ class Propagation:
 
         return lax.map(one, rows, batch_size=max(self._rows, 16))
 
+    def affine_bounds(self, rows: Array) -> AffineBounds:
+        """CROWN's affine function below each linear function of the output."""
+        last, (middle, spread, _) = self._network.output, self._backward.enclosures[0]
+        centre, shares = self._backward.enclosures[last].centre, {}
+        if middle.size <= _MOST_BLAMED:
+            steps = jnp.diag(spread.ravel()).reshape(-1, *middle.shape)
+            for value, swings in jax.vmap(self._backward.swings)(steps).items():
+                swings = swings.reshape(middle.size, -1)
+                shares[value] = (
+                    swings / jnp.where((total := swings.sum(axis=0)) > 0, total, 1)[None]
+                )
+
+        def one(row: Array) -> AffineBounds:
+            constant, slopes, costs = self._backward.rewritten(last, Row(row), None)
+            slopes = jnp.zeros_like(middle) if slopes is None else slopes
+            blame = sum((shares[v] @ costs[v].ravel() for v in shares), 0 * slopes.ravel())
+            level, least = (
+                (row * centre).sum(),
+                self._backward.least(last, Row(row), None, relax=False),
+            )
+            return AffineBounds(level + constant, slopes.ravel(), level + least, blame)
+
+        return lax.map(one, rows, batch_size=max(self._rows, 16))
+
+    def magnitude(self, value: int) -> Array:
+        """What the value's rounding errors are in proportion to, if they are allowed for."""
+        size = self._backward.enclosures[value].magnitude
+        assert size is not None
+        return size
+
     def _record_interval(
         self, interval: Interval, magnitude: Array, relaxation: Relaxation | None = None
     ) -> None:
@@ -109,7 +153,7 @@ class Propagation:
         self._intervals.append(interval)
         self._backward.add(Enclosure(interval.middle, interval.half_width, size), relaxation)
 
-    def _unsigned(self, node: Node, rule: Affine, values: list[Array], *, offsets: bool) -> Array:
+    def unsigned(self, node: Node, rule: Affine, values: list[Array], *, offsets: bool) -> Array:
         """The node's map with the absolute values of its coefficients, and perhaps its offsets."""
 
         def constant(i: int) -> Array:
@@ -123,12 +167,12 @@ class Propagation:
         inputs = [self._backward.enclosures[source] for source in node.sources]
         constant = self._network.graph.constants.__getitem__
         centre = node.call(rule.apply, [x.centre for x in inputs], constant)
-        spread, size = self._unsigned(node, rule, [x.spread for x in inputs], offsets=False), None
+        spread, size = self.unsigned(node, rule, [x.spread for x in inputs], offsets=False), None
         if self._allowance is not None:
             relative, floor = self._allowance
             sizes = [abs(x.centre) + x.spread + floor for x in inputs]
             flushed_weights = floor * sum(part.sum() for part in sizes)
-            size = self._unsigned(node, rule, sizes, offsets=True) + flushed_weights + floor
+            size = self.unsigned(node, rule, sizes, offsets=True) + flushed_weights + floor
             spread += relative * size
         self._intervals.append(Interval(centre - spread, centre + spread))
         self._backward.add(Enclosure(centre, spread, size))

@@ -1,0 +1,90 @@
+"""A second look at a quantification: every step proved again, and every point drawn again."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from pacjax._precision import double_precision
+from pacjax._progress import Progress
+from pacjax.certificates._findings import TOLERANCE, Finding, finding
+from pacjax.certificates._quantification import Draws, Quantification, concluded
+from pacjax.certificates._quantify import Sampler, confirmed, subject_of
+from pacjax.distributions import Distribution
+from pacjax.properties import Property
+from pacjax.regions._splitting.problem import Problem
+from pacjax.regions._splitting.search import unproved_steps
+from pacjax.verify._tracing import Model
+
+
+def _arithmetic(stated: Quantification) -> Finding:
+    def numbers(q: Quantification) -> list[float]:
+        others = [end for other in q.comparisons for end in (other.risk_lower, other.risk_upper)]
+        return [q.risk_lower, q.risk_upper, q.proved_lower, q.proved_upper, q.mass_lower, *others]
+
+    again = concluded(stated)
+    pairs = zip(numbers(stated), numbers(again), strict=False)
+    return finding(
+        "bound",
+        all(
+            math.isclose(*pair, rel_tol=TOLERANCE, abs_tol=1e-15 * again.proved_upper)
+            for pair in pairs
+        ),
+        "The masses and the counts give the stated intervals.",
+        f"The masses and the counts give other intervals. {again}",
+    )
+
+
+def _covers(stated: Draws, again: Draws) -> bool:
+    """Another device may decide a point that was left in doubt."""
+    return stated.n == again.n and stated.sure <= again.sure <= again.possible <= stated.possible
+
+
+def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[Finding]:
+    yield _arithmetic(q)
+    subject, unsafe = subject_of(model, q.input_shape), Property.from_dict(q.unsafe)
+    same = q.hashes.get("model") in subject.digests()
+    yield finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+    problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(q.distribution))
+    with double_precision():
+        report = functools.partial(progress, "Verifying the boxes")
+        unproved, partition = unproved_steps(problem, q.regions, report)
+        sampler = Sampler(problem, q.seed, progress)
+        draws, plain = sampler.undecided(partition, q.draws.n), sampler.plain(q.plain_draws.n)
+    yield finding(
+        "regions",
+        not unproved,
+        f"All {partition.taken:,} steps verify in float64, with rounding allowed for.",
+        f"{unproved:,} of the {partition.taken:,} steps do not verify for this model.",
+    )
+    unsafe_mass, undecided, error = partition.masses()
+    gap = abs(unsafe_mass - q.mass_unsafe) + abs(undecided - q.mass_undecided)
+    yield finding(
+        "masses",
+        gap <= error / 4 and q.mass_error >= 0.99 * error,
+        "The boxes have the stated masses.",
+        f"The boxes have other masses: {unsafe_mass:.10g} unsafe and {undecided:.10g} undecided.",
+    )
+    yield finding(
+        "samples",
+        _covers(q.draws, draws) and _covers(q.plain_draws, plain),
+        "Drawing again from the seed gives the stated counts.",
+        "Drawing again from the seed gives other counts.",
+    )
+    if q.counterexamples:
+        points = np.array([example.x for example in q.counterexamples])
+        real = len(confirmed(subject, problem, unsafe, sampler.judge, points)) == len(points)
+        yield finding("counterexamples", real, "The model fails at each.", "Not all of them fail.")
+
+
+def check_quantification(q: Quantification, model: Model, progress: Progress) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        with jax.enable_x64(q.x64):
+            findings.extend(_findings(q, model, progress))
+    except (ValueError, TypeError) as error:
+        why = f"The model, the property and the boxes do not fit together: {error}."
+        findings.append(Finding("inputs", "failed", why))
+    return findings

@@ -1,0 +1,188 @@
+"""The tree of boxes that steps have made, and the mass that it has decided."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pacjax.distributions import Distribution
+from pacjax.regions._splitting.cutting import GRID, Step
+from pacjax.regions._splitting.problem import Roots
+
+_MOST_BYTES, _KEPT = 2**30, 64
+
+
+class Tree(NamedTuple):
+    """Every step in the order taken, with the number of the `box` that it was taken on.
+
+    The roots are numbered first. Then step i makes two more boxes, the undecided parts of its halves.
+    """
+
+    box: Any
+    axis: Any
+    at: Any
+    cuts: Any
+
+
+def corners(lower: np.ndarray, upper: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Grid points as coordinates. They never fall as the grid rises, and its ends are exact."""
+    lower, upper = (np.expand_dims(end, tuple(range(1, cuts.ndim - 1))) for end in (lower, upper))
+    return np.where(cuts == GRID, upper, np.minimum(lower + (upper - lower) * (cuts / GRID), upper))
+
+
+def has_volume(cuts: np.ndarray) -> np.ndarray:
+    return (cuts[..., 0, :] < cuts[..., 1, :]).all(axis=-1)
+
+
+def _holds(lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return ((lower <= x) & (x <= upper)).all(axis=-1)
+
+
+class Masses(NamedTuple):
+    """The mass proved unsafe and that undecided, and the most that their errors add up to."""
+
+    unsafe: float
+    undecided: float
+    error: float
+
+    @property
+    def proved(self) -> tuple[float, float]:
+        return max(self.unsafe - self.error, 0), min(self.unsafe + self.undecided + self.error, 1)
+
+
+class Partition:
+    """Boxes by number. Those that are open are undecided, and have had no step taken on them."""
+
+    def __init__(self, roots: Roots, distribution: Distribution) -> None:
+        self._roots, self._distribution = roots, distribution
+        count, features = roots.lower.shape
+        self.most_steps = max(_MOST_BYTES // (2 * (40 * features + 80)), 1)
+        self.count, self.taken = 0, 0
+        self._table = np.zeros(
+            0,
+            [
+                *((name, float, (features,)) for name in ("lower", "upper")),
+                *((name, float) for name in ("mass", "error")),
+                ("root", np.int32),
+            ],
+        )
+        # Apart, since every round reads them whole. A closed box has a priority of -1.
+        self._priority = np.zeros(0)
+        self.failing_points = np.zeros((0, features))  # the middles of some unsafe boxes
+        self._steps: list[Tree] = []
+        self._unsafe: list[tuple[float, float]] = []
+        self._add(
+            roots.lower, roots.upper, np.arange(count), np.ones(count, bool), np.ones(count, bool)
+        )
+
+    def __getitem__(self, boxes: np.ndarray) -> np.ndarray:
+        return self._table[boxes]
+
+    def _add(
+        self,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        root: np.ndarray,
+        is_open: np.ndarray,
+        shrank: np.ndarray,
+    ) -> np.ndarray:
+        new = slice(self.count, self.count + len(root))
+        if new.stop > len(self._table):
+            size = max(new.stop, min(2 * new.stop, 2 * self.most_steps + len(self._roots.lower)))
+            self._table, self._priority = (
+                np.resize(x, size) for x in (self._table, self._priority)
+            )
+        mass, error = self._distribution.mass(self._roots.component[root], lower, upper)
+        for name, column in zip(
+            self._table.dtype.names or (),
+            (lower, upper, mass * is_open, error * is_open, root),
+            strict=True,
+        ):
+            self._table[name][new] = column
+        # A box that a step cannot shrink stays open, with no claim on another step.
+        self._priority[new] = np.where(is_open, np.where(shrank, mass + 1e-300, 0), -1)
+        self.count = new.stop
+        return self._table[new]
+
+    def take(self, boxes: np.ndarray, step: Step) -> None:
+        """Close these boxes, and open what their steps leave undecided."""
+        parents, features = self[boxes], self._roots.lower.shape[1]
+        ends = corners(parents["lower"], parents["upper"], step.cuts).reshape(-1, 2, 2, features)
+        cuts, root = step.cuts.reshape(ends.shape), parents["root"].repeat(2)
+        whole = np.stack([parents["lower"], parents["upper"]], axis=1).repeat(2, axis=0)
+        shrank = (ends[:, 1] != whole).any(axis=(1, 2))
+        children = self._add(ends[:, 1, 0], ends[:, 1, 1], root, has_volume(cuts[:, 1]), shrank)
+
+        fails = has_volume(cuts[:, 0]) & (cuts[:, 0] != cuts[:, 1]).any(axis=(1, 2))
+        mass, error = self._distribution.mass(
+            self._roots.component[root[fails]], *ends[fails, 0].swapaxes(0, 1)
+        )
+        left = children[fails]
+        self._unsafe.append((math.fsum(mass - left["mass"]), math.fsum(error + left["error"])))
+        self._priority[boxes] = -1
+        whole_failing = fails & ~has_volume(cuts[:, 1])
+        if len(self.failing_points) < _KEPT and whole_failing.any():
+            found = ends[whole_failing, 0].mean(axis=1)
+            self.failing_points = np.r_[self.failing_points, found][:_KEPT]
+        self._steps.append(Tree(boxes.astype(np.int32), *step))
+        self.taken += len(boxes)
+
+    def is_open(self, boxes: np.ndarray) -> np.ndarray:
+        return self._priority[boxes] >= 0
+
+    def open(self) -> np.ndarray:
+        return np.flatnonzero(self._priority[: self.count] >= 0)
+
+    def heaviest(self, most: int) -> np.ndarray:
+        """The open boxes of the most mass that a step could shrink. Ties go to the oldest."""
+        waiting = np.flatnonzero(self._priority[: self.count] > 0)
+        if len(waiting) > most:
+            priority = self._priority[waiting]
+            least = np.partition(priority, -most)[-most]
+            ties = waiting[priority == least][: most - (priority > least).sum()]
+            waiting = np.sort(np.r_[waiting[priority > least], ties])
+        return waiting
+
+    def masses(self) -> Masses:
+        boxes = self.open()
+        unsafe, error = (math.fsum(pair[i] for pair in self._unsafe) for i in (0, 1))
+        undecided, doubt = (float(self._table[name][boxes].sum()) for name in ("mass", "error"))
+        # NumPy adds in pairs, so its sum is off by far fewer roundings than these.
+        return Masses(max(unsafe, 0), undecided, 2 * (error + doubt) + 1e-14 * (unsafe + undecided))
+
+    def tree(self) -> Tree:
+        features = self._roots.lower.shape[1]
+        nothing = Tree(
+            *np.zeros((2, 0), np.int32),
+            np.zeros(0, np.uint8),
+            np.zeros((0, 2, 2, 2, features), np.uint8),
+        )
+        return Tree(*map(np.concatenate, zip(nothing, *self._steps, strict=True)))
+
+    def status(self, x: np.ndarray) -> np.ndarray:
+        """For each point: "safe", "unsafe", "undecided", or "outside" every root.
+
+        Where components overlap, the most decided of their answers counts.
+        """
+        tree, roots = self.tree(), len(self._roots.lower)
+        step_on = np.full(self.count, -1)
+        step_on[tree.box] = np.arange(self.taken)
+        ranks = np.zeros(len(x), int)
+        for root in range(roots):
+            points = np.flatnonzero(_holds(self._roots.lower[root], self._roots.upper[root], x))
+            boxes = np.full(len(points), root)
+            while len(points):
+                waiting = step_on[boxes] < 0
+                ranks[points[waiting]] = np.maximum(ranks[points[waiting]], 1)
+                points, boxes = points[~waiting], boxes[~waiting]
+                steps, parents = step_on[boxes], self[boxes]
+                ends = corners(parents["lower"], parents["upper"], tree.cuts[steps])
+                held = _holds(ends[..., 0, :], ends[..., 1, :], x[points, None, None])
+                failing, undecided = (held & has_volume(tree.cuts[steps])).transpose(2, 0, 1)
+                deeper = undecided.any(axis=1)
+                ranks[points[~deeper]] = 2 + failing[~deeper].any(axis=1)
+                points, boxes = (
+                    points[deeper],
+                    (roots + 2 * steps + undecided.argmax(axis=1))[deeper],
+                )
+        return np.array(["outside", "undecided", "safe", "unsafe"])[ranks]

@@ -1,0 +1,151 @@
+"""A model, a property and a distribution, as disjoint cells and one table of constraints."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pacjax.distributions import Distribution
+from pacjax.properties import Case, Property
+from pacjax.verify import Graph
+
+_MOST_CELLS, _MOST_ENTRIES = 10_000, 2**20
+
+
+class Cell(NamedTuple):
+    """A box, and the cases whose boxes hold all of it. The others hold none of its volume."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    cases: tuple[int, ...] = ()
+
+
+def _divided(cell: Cell, index: int, case: Case) -> list[Cell]:
+    """The parts of a cell that are outside a case's box, and the part inside."""
+    low, high = np.maximum(cell.lower, case.lower), np.minimum(cell.upper, case.upper)
+    if not np.where(cell.lower < cell.upper, low < high, low <= high).all():
+        return [cell]
+    parts, lower, upper = [], cell.lower, cell.upper
+    for axis in np.flatnonzero((lower < low) | (high < upper)):
+        here = np.arange(len(low)) == axis
+        if lower[axis] < low[axis]:
+            parts.append(Cell(lower, np.where(here, low, upper), cell.cases))
+        if high[axis] < upper[axis]:
+            parts.append(Cell(np.where(here, high, lower), upper, cell.cases))
+        lower, upper = np.where(here, low, lower), np.where(here, high, upper)
+    return [*parts, Cell(low, high, (*cell.cases, index))]
+
+
+def _limited(cells: list[Cell]) -> list[Cell]:
+    if len(cells) > _MOST_CELLS:
+        raise ValueError(
+            f"the input boxes and the distribution's components overlap in over {_MOST_CELLS:,} "
+            "ways; use fewer of them"
+        )
+    return cells
+
+
+def _cells(lower: np.ndarray, upper: np.ndarray, cases: tuple[Case, ...]) -> list[Cell]:
+    cells = [Cell(lower, upper)]
+    for index, case in enumerate(cases):
+        cells = _limited([part for cell in cells for part in _divided(cell, index, case)])
+    return cells
+
+
+def uniform_over(unsafe: Property) -> Distribution:
+    """Uniform on the union of the property's boxes, so that an overlap counts once."""
+    varying = np.array([case.lower < case.upper for case in unsafe.cases])
+    if (varying != varying[0]).any():
+        raise ValueError(
+            "the property's input boxes are constant in different features, so none of them is "
+            "uniform on their union; give a distribution"
+        )
+    cells: list[Cell] = []
+    for i, case in enumerate(unsafe.cases):
+        new = [cell for cell in _cells(case.lower, case.upper, unsafe.cases[:i]) if not cell.cases]
+        cells = _limited(cells + new)
+    lower, upper = np.array([cell[:2] for cell in cells]).swapaxes(0, 1)
+    volumes = np.log((upper - lower)[:, varying[0]]).sum(axis=1)
+    weights = np.exp(volumes - volumes.max()).clip(min=1e-300)
+    return Distribution(weights, lower, upper, np.zeros_like(lower), np.full_like(lower, np.inf))
+
+
+class Constraints(NamedTuple):
+    """Constraint k holds where rows[k] · y <= limits[k]. Each clause lists which must all hold."""
+
+    rows: np.ndarray
+    limits: np.ndarray
+    clauses: np.ndarray
+
+
+class Roots(NamedTuple):
+    """Where splitting starts: for each cell, its box, its component and its clauses that apply."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    component: np.ndarray
+    applies: np.ndarray
+
+
+def _constraints(unsafe: Property) -> tuple[Constraints, np.ndarray]:
+    """The table, and the case of each of its clauses."""
+    numbers: dict[tuple[float, ...], int] = {}
+    members, owners = [], []
+    for index, case in enumerate(unsafe.cases):
+        for rows, limits in case.clauses:
+            keys = map(tuple, np.c_[rows, limits].tolist())
+            members.append([numbers.setdefault(key, len(numbers)) for key in keys])
+            owners.append(index)
+    if len(numbers) * len(members) * unsafe.n_inputs > _MOST_ENTRIES:
+        raise ValueError(
+            f"the property's constraints times its clauses times its inputs exceed "
+            f"{_MOST_ENTRIES:,}; split it into several"
+        )
+    # One constraint and one clause at least, used or not, keep every array from being empty.
+    table = np.array([*numbers] or [np.zeros(unsafe.n_outputs + 1)])
+    clauses = np.array([np.isin(range(len(table)), listed) for listed in members or [[]]])
+    return Constraints(table[:, :-1], table[:, -1], clauses), np.array(owners or [-1])
+
+
+def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
+    """Each component's support, cut along the property's boxes. What is in none cannot fail."""
+    if distribution.lower.shape[1] != unsafe.n_inputs:
+        raise ValueError(
+            f"the distribution has {distribution.lower.shape[1]} features, but the property has "
+            f"{unsafe.n_inputs} inputs"
+        )
+    cells: list[Cell] = []
+    components, (_, owners) = [], _constraints(unsafe)
+    for i, support in enumerate(zip(distribution.lower, distribution.upper, strict=True)):
+        found = [cell for cell in _cells(*support, unsafe.cases) if cell.cases]
+        cells = _limited(cells + found)
+        components += [i] * len(found)
+    if not cells:
+        raise ValueError("the distribution has no mass in the property's input boxes; check both")
+    lower, upper = np.array([cell[:2] for cell in cells]).swapaxes(0, 1)
+    return Roots(
+        lower, upper, np.array(components), np.array([np.isin(owners, c.cases) for c in cells])
+    )
+
+
+class Problem(NamedTuple):
+    """Its graph is in float64, and has no softmax unless the constraints need the probabilities."""
+
+    graph: Graph
+    constraints: Constraints
+    distribution: Distribution
+    roots: Roots
+
+    @classmethod
+    def of(cls, graph: Graph, unsafe: Property, distribution: Distribution) -> "Problem":
+        sizes = math.prod(graph.input_shape), math.prod(graph.shapes[-1])
+        if sizes != (unsafe.n_inputs, unsafe.n_outputs):
+            raise ValueError(
+                f"the model has {sizes[0]} inputs and {sizes[1]} outputs, but the property has "
+                f"{unsafe.n_inputs} and {unsafe.n_outputs}"
+            )
+        constraints, _ = _constraints(unsafe)
+        rows, limits, _ = constraints
+        compares = (limits == 0) & ((rows != 0).sum(axis=1) == 2) & (rows.sum(axis=1) == 0)
+        graph = (graph.scores if compares.all() else graph).astype(np.dtype(np.float64))
+        return cls(graph, constraints, distribution, roots_of(unsafe, distribution))
