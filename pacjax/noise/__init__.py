@@ -1,0 +1,27 @@
+"""How often noise or compression changes a decision. `docs/noise.md` has the proofs.
+
+These are array functions: they follow the caller's precision, and work under `jit`, `vmap` and
+`grad`. `pacjax.certify_noise` makes a certificate for any model.
+"""
+
+from pacjax.noise._flips import flip_limits, flip_probability
+from pacjax.noise._held_out import flip_rate_bound, largest_sigma
+from pacjax.noise._rates import (
+    estimated_gaussian_bits,
+    estimated_uniform_bits,
+    estimated_uniform_sigma,
+    fixed_sequence,
+    quantise,
+)
+
+__all__ = [
+    "estimated_gaussian_bits",
+    "estimated_uniform_bits",
+    "estimated_uniform_sigma",
+    "fixed_sequence",
+    "flip_limits",
+    "flip_probability",
+    "flip_rate_bound",
+    "largest_sigma",
+    "quantise",
+]
