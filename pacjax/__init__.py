@@ -5,6 +5,7 @@ from pacjax import (
     bounds,
     certificates,
     io,  # noqa: F401 - not in __all__, where a star import would hide the standard library's
+    noise,
     planning,
     plot,
     published,
@@ -14,7 +15,7 @@ from pacjax import (
 )
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
-from pacjax.certificates import Certificate, certify, check, screen
+from pacjax.certificates import Certificate, certify, certify_noise, check, screen
 from pacjax.io import load_certificate, load_onnx, save_certificate
 from pacjax.sweeps import open_sweep, sweep
 
@@ -26,9 +27,11 @@ __all__ = [
     "bounds",
     "certificates",
     "certify",
+    "certify_noise",
     "check",
     "load_certificate",
     "load_onnx",
+    "noise",
     "open_sweep",
     "planning",
     "plot",

@@ -3,17 +3,24 @@
 from pacjax.certificates._certify import certify
 from pacjax.certificates._checking import Finding, check
 from pacjax.certificates._guards import AssumptionRejectedError
+from pacjax.certificates._noise import certify_noise
+from pacjax.certificates._noise_checking import check_noise
+from pacjax.certificates._noise_record import Claim, NoiseCertificate
 from pacjax.certificates._record import Certificate, Comparison, Screened
 from pacjax.certificates._screening import Screening, screen
 
 __all__ = [
     "AssumptionRejectedError",
     "Certificate",
+    "Claim",
     "Comparison",
     "Finding",
+    "NoiseCertificate",
     "Screened",
     "Screening",
     "certify",
+    "certify_noise",
     "check",
+    "check_noise",
     "screen",
 ]

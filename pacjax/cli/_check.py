@@ -1,22 +1,50 @@
 """`pacjax check`: a saved certificate, verified again."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
+
+from cyclopts import Parameter
 
 import pacjax
 from pacjax import Certificate
-from pacjax.certificates import Finding
+from pacjax.certificates import Finding, NoiseCertificate, check_noise
 from pacjax.certificates._checking import samples_of
+from pacjax.certificates._noise_checking import noise_samples_of
+from pacjax.cli._noise_files import load_codec, read_again
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
 from pacjax.cli._sources import Classifier, located
 from pacjax.io._certificates import examine
 from pacjax.io._datasets import Layout, read_dataset
 
 
+class _Checker(NamedTuple):
+    """For one class of certificate: the samples that it rests on, their reader, and its check."""
+
+    samples_of: Callable[[Any], list[str]]
+    read: Callable[[Any, str, Path, Layout], Any]
+    check: Callable[..., list[Finding]]
+
+
+def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> Any:
+    data = read_dataset(path, layout, labelled=role != "pool")
+    x = data.x.reshape(len(data.x), *certificate.regions.lower.shape[1:])
+    return x if role == "pool" else (x, data.y)
+
+
+_CHECKERS = {
+    Certificate: _Checker(samples_of, _read, pacjax.check),
+    NoiseCertificate: _Checker(noise_samples_of, read_again, check_noise),
+}
+
+
 def _against_the_files(
-    certificate: Certificate, folder: Path, given: dict[str, Path]
+    certificate: Any, folder: Path, given: dict[str, Path], codec: str | None
 ) -> list[Finding]:
-    source, roles = certificate.source, ["model", *samples_of(certificate)]
+    checker = _CHECKERS[type(certificate)]
+    source, roles = certificate.source, ["model", *checker.samples_of(certificate)]
+    if codec is not None and getattr(certificate, "codec", None) is None:
+        raise ValueError("this certificate used no codec of your own; leave out --codec")
     if unused := sorted(given.keys() - {*roles}):
         raise ValueError(f"this certificate used no {unused[0]} file; leave out --{unused[0]}")
     files = source.get("files", {})
@@ -30,18 +58,17 @@ def _against_the_files(
         return [Finding("model", "failed", f"It is not the one certified: {error}.")]
 
     layout = Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
-    samples: dict[str, Any] = {}
+    # Code is run only if the user names it, never because a certificate does.
+    samples: dict[str, Any] = {} if codec is None else {"codec": load_codec(codec)}
     unreadable = {}
     for role, path in paths.items():
         try:
             if path is not None:
-                data = read_dataset(path, layout, labelled=role != "pool")
-                x = data.x.reshape(len(data.x), *certificate.regions.lower.shape[1:])
-                samples[role] = x if role == "pool" else (x, data.y)
+                samples[role] = checker.read(certificate, role, path, layout)
         except ValueError as error:
             unreadable[role] = Finding(role, "failed", f"It is not the one certified: {error}.")
     with progress_bars() as progress:
-        findings = pacjax.check(certificate, classifier, progress=progress, **samples)
+        findings = checker.check(certificate, classifier, progress=progress, **samples)
     return [unreadable.get(found.name, found) for found in findings]
 
 
@@ -50,9 +77,10 @@ def check(
     /,
     *,
     model: Path | None = None,
-    test: Path | None = None,
+    test: Annotated[Path | None, Parameter(name=["--test", "--data"])] = None,
     design: Path | None = None,
     pool: Path | None = None,
+    codec: str | None = None,
     as_json: Json = False,
 ) -> int:
     """Verify a saved certificate's regions again, recount its data and recompute its bound.
@@ -63,11 +91,12 @@ def check(
     Example: `pacjax check certificate --model model.onnx`
 
     Args:
-        folder: The folder that `pacjax certify --out` wrote.
+        folder: The folder that `--out` wrote.
         model: The ONNX file, if it has moved.
         test: The test file, if it has moved.
         design: The design file, if it has moved.
         pool: The pool's file, if it has moved.
+        codec: For a noise certificate of your own codec, its FILE.py:FUNCTION.
     """
     named = {"model": model, "test": test, "design": design, "pool": pool}
     given = {role: path for role, path in named.items() if path is not None}
@@ -77,7 +106,7 @@ def check(
     certificate, findings = examine(folder)
     # What a changed record says of its files cannot be trusted.
     if certificate is not None and findings[0].status == "passed":
-        findings += _against_the_files(certificate, folder, given)
+        findings += _against_the_files(certificate, folder, given, codec)
 
     failed, unchecked = (
         [f.name for f in findings if f.status == s] for s in ("failed", "unchecked")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pacjax.certificates import Certificate
-from pacjax.io import _report
+from pacjax.certificates import Certificate, NoiseCertificate
+from pacjax.io import _noise_report, _report
 from pacjax.regions import Boxes
 
 
@@ -24,3 +24,4 @@ class Kind(NamedTuple):
 
 
 KINDS = dict.fromkeys(("plain", "labelled", "screened"), Kind(Certificate, Boxes, _report.report))
+KINDS["noise"] = Kind(NoiseCertificate, None, _noise_report.report)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -28,13 +29,24 @@ def quantise(x: ArrayLike, bits: ArrayLike, lower: ArrayLike, upper: ArrayLike) 
     if not is_traced(bits):
         BITS.check("bits", bits)
     given = (x, bits, lower, upper)
-    x, bits, lower, upper = jnp.broadcast_arrays(*(as_float(v, float_type(*given)) for v in given))
+    return _quantise(*(as_float(value, float_type(*given)) for value in given))
+
+
+@jax.jit
+def _quantise(*arguments: Array) -> Array:
+    x, bits, lower, upper = jnp.broadcast_arrays(*arguments)
     # Shifts are exact, which an exponential is not. One of 32 places would overflow.
     half = (bits // 2).astype(jnp.int32)
     cells = (1 << half).astype(x.dtype) * (1 << (bits.astype(jnp.int32) - half)).astype(x.dtype)
     step = (upper - lower) / cells
     cell = jnp.clip(jnp.floor((x - lower) / jnp.where(step > 0, step, 1)), 0, cells - 1)
     return jnp.where(BITS.contains(bits) & (step >= 0), lower + (cell + 0.5) * step, jnp.nan)
+
+
+@jax.jit
+def _leading_passes(values: Array, limit: Array) -> Array:
+    passes = values <= jnp.broadcast_to(limit[..., None], values.shape)
+    return jnp.cumprod(passes, axis=-1).sum(axis=-1)
 
 
 def fixed_sequence(upper_bounds: ArrayLike, target: ArrayLike) -> Array:
@@ -49,9 +61,7 @@ def fixed_sequence(upper_bounds: ArrayLike, target: ArrayLike) -> Array:
         2
     """
     given: Any = (upper_bounds, target)
-    values, limit = (as_float(value, float_type(*given)) for value in given)
-    limit = jnp.broadcast_to(limit[..., None], values.shape)
-    return jnp.cumprod(values <= limit, axis=-1).sum(axis=-1)
+    return _leading_passes(*(as_float(value, float_type(*given)) for value in given))
 
 
 @bound(bits=AMOUNT, width=AMOUNT)
