@@ -65,7 +65,8 @@ def test_the_counts_and_bounds_are_those_of_numpy_and_scipy(certificate):
     steps, outside = 2 / 2.0 ** np.arange(16, 0, -1), (X > 1).any(axis=1)
     decoded = [np.minimum((np.floor(X / step) + 0.5) * step, 1 - step / 2) for step in steps]
     expected = {
-        "bits": [(decide(x) != decide(X)).sum() for x in decoded],
+        # At 2 bits some cells' middles are ties, which count as flips.
+        "bits": [((x @ W + B) * (X @ W + B) <= 0).sum() for x in decoded],
         "verified": [(outside | (np.abs(X @ W + B) <= 1.5 * step / 2)).sum() for step in steps],
     }
     assert c.n_overloaded == outside.sum() > 0
@@ -296,8 +297,8 @@ def test_saving_and_checking(run, tmp_path):
 def test_the_command_with_a_codec_and_design_data(run, tmp_path):
     (tmp_path / "codec.py").write_text("print('hello')\ndef f(x, r):\n    return x.round(r)\n")
     np.savetxt("design.csv", 1.1 * X, delimiter=",")
-    options = "--claims bits,verified --design design.csv --codec codec.py:f --bits 0,1,2,3 --out saved --json"
-    record = json.loads(run(f"noise model.onnx --data bare.csv {options}")[1])
+    options = "--claims bits,verified --design design.csv --codec codec.py:f --bits 0,1,2,3"
+    record = json.loads(run(f"noise model.onnx --data bare.csv {options} --out saved --json")[1])
     assert record["claims"][0]["flips"][-1] == (decide(ROWS.round()) != decide(ROWS)).sum()
     assert (record["n"], record["range_from"]) == (500, "design")
     assert json.loads(run("check saved --json")[1])["unchecked"] == ["codec"]

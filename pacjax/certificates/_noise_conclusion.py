@@ -64,7 +64,7 @@ def _tested(c: NoiseCertificate, claim: Claim) -> Claim:
     else:
         rates = np.minimum(np.nextafter(np.divide(claim.flips, c.n), 1), most)
         limits = [float(bounds.kl(rate, c.n, c.delta_each, loss_range=most)) for rate in rates]
-    passed = int(noise.fixed_sequence(limits, c.target))
+    passed = int(noise.fixed_sequence(np.array(limits), c.target))
     needed = None if passed else _points_needed(claim.flips[0] / c.n, c.target, c.delta_each, most)
     return replace(
         claim,

@@ -110,7 +110,7 @@ class NoiseCertificate:
             return f"the noise {self.noise}" if self.noise else "Gaussian noise"
         if claim.name == "bits":
             return f"the codec {self.codec}" if self.codec else "the uniform quantiser"
-        return "every codec within half a quantiser cell"
+        return "all codecs within half a quantiser cell"
 
     def _sentence(self, claim: Claim) -> str:
         what, level = self.subject_of(claim), claim.certified
@@ -133,7 +133,7 @@ class NoiseCertificate:
                 "and at that share no number of points would do"
             )
         if claim.name != "sigma" and claim.flips[0] and self.n_overloaded:
-            why += f" ({self.n_overloaded:,} lie outside the quantiser's range)"
+            why += f" ({self.n_overloaded:,} lie outside the range; a stated domain can hold them)"
         kind = "sigma" if claim.name == "sigma" else "rate"
         return f"No {kind} can be certified for {what} at a target of {self.target:.15g}: {why}."
 
