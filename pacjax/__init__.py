@@ -4,10 +4,12 @@ from pacjax import (
     audit,
     bounds,
     certificates,
+    distributions,
     io,  # noqa: F401 - not in __all__, where a star import would hide the standard library's
     noise,
     planning,
     plot,
+    properties,
     published,
     regions,
     sweeps,
@@ -15,8 +17,8 @@ from pacjax import (
 )
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
-from pacjax.certificates import Certificate, certify, certify_noise, check, screen
-from pacjax.io import load_certificate, load_onnx, save_certificate
+from pacjax.certificates import Certificate, certify, certify_noise, check, quantify, screen
+from pacjax.io import load_certificate, load_onnx, load_vnnlib, save_certificate
 from pacjax.sweeps import open_sweep, sweep
 
 __all__ = [
@@ -29,13 +31,17 @@ __all__ = [
     "certify",
     "certify_noise",
     "check",
+    "distributions",
     "load_certificate",
     "load_onnx",
+    "load_vnnlib",
     "noise",
     "open_sweep",
     "planning",
     "plot",
+    "properties",
     "published",
+    "quantify",
     "regions",
     "save_certificate",
     "screen",

@@ -26,7 +26,7 @@ def _scores(x: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         return ((x - mean) / std).clip(-40, 40)
 
 
-def _normal_mass(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _normal_mass(a: np.ndarray, b: np.ndarray) -> tuple[Any, Any]:
     """The standard normal's mass from a to b, from the nearer tail, and a limit on its error."""
     a, b = np.where(a + b > 0, (-b, -a), (a, b))
     # A score is off by two roundings, which moves its tail by about twice its square of them.
@@ -148,16 +148,16 @@ class Distribution:
         return f"a mixture of {len(shares)} products: {listed}" + "; and so on" * (len(shares) > 4)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON, in which a uniform feature has a `std` of null."""
-        stds = np.where(np.isfinite(self.std), self.std, np.array(None))
-        columns = (self.weights, self.lower, self.upper, self.mean, stds)
+        """Plain data for JSON, in which a uniform feature has a `mean` and a `std` of null."""
+        normal = [np.where(np.isfinite(self.std), x, np.array(None)) for x in (self.mean, self.std)]
+        columns = (self.weights, self.lower, self.upper, *normal)
         names = "weight", "lower", "upper", "mean", "std"
         rows = zip(*(column.tolist() for column in columns), strict=True)
         return {"components": [dict(zip(names, row, strict=True)) for row in rows]}
 
     @classmethod
     def from_dict(cls, data: Any, limits: tuple[Any, Any] = (None, None)) -> "Distribution":
-        """The inverse of `to_dict`. A component may leave out any key; `limits` fill in for its own."""
+        """The inverse of `to_dict`. Any key may be left out; `limits` stand in for missing ones."""
         parts = data.get("components") if isinstance(data, dict) and len(data) == 1 else None
         if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
             raise ValueError('a distribution must have the form {"components": [{...}, ...]}')
@@ -170,8 +170,8 @@ class Distribution:
                 *(np.array(part[key], object) for key in ("mean", "std"))
             )
             flat = np.equal(std, np.array(None))
-            if (np.equal(mean, np.array(None)) & ~flat).any():
-                raise ValueError("a feature with a std needs a mean too")
+            if (np.equal(mean, np.array(None)) != flat).any():
+                raise ValueError("a std needs a mean too, and a mean needs a std too")
             filled = (
                 np.where(flat, fill, given).tolist() for fill, given in ((0, mean), (np.inf, std))
             )

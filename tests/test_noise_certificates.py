@@ -13,7 +13,7 @@ from scipy import stats
 import pacjax
 from onnx_graphs import graph, node, save
 from pacjax import certify_noise, cli
-from pacjax.certificates import Claim, NoiseCertificate, _noise_plan, check_noise
+from pacjax.certificates import Claim, NoiseCertificate, _noise_plan
 from pacjax.certificates._noise_conclusion import concluded
 from pacjax.io import _records
 
@@ -136,7 +136,7 @@ def test_a_nonlinear_model_is_counted_with_a_stable_stream():
     assert c.certified("sigma") == 0.1
     assert c.claims[0].flips == tuple(flips)
     forged = concluded(replace(c, closed_form=True))
-    assert statuses(check_noise(forged, curved))["model"] == "failed"
+    assert statuses(pacjax.check(forged, curved))["model"] == "failed"
 
 
 def test_the_range_and_the_levels_ignore_the_counted_points(linear):
@@ -158,9 +158,9 @@ def test_a_codec_that_breaks_at_one_rate_is_not_certified_below_it(linear):
     assert (c.n, c.errors) == (Y.sum(), (~decide(X[Y == 1])).sum())
     assert (c.claims[0].flips, c.certified("bits")) == ((0, c.n, 0), 6)
     assert "miss rate of class 1" in str(c)
-    assert statuses(check_noise(c, linear, test=(X, Y)))["codec"] == "unchecked"
-    assert statuses(check_noise(c, linear, test=(X, Y), codec=codec))["test"] == "passed"
-    assert statuses(check_noise(c, linear, test=(X, Y), codec=lambda x, _: x))["test"] == "failed"
+    assert statuses(pacjax.check(c, linear, test=(X, Y)))["codec"] == "unchecked"
+    assert statuses(pacjax.check(c, linear, test=(X, Y), codec=codec))["test"] == "passed"
+    assert statuses(pacjax.check(c, linear, test=(X, Y), codec=lambda x, _: x))["test"] == "failed"
 
 
 def test_ties_count_as_flips(linear):
@@ -181,7 +181,7 @@ def test_a_model_that_cannot_be_verified_takes_any_noise():
 
     c = certify_noise(model, X, domain=(-1, 1), noise=shift, sigmas=[0.01, 1], bits=[8])
     assert [(one.name, one.certified) for one in c.claims] == [("bits", 8), ("sigma", 0.01)]
-    assert {*statuses(check_noise(c, model, test=X, noise=shift)).values()} == {"passed"}
+    assert {*statuses(pacjax.check(c, model, test=X, noise=shift)).values()} == {"passed"}
 
 
 @pytest.mark.slow
@@ -208,9 +208,9 @@ def test_too_few_points_is_an_answer(flips):
 
 def test_a_check_finds_changed_numbers(certificate, linear):
     c, (bits, *others) = certificate, certificate.claims
-    assert {*statuses(check_noise(c, linear, test=(X, Y))).values()} == {"passed"}
-    assert statuses(check_noise(c, linear))["test"] == "unchecked"
-    assert statuses(check_noise(c, linear, test=(-X, Y)))["test"] == "failed"
+    assert {*statuses(pacjax.check(c, linear, test=(X, Y))).values()} == {"passed"}
+    assert statuses(pacjax.check(c, linear))["test"] == "unchecked"
+    assert statuses(pacjax.check(c, linear, test=(-X, Y)))["test"] == "failed"
     for forged in (
         replace(c, risk_upper=0.01),
         replace(c, delta=0.01),
@@ -218,9 +218,9 @@ def test_a_check_finds_changed_numbers(certificate, linear):
         replace(c, claims=(replace(bits, certified=1.0), *others)),
         replace(c, claims=(replace(bits, levels=bits.levels[::-1]), *others)),
     ):
-        assert statuses(check_noise(forged, linear))["bound"] == "failed"
+        assert statuses(pacjax.check(forged, linear))["bound"] == "failed"
     consistent = concluded(replace(c, claims=(replace(bits, flips=(0.0,) * 16), *others)))
-    found = statuses(check_noise(consistent, linear, test=(X, Y)))
+    found = statuses(pacjax.check(consistent, linear, test=(X, Y)))
     assert (found["bound"], found["test"]) == ("passed", "failed")
 
 

@@ -1,4 +1,4 @@
-"""A second look at a certificate, by someone who need not trust whoever made it."""
+"""A second look at a bound on the error rate, by someone who need not trust its maker."""
 
 import math
 from collections.abc import Iterator
@@ -163,7 +163,7 @@ def _with_the_model(
             yield recount(certificate, subject, samples[name], progress)
 
 
-def check(
+def check_error_rate(
     certificate: Certificate,
     model: Model,
     *,
@@ -172,21 +172,6 @@ def check(
     pool: ArrayLike | None = None,
     progress: Progress = silent,
 ) -> list[Finding]:
-    """Recompute a certificate's bound, verify its regions again, and recount what data is given.
-
-    No check can show that a sample was drawn independently, or that it was not looked at before.
-
-    Returns:
-        A finding for each check. The certificate stands if none has the status "failed"; those
-        that are "unchecked" say what had to be taken on trust.
-
-    Examples:
-        >>> import jax.numpy as jnp
-        >>> from pacjax import certify
-        >>> model, x = lambda x: jnp.concatenate([-x, x]), np.linspace(-1, 1, 50)[:, None]
-        >>> [found[:2] for found in check(certify(model, (x, x[:, 0] > 0)), model)]
-        [('bound', 'passed'), ('model', 'passed'), ('test', 'unchecked')]
-    """
     findings, samples = [_arithmetic(certificate)], {"test": test, "design": design, "pool": pool}
     try:
         # The model's derived weights are those of the precision that it was certified in.

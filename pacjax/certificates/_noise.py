@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type
@@ -134,6 +135,7 @@ def certify_noise(
         input_shape=shape,
         n_classes=subject.classes,
         verifier=None if subject.traced is None else method,
+        x64=jax.config.values["jax_enable_x64"],
         precision=str(dtype),
         hashes={"model": subject.digests()[0], "test": points.digest()},
         versions=software(),

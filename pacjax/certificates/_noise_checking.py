@@ -9,7 +9,7 @@ import jax
 
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _noise_plan as plans
-from pacjax.certificates._checking import Finding, finding
+from pacjax.certificates._findings import Finding, finding
 from pacjax.certificates._noise import Data
 from pacjax.certificates._noise_conclusion import concluded
 from pacjax.certificates._noise_counting import Codec, Counter, Noise, counted_points
@@ -123,7 +123,7 @@ def check_noise(
             raise ValueError(f"this certificate used no {option} of your own; leave it out")
     try:
         # The model's derived weights are those of the precision that it was certified in.
-        with jax.enable_x64(c.precision == "float64" or jax.config.values["jax_enable_x64"]):
+        with jax.enable_x64(c.x64):
             subject = Subject.of(model, c.input_shape, c.precision, verified=c.verifier is not None)
             if c.verifier is None:
                 subject = replace(subject, traced=None)

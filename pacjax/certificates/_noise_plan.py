@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pacjax import _random
 from pacjax._arguments import as_numbers, check_box, check_finite, require
 from pacjax.certificates import _samples
 from pacjax.certificates._record import rounded
@@ -46,7 +47,7 @@ def stream(seed: int, purpose: str) -> np.random.RandomState:
     """NumPy promises that this generator's draws never change, unlike its newer ones and JAX's."""
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, but is {seed!r}")
-    return np.random.RandomState([seed, *purpose.encode()])
+    return np.random.RandomState(_random.stream(seed, purpose))
 
 
 def split(points: Points, seed: int) -> tuple[np.ndarray, Points]:

@@ -94,6 +94,7 @@ class NoiseCertificate:
     n_classes: int
     verifier: str | None
     precision: str
+    x64: bool
     hashes: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     versions: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)

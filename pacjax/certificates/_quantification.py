@@ -20,7 +20,7 @@ from pacjax.regions._splitting.search import replayed
 
 @dataclass(frozen=True)
 class Draws:
-    """Of `n` independent draws, `sure` are proved to fail, and `possible` are not proved to pass."""
+    """Of `n` draws, `sure` are proved to fail, and `possible` are not proved to pass."""
 
     n: int = 0
     sure: int = 0
@@ -184,7 +184,7 @@ def concluded(q: Quantification) -> Quantification:
         error = q.mass_error + q.mass_undecided * 2e-12
         lower = max(q.mass_unsafe + q.mass_undecided * rates[0] - error, least)
         upper = min(q.mass_unsafe + q.mass_undecided * rates[1] + error, most)
-    assumptions = (
+    assumptions: tuple[str, ...] = (
         f"The inputs have this distribution: {Distribution.from_dict(q.distribution)}.",
         "A failure is an input in one of the property's boxes whose outputs meet one of its unsafe "
         "conditions, where a tie is a failure. The property's numbers are rounded to float64.",
@@ -193,8 +193,8 @@ def concluded(q: Quantification) -> Quantification:
     )
     if q.draws.n:
         assumptions += (
-            "For the narrower interval only: the pseudo-random draws stand for independent ones, and "
-            "the seed was not picked for its result.",
+            "For the narrower interval only: the pseudo-random draws stand for independent ones, "
+            "and the seed was not picked for its result.",
         )
     decided = 1 - (most - least)
     return replace(

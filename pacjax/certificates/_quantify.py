@@ -50,7 +50,7 @@ class Sampler:
             for tally in tallies(self._problem, self.judge, boxes, n, stream(self._seed, stage)):
                 self._progress(stage, tally.n, n)
                 if stop() and tally.n < n:
-                    # When a sample was cut short could depend on what it held, so none of it counts.
+                    # The moment of stopping could depend on the draws, so none of them counts.
                     return Draws()
         self.failing_points = np.r_[self.failing_points, tally.failing_points]
         return Draws(*tally[:3])
@@ -155,8 +155,8 @@ def quantify(
         model: A JAX function from one example to its outputs.
         unsafe: The property, from `pacjax.properties` or `pacjax.load_vnnlib`.
         distribution: That of the inputs; by default, uniform on the union of the property's boxes.
-        seconds: About how long to take; 60 if `boxes` is not given. Without `samples`, at least half
-            goes to sampling. With it, the splitting may take all of it.
+        seconds: About how long to take; 60 if `boxes` is not given. Without `samples`, half or
+            more goes to sampling. With it, the splitting may take all of it.
         boxes: The most boxes to bound. With no `seconds`, the result is reproducible.
         samples: How many points to draw; by default what the time allows, or else a million.
         delta: The total probability that the narrower interval misses.

@@ -17,6 +17,7 @@ from pacjax.cli._demo import demo
 from pacjax.cli._noise import noise
 from pacjax.cli._output import BAD_INPUT, DONE, console
 from pacjax.cli._plan import plan_commands
+from pacjax.cli._quantify import quantify
 from pacjax.cli._sweep import sweep
 from pacjax.cli._tables import tables
 
@@ -49,7 +50,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         exit_on_error=False,
         print_error=False,
     )
-    for command in (demo, certify, noise, check, bound, plan_commands(), tables, audit, sweep):
+    for command in (
+        demo,
+        certify,
+        quantify,
+        noise,
+        check,
+        bound,
+        plan_commands(),
+        tables,
+        audit,
+        sweep,
+    ):
         app.command(command)
     jax.config.update("jax_enable_x64", True)
     _cache_compilations()

@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import pacjax
 from pacjax import Certificate
 from pacjax.certificates import AssumptionRejectedError, Screening
 from pacjax.cli._choices import Choices, Flag
@@ -20,6 +19,7 @@ from pacjax.cli._output import (
     print_table,
     status,
 )
+from pacjax.cli._sources import save
 from pacjax.cli._steps import first_step, second_step
 from pacjax.io import _certificates, _screenings
 from pacjax.io._folders import require_free
@@ -117,8 +117,5 @@ def certify(
     else:
         print_certificate(found)
     if out is not None:
-        pacjax.save_certificate(found, out, points=points, overwrite=overwrite)
-        console(stderr=True).print(
-            f"Saved. The report is {out / _certificates.REPORT}", soft_wrap=True
-        )
+        save(found, out, points, overwrite)
     return status(found.risk_upper, target)

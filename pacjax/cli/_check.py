@@ -8,8 +8,9 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax import Certificate
-from pacjax.certificates import Finding, NoiseCertificate, check_noise
+from pacjax.certificates import Finding, NoiseCertificate, Quantification
 from pacjax.certificates._checking import samples_of
+from pacjax.certificates._findings import finding
 from pacjax.certificates._noise_checking import noise_samples_of
 from pacjax.cli._noise_files import load_codec, read_again
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
@@ -19,11 +20,10 @@ from pacjax.io._datasets import Layout, read_dataset
 
 
 class _Checker(NamedTuple):
-    """For one class of certificate: the samples that it rests on, their reader, and its check."""
+    """For one class of certificate: the samples that it rests on, and their reader."""
 
     samples_of: Callable[[Any], list[str]]
     read: Callable[[Any, str, Path, Layout], Any]
-    check: Callable[..., list[Finding]]
 
 
 def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> Any:
@@ -33,9 +33,22 @@ def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> An
 
 
 _CHECKERS = {
-    Certificate: _Checker(samples_of, _read, pacjax.check),
-    NoiseCertificate: _Checker(noise_samples_of, read_again, check_noise),
+    Certificate: _Checker(samples_of, _read),
+    NoiseCertificate: _Checker(noise_samples_of, read_again),
+    Quantification: _Checker(lambda _: [], _read),
 }
+
+
+def _property(certificate: Quantification, path: Path | None) -> Finding:
+    if path is None:
+        return Finding(
+            "property", "unchecked", "Its file is absent; the certificate's copy was used."
+        )
+    try:
+        same = pacjax.load_vnnlib(path).to_dict()["cases"] == certificate.unsafe["cases"]
+    except ValueError:
+        same = False
+    return finding("property", same, "Its file says the same.", f"{path} says something else.")
 
 
 def _against_the_files(
@@ -52,23 +65,35 @@ def _against_the_files(
     if (model := paths.pop("model")) is None:
         name = files.get("model", {}).get("name", "the model")
         raise ValueError(f"cannot find {name}, which {folder} is about; give it with --model")
+    network: Any
     try:
-        classifier = Classifier.load(model, source.get("choices", {}).get("threshold"))
+        if isinstance(certificate, Quantification):
+            network = pacjax.load_onnx(model)
+        else:
+            network = classifier = Classifier.load(
+                model, source.get("choices", {}).get("threshold")
+            )
     except ValueError as error:
         return [Finding("model", "failed", f"It is not the one certified: {error}.")]
 
-    layout = Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
     # Code is run only if the user names it, never because a certificate does.
     samples: dict[str, Any] = {} if codec is None else {"codec": load_codec(codec)}
     unreadable = {}
     for role, path in paths.items():
         try:
             if path is not None:
+                layout = (
+                    Layout.from_dict(source["layout"])
+                    if "layout" in source
+                    else classifier.layout()
+                )
                 samples[role] = checker.read(certificate, role, path, layout)
         except ValueError as error:
             unreadable[role] = Finding(role, "failed", f"It is not the one certified: {error}.")
     with progress_bars() as progress:
-        findings = checker.check(certificate, classifier, progress=progress, **samples)
+        findings = pacjax.check(certificate, network, progress=progress, **samples)
+    if isinstance(certificate, Quantification) and "property" in files:
+        findings.append(_property(certificate, located(files["property"], folder)))
     return [unreadable.get(found.name, found) for found in findings]
 
 

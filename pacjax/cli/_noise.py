@@ -13,7 +13,7 @@ from pacjax.certificates._record import plain_data
 from pacjax.cli._choices import Choices, Flag, names
 from pacjax.cli._noise_files import load_codec, read_with_any_labels
 from pacjax.cli._output import Json, console, print_json, print_table, progress_bars, status
-from pacjax.cli._sources import Classifier, described
+from pacjax.cli._sources import Classifier, described, save
 from pacjax.io import _certificates, _noise_report
 from pacjax.io._datasets import read_dataset
 from pacjax.io._folders import require_free
@@ -162,8 +162,6 @@ def noise(
     for kind, remarks in (("Note", found.source["notes"]), ("Warning", found.warnings)):
         for remark in remarks:
             say(f"{kind}: {remark}", soft_wrap=True)
-    if out is not None:
-        pacjax.save_certificate(found, out, overwrite=overwrite)
     if as_json:
         print_json(found.to_dict() | {"claim": str(found)})
     else:
@@ -171,5 +169,5 @@ def noise(
     if out is None:
         say("To save this certificate, with its plots, give --out.")
     else:
-        say(f"Saved. The report is {out / _certificates.REPORT}", soft_wrap=True)
+        save(found, out, None, overwrite)
     return status(found.risk_upper, choices.target)

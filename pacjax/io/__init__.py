@@ -3,6 +3,7 @@
 from pacjax.io._certificates import load_certificate, save_certificate
 from pacjax.io._onnx import OnnxError, OnnxModel, load_onnx
 from pacjax.io._screenings import load_screening, save_screening
+from pacjax.io._vnnlib import load_vnnlib
 
 __all__ = [
     "OnnxError",
@@ -10,6 +11,7 @@ __all__ = [
     "load_certificate",
     "load_onnx",
     "load_screening",
+    "load_vnnlib",
     "save_certificate",
     "save_screening",
 ]

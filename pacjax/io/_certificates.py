@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pacjax.certificates import Finding
-from pacjax.certificates._checking import finding
+from pacjax.certificates._findings import finding
 from pacjax.certificates._samples import digest
 from pacjax.io import _records
 from pacjax.io._files import read_bytes

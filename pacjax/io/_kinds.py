@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pacjax.certificates import Certificate, NoiseCertificate
-from pacjax.io import _noise_report, _report
+from pacjax.certificates import Certificate, NoiseCertificate, Quantification
+from pacjax.io import _noise_report, _quantify_report, _report
 from pacjax.regions import Boxes
+from pacjax.regions._splitting.partition import Tree
 
 
 class Kind(NamedTuple):
@@ -25,3 +26,4 @@ class Kind(NamedTuple):
 
 KINDS = dict.fromkeys(("plain", "labelled", "screened"), Kind(Certificate, Boxes, _report.report))
 KINDS["noise"] = Kind(NoiseCertificate, None, _noise_report.report)
+KINDS["quantify"] = Kind(Quantification, Tree, _quantify_report.report)

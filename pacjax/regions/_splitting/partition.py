@@ -15,7 +15,7 @@ _MOST_BYTES, _KEPT = 2**30, 64
 class Tree(NamedTuple):
     """Every step in the order taken, with the number of the `box` that it was taken on.
 
-    The roots are numbered first. Then step i makes two more boxes, the undecided parts of its halves.
+    The roots are numbered first. Each step makes two more, the undecided parts of its halves.
     """
 
     box: Any
@@ -30,11 +30,11 @@ def corners(lower: np.ndarray, upper: np.ndarray, cuts: np.ndarray) -> np.ndarra
     return np.where(cuts == GRID, upper, np.minimum(lower + (upper - lower) * (cuts / GRID), upper))
 
 
-def has_volume(cuts: np.ndarray) -> np.ndarray:
+def has_volume(cuts: np.ndarray) -> Any:
     return (cuts[..., 0, :] < cuts[..., 1, :]).all(axis=-1)
 
 
-def _holds(lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _holds(lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> Any:
     return ((lower <= x) & (x <= upper)).all(axis=-1)
 
 
@@ -152,11 +152,8 @@ class Partition:
 
     def tree(self) -> Tree:
         features = self._roots.lower.shape[1]
-        nothing = Tree(
-            *np.zeros((2, 0), np.int32),
-            np.zeros(0, np.uint8),
-            np.zeros((0, 2, 2, 2, features), np.uint8),
-        )
+        kinds = (np.int32, ()), (np.int32, ()), (np.uint8, ()), (np.uint8, (2, 2, 2, features))
+        nothing = [np.zeros((0, *shape), dtype) for dtype, shape in kinds]
         return Tree(*map(np.concatenate, zip(nothing, *self._steps, strict=True)))
 
     def status(self, x: np.ndarray) -> np.ndarray:

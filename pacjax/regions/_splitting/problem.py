@@ -102,7 +102,7 @@ def _constraints(unsafe: Property) -> tuple[Constraints, np.ndarray]:
             f"{_MOST_ENTRIES:,}; split it into several"
         )
     # One constraint and one clause at least, used or not, keep every array from being empty.
-    table = np.array([*numbers] or [np.zeros(unsafe.n_outputs + 1)])
+    table = np.array([*numbers] or [(0.0,) * (unsafe.n_outputs + 1)])
     clauses = np.array([np.isin(range(len(table)), listed) for listed in members or [[]]])
     return Constraints(table[:, :-1], table[:, -1], clauses), np.array(owners or [-1])
 

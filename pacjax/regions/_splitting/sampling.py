@@ -84,7 +84,7 @@ class Judge:
         applies = self._problem.roots.applies.take(roots, axis=0)
         return _by_running(self._graph, self._problem.constraints, self._error, x, applies)
 
-    def finish(self, x: np.ndarray, roots: np.ndarray, run: Array) -> np.ndarray:
+    def finish(self, x: np.ndarray, roots: np.ndarray, run: Array | np.ndarray) -> np.ndarray:
         """Whether each point surely fails, and whether it may."""
         verdicts = np.array(run)[:, : len(x)]
         doubtful = np.flatnonzero(verdicts[0] != verdicts[1])

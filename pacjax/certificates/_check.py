@@ -1,0 +1,56 @@
+"""One entry point for checking every kind of certificate."""
+
+from typing import Any
+
+from pacjax._progress import Progress, silent
+from pacjax.certificates._checking import check_error_rate
+from pacjax.certificates._findings import Finding
+from pacjax.certificates._noise_checking import check_noise
+from pacjax.certificates._noise_record import NoiseCertificate
+from pacjax.certificates._quantification import Quantification
+from pacjax.certificates._quantify_check import check_quantification
+from pacjax.certificates._record import Certificate
+from pacjax.verify._tracing import Model
+
+_CHECKS: dict[type, Any] = {
+    Certificate: check_error_rate,
+    NoiseCertificate: check_noise,
+    Quantification: check_quantification,
+}
+
+
+def check(
+    certificate: Certificate | NoiseCertificate | Quantification,
+    model: Model,
+    *,
+    progress: Progress = silent,
+    **given: Any,
+) -> list[Finding]:
+    """Recompute a certificate's bound, verify its regions again, and recount what data is given.
+
+    No check can show that a sample was drawn independently, or that it was not looked at before.
+
+    Args:
+        certificate: Of any kind.
+        model: The model that it is about.
+        progress: Called with a stage's name, the work done and the total.
+        given: Whichever you have of the `test`, `design` and `pool` that it was made with; for a
+            noise certificate, also your own `codec` or `noise`. A quantification needs none.
+
+    Returns:
+        A finding for each check. The certificate stands if none has the status "failed"; those
+        that are "unchecked" say what had to be taken on trust.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import numpy as np
+        >>> from pacjax import certify
+        >>> model, x = lambda x: jnp.concatenate([-x, x]), np.linspace(-1, 1, 50)[:, None]
+        >>> [found[:2] for found in check(certify(model, (x, x[:, 0] > 0)), model)]
+        [('bound', 'passed'), ('model', 'passed'), ('test', 'unchecked')]
+    """
+    if type(certificate) not in _CHECKS:
+        raise TypeError(
+            f"give a certificate, not a {type(certificate).__name__}; see load_certificate"
+        )
+    return _CHECKS[type(certificate)](certificate, model, progress=progress, **given)

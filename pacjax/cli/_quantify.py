@@ -1,0 +1,144 @@
+"""`pacjax quantify`: how likely a model is to break a property."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from cyclopts import Parameter
+
+import pacjax
+from pacjax.certificates import Quantification
+from pacjax.cli._choices import Flag
+from pacjax.cli._output import (
+    Json,
+    Target,
+    check_target,
+    console,
+    print_json,
+    print_table,
+    progress_bars,
+    status,
+)
+from pacjax.cli._sources import described, save
+from pacjax.distributions import Distribution, truncated_normal
+from pacjax.io import _certificates
+from pacjax.io._files import read_bytes
+from pacjax.io._folders import require_free
+from pacjax.io._quantify_report import evidence, intervals, numbers
+from pacjax.properties import Property
+
+
+def _with_normals(specifications: list[str], limits: tuple[Any, Any]) -> Distribution:
+    mean, std = np.zeros(len(limits[0])), np.full(len(limits[0]), np.inf)
+    for text in specifications:
+        name, _, values = text.partition("=")
+        try:
+            index = range(len(mean)).index(int(name.strip().upper().removeprefix("X").lstrip("_")))
+            if std[index] < np.inf:
+                raise ValueError("given twice")
+            mean[index], std[index] = map(float, values.split(","))
+        except ValueError:
+            raise ValueError(
+                f"cannot use --normal {text}; give INPUT=MEAN,STD once for an input from X_0 to "
+                f"X_{len(mean) - 1}, such as X_0=0.5,0.1"
+            ) from None
+    return truncated_normal(mean, std, lower=limits[0], upper=limits[1])
+
+
+def _distribution(unsafe: Property, file: Path | None, normal: list[str]) -> Distribution | None:
+    if file is not None and normal:
+        raise ValueError("give --distribution or --normal, not both")
+    if normal and len(unsafe.cases) > 1:
+        raise ValueError("--normal needs a property with one input box; use --distribution")
+    limits = unsafe.cases[0][:2] if len(unsafe.cases) == 1 else (None, None)
+    if file is None:
+        return _with_normals(normal, limits) if normal else None
+    data = read_bytes(file)
+    try:
+        return Distribution.from_dict(json.loads(data), limits)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{file} is not a distribution: {error}") from None
+
+
+def _print(found: Quantification) -> None:
+    say = console().print
+    print_table("", ("count", "value"), evidence(found))
+    title = f"The probability of a failure, at delta = {found.delta:.15g}"
+    print_table(title, ("interval", "from", "to", ""), intervals(found))
+    for example in found.counterexamples[:1]:
+        say(f"It fails at x = ({numbers(example.x)}), where y = ({numbers(example.y)}).\n")
+    say(f"{found} This assumes:")
+    for assumption in found.assumptions:
+        say(f"- {assumption}")
+
+
+def quantify(
+    model: Path,
+    property: Path,
+    /,
+    *,
+    seconds: float | None = None,
+    boxes: int | None = None,
+    samples: float | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
+    normal: Annotated[list[str] | None, Parameter(negative="")] = None,
+    distribution: Path | None = None,
+    out: Path | None = None,
+    overwrite: Flag = False,
+    target: Target = None,
+    as_json: Json = False,
+) -> int:
+    """Bound the probability that an ONNX model breaks a VNN-LIB property.
+
+    Boxes of inputs are proved safe or unsafe, and the rest is sampled. The inputs are uniform on
+    the property's boxes, unless a flag says otherwise. Ctrl-C ends it early with a valid result.
+
+    Example: `pacjax quantify model.onnx property.vnnlib --seconds 60 --out result`
+
+    Args:
+        model: The ONNX file.
+        property: The VNN-LIB 1 file, whose assertions describe what is unsafe.
+        seconds: About how long to take; 60 unless --boxes is given.
+        boxes: The most boxes to bound. Without --seconds, the result is reproducible.
+        samples: How many points to draw; by default what the time allows, or else a million.
+        delta: The total probability that the narrower interval misses.
+        seed: Sets the draws.
+        normal: Make one input normal, cut to the property's box, as X_0=MEAN,STD. Repeatable.
+        distribution: A JSON file with a mixture of such products.
+        out: A new folder for the certificate, its boxes and its report.
+        overwrite: Replace a certificate that is already in that folder.
+    """
+    check_target(target)
+    if out is not None:
+        require_free(out, _certificates.FILES if overwrite else ())
+    network, unsafe = pacjax.load_onnx(model), pacjax.load_vnnlib(property)
+    if (network.input_size, network.output_size) != (unsafe.n_inputs, unsafe.n_outputs):
+        raise ValueError(
+            f"{model} has {network.input_size} inputs and {network.output_size} outputs, but "
+            f"{property} declares {unsafe.n_inputs} and {unsafe.n_outputs}; use a matching pair"
+        )
+    inputs = _distribution(unsafe, distribution, normal or [])
+    budget: dict[str, Any] = {"seconds": seconds, "boxes": boxes, "samples": samples}
+    with progress_bars() as progress:
+        found = pacjax.quantify(
+            network, unsafe, inputs, delta=delta, seed=seed, progress=progress, **budget
+        )
+    files = {"model": (model, network.sha256), "property": (property, unsafe.sha256)}
+    source = {
+        "files": {role: described(*file, out) for role, file in files.items()},
+        "choices": budget,
+    }
+    found = replace(found, source=source)
+
+    for warning in found.warnings:
+        console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
+    if as_json:
+        print_json(found.to_dict() | {"claim": str(found)})
+    else:
+        _print(found)
+    if out is not None:
+        save(found, out, None, overwrite)
+    return status(found.risk_upper, target)

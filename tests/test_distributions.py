@@ -1,0 +1,64 @@
+import json
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import stats
+
+from pacjax.distributions import Distribution, mixture, product, truncated_normal, uniform
+
+
+def test_masses_are_within_their_stated_error():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        mean, std, centre = rng.normal() * 100, 10 ** rng.uniform(-2, 2), rng.uniform(-25, 25)
+        low, high = mean + std * (centre + np.array([-1, 1]) * 10 ** rng.uniform(-3, 1.5))
+        a = rng.uniform(low, high)
+        b = min(a + (high - low) * 10 ** rng.uniform(-12, 0), high)
+        parts = truncated_normal(mean, std, lower=low, upper=high), uniform([0, 5], [3, 5])
+        mass, error = product(*parts).mass([0], np.array([[a, 1, 5]]), np.array([[b, 2, 5]]))
+        with mpmath.workdps(60):
+            sign = -1 if centre > 0 else 1
+            tails = [mpmath.ncdf(sign * (mpmath.mpf(x) - mean) / std) for x in (a, b, low, high)]
+            exact = (tails[1] - tails[0]) / (tails[3] - tails[2]) / 3
+            assert abs(mass[0] - exact) <= error[0] < 1e-9
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 2), (20, 21), (-21, -20)])
+def test_draws_follow_the_distribution_within_a_box(low, high):
+    inputs = truncated_normal(0, [1, np.inf, 1], lower=[-25, -25, 7], upper=[25, 25, 7])
+    ends = (np.tile([end, end, 7.0], (5000, 1)) for end in (low, high))
+    x = inputs.quantiles(np.zeros(5000, int), *ends, np.random.default_rng(0).random((5000, 3)))
+    assert stats.kstest(x[:, 0], stats.truncnorm(low, high).cdf).pvalue > 0.01
+    assert stats.kstest(x[:, 1], stats.uniform(low, high - low).cdf).pvalue > 0.01
+    assert (x[:, 2] == 7).all()
+
+
+def test_products_of_mixtures_and_their_json():
+    two = mixture([uniform(0, 1), truncated_normal(2, 0.5, lower=1, upper=4)], [1, 3])
+    four = Distribution.from_dict(
+        json.loads(json.dumps(product(two, two).to_dict(), allow_nan=False))
+    )
+    masses, _ = four.mass(np.arange(4), four.lower, four.upper)
+    np.testing.assert_allclose(masses, np.array([1, 3, 3, 9]) / 16)
+    assert four.std.tolist() == [[np.inf, np.inf], [np.inf, 0.5], [0.5, np.inf], [0.5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ({"lower": 2}, "lower must not exceed upper"),
+        ({"upper": "high"}, "must be real numbers"),
+        ({"upper": [1, 2, 3]}, "one for each feature"),
+        ({"weight": 0}, "weights must be positive"),
+        ({"std": 1}, "needs a mean too"),
+        ({"mean": 0.5}, "needs a std too"),
+        ({"mean": 0, "std": -1}, "std must be positive"),
+        ({"mean": 99, "std": 1}, "within 30 standard deviations"),
+        ({"mean": 0, "std": 1e9}, "must be given as uniform"),
+        ({"sigma": 1}, "has the key 'sigma'"),
+    ],
+)
+def test_bad_components(part, message):
+    with pytest.raises(ValueError, match=message):
+        Distribution.from_dict({"components": [part]}, ([0, 0], [1, 1]))

@@ -1,0 +1,222 @@
+"""Intervals against failure probabilities that are known in closed form."""
+
+import json
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import pytest
+from scipy import special, stats
+
+import pacjax
+from pacjax import properties
+from pacjax.certificates._quantification import concluded
+from pacjax.distributions import mixture, product, truncated_normal, uniform
+
+Y = properties.outputs(2)
+SMALL = {"boxes": 200, "samples": 5000}
+
+
+def diamond(x):
+    """|x0| + |x1| through ReLUs, and x0 itself."""
+    return jnp.stack([(jax.nn.relu(x) + jax.nn.relu(-x)).sum(), x[0]])
+
+
+def within(radius, lower=(-1, -1), upper=(1, 1)):
+    return properties.unsafe(Y[0] <= radius, lower, upper)
+
+
+def assert_encloses(found, truth, proved_width, width):
+    assert found.proved_lower <= found.risk_lower <= truth <= found.risk_upper <= found.proved_upper
+    assert found.proved_upper - found.proved_lower < proved_width
+    assert found.risk_upper - found.risk_lower < width
+
+
+NORMAL = truncated_normal([0, 0], 0.1, lower=-1, upper=1)
+# Turned by 45 degrees, the diamond is a square. The normal's cut tails are under 1e-22.
+IN_A_NORMAL_DIAMOND = special.erf(0.15 / 0.1 / 2) ** 2
+KNOWN = {
+    "uniform": (within(0.7), None, 2 * 0.7**2 / 4),
+    "normal": (within(0.15), NORMAL, IN_A_NORMAL_DIAMOND),
+    "constant feature": (within(0.7, (-1, 0.3), (1, 0.3)), None, 0.4),
+    "overlapping boxes": (within(0.7, upper=(0.5, 1)) | within(0.7, (-0.5, -1)), None, 0.245),
+    "beyond the property": (within(0.7, (0, 0)), uniform([-2, -2], [2, 2]), 0.245 / 16),
+    "mixture with an atom": (
+        within(0.15),
+        mixture(
+            [NORMAL, uniform([0, 0], [0, 0]), product(uniform(-1, 1), uniform(0, 0))], [2, 1, 1]
+        ),
+        (2 * IN_A_NORMAL_DIAMOND + 1 + 0.15) / 4,
+    ),
+    "and, or": (
+        properties.unsafe((Y[0] <= 0.7) & (Y[1] >= 0.2) | (Y[0] >= 1.6), [-1, -1], [1, 1]),
+        None,
+        (0.5**2 + 2 * 0.4**2) / 4,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_known_probabilities(name):
+    unsafe, distribution, truth = KNOWN[name]
+    found = pacjax.quantify(diamond, unsafe, distribution, delta=1e-3, **SMALL)
+    assert_encloses(found, truth, proved_width=0.03, width=0.002)
+    plain = found.comparisons[0]
+    assert plain.risk_lower <= truth <= plain.risk_upper
+    assert found.counterexamples
+    for example in found.counterexamples:
+        assert unsafe.fails(example.x, diamond(np.array(example.x)))
+
+
+@pytest.fixture(scope="module")
+def found():
+    return pacjax.quantify(diamond, within(0.7), **SMALL)
+
+
+def test_the_interval_against_its_formula(found):
+    n, failures = found.draws.n, found.draws.sure
+    rates = (
+        stats.beta.ppf(0.025, failures, n - failures + 1),
+        stats.beta.isf(0.025, failures + 1, n - failures),
+    )
+    expected = found.mass_unsafe + found.mass_undecided * np.array(rates)
+    np.testing.assert_allclose([found.risk_lower, found.risk_upper], expected, rtol=1e-9)
+    assert (n, found.draws.possible, len(found.regions.box)) == (5000, failures, 200)
+    assert found == pacjax.quantify(diamond, within(0.7), **SMALL)
+
+
+def test_what_is_proved_of_each_point_is_true(found):
+    x = np.random.default_rng(0).uniform(-1, 1, (100_000, 2))
+    status, fails = found.status(x), abs(x).sum(axis=1) <= 0.7
+    assert fails[status == "unsafe"].all()
+    assert not fails[status == "safe"].any()
+    for name, mass in (("unsafe", found.mass_unsafe), ("undecided", found.mass_undecided)):
+        assert stats.binomtest((status == name).sum(), len(x), mass).pvalue > 0.001
+    assert found.status([3, 0]) == "outside"
+
+
+def test_the_sampled_interval_misses_at_most_delta_of_the_time():
+    graph, budget = pacjax.verify.trace(diamond, np.zeros(2)), {"boxes": 3, "samples": 200}
+    runs = [pacjax.quantify(graph, within(0.7), delta=0.3, seed=s, **budget) for s in range(40)]
+    misses = sum(not run.risk_lower <= 0.245 <= run.risk_upper for run in runs)
+    # An exact interval misses nearly delta of the time, so allow for the repeats' own noise.
+    assert stats.binom.sf(misses - 1, 40, 0.3) > 0.01
+
+
+def test_a_safe_model_fails_with_a_probability_of_exactly_zero():
+    found = pacjax.quantify(diamond, within(-0.01), seconds=30)
+    assert (found.risk_upper, found.proved_upper, found.counterexamples) == (0, 0, ())
+    assert "exactly 0" in str(found)
+
+
+def test_ties_and_overflow_count_against_both_sides():
+    def model(x):
+        return jnp.stack([jax.nn.relu(x[0]), jax.nn.relu(x[1]) * 1e300 * 1e300])
+
+    for condition in (Y[0] <= 0, Y[1] - Y[0] <= 0):
+        found = pacjax.quantify(model, properties.unsafe(condition, [-1, -1], [1, 1]), **SMALL)
+        assert found.risk_lower <= 0.01
+        assert found.risk_upper >= 0.5
+
+
+def test_a_run_s_own_rounding_does_not_decide():
+    def model(x):
+        # In real arithmetic this is x. In floating point it is 0.
+        return (x + 2.0**60) - 2.0**60
+
+    found = pacjax.quantify(model, properties.unsafe(Y[0] >= 0.5, [0, 0], [1, 1]), **SMALL)
+    assert found.risk_lower <= 0.5 <= found.risk_upper
+
+
+@pytest.mark.slow
+def test_behind_a_softmax():
+    def model(x):
+        return jax.nn.softmax(diamond(x.ravel()) * jnp.array([1, 0]))
+
+    likely = properties.unsafe(Y[0] <= special.expit(0.7), [-1, -1], [1, 1])
+    assert_encloses(pacjax.quantify(model, likely, shape=(1, 2), **SMALL), 0.245, 0.2, 0.01)
+
+
+@pytest.mark.parametrize(("stage", "draws"), [("Splitting", 100_000), ("Sampling the", 0)])
+def test_ctrl_c_leaves_a_valid_result(stage, draws):
+    pressed = []
+
+    def press(name, done, total):
+        if name.startswith(stage) and not pressed:
+            pressed.append(signal.raise_signal(signal.SIGINT))
+
+    found = pacjax.quantify(diamond, within(0.7), boxes=300, samples=10**6, progress=press)
+    assert found.risk_lower <= 0.245 <= found.risk_upper
+    assert (found.draws.n, "interrupted" in found.warnings[0]) == (draws, True)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def failures(certificate, model=diamond):
+    return [f.name for f in pacjax.check(certificate, model) if f.status == "failed"]
+
+
+def test_a_check_proves_every_step_again(found):
+    assert failures(found) == []
+    assert failures(replace(found, risk_upper=0.245)) == ["bound"]
+    assert failures(concluded(replace(found, mass_unsafe=0.1))) == ["masses"]
+    fewer = replace(found.draws, sure=1000, possible=1000)
+    assert failures(concluded(replace(found, draws=fewer))) == ["samples"]
+
+    for kind in (0, 1):
+        cuts = found.regions.cuts.copy()
+        cuts[-1, :, kind:] = 0
+        assert "regions" in failures(replace(found, regions=found.regions._replace(cuts=cuts)))
+    twice = found.regions._replace(box=found.regions.box.clip(max=100))
+    assert failures(replace(found, regions=twice)) == ["inputs"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"delta": 1}, "delta must be in"),
+        ({"boxes": -1}, "boxes must be a whole number"),
+        ({"samples": 0.5}, "samples must be a whole number"),
+        ({"seconds": np.nan}, "seconds must be a number"),
+        ({"unsafe": within(1, [0] * 3, [1] * 3), "shape": (2,)}, "the property has 3 and 2"),
+        ({"distribution": uniform(0, 1)}, "has 1 features"),
+        ({"distribution": uniform([1, 1], [2, 2])}, "no mass in the property's input boxes"),
+        ({"unsafe": within(1) | within(1, (0, 5), (1, 5))}, "give a distribution"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises(ValueError, match=message):
+        pacjax.quantify(diamond, **{"unsafe": within(0.7)} | change)
+
+
+@pytest.mark.slow
+def test_the_command(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    network = """<ir_version: 10, opset_import: ["": 18]>
+    net (float[1, 2] x) => (float[1, 1] y) { z = Abs(x) y = ReduceSum(z) }"""
+    onnx.save(onnx.parser.parse_model(network), "model.onnx")
+    text = "(declare-const X_0 Real)(declare-const X_1 Real)(declare-const Y_0 Real)"
+    text += "(assert (and (>= X_0 -1) (<= X_0 1) (>= X_1 -1) (<= X_1 1) (<= Y_0 0.15)))"
+    Path("near.vnnlib").write_text(text)
+    Path("normal.json").write_text('{"components": [{"mean": 0, "std": 0.1}]}')
+
+    line = "quantify model.onnx near.vnnlib --boxes 300 --samples 1e4"
+    by_flags = json.loads(run(f"{line} --normal X_0=0,0.1 --normal 1=0,0.1 --json")[1])
+    assert by_flags["risk_lower"] <= IN_A_NORMAL_DIAMOND <= by_flags["risk_upper"]
+    status, out, _ = run(f"{line} --distribution normal.json --out out --target 0.1")
+    assert (status, "It fails at x = " in out) == (1, True)
+    assert pacjax.load_certificate("out").risk_upper == by_flags["risk_upper"]
+    assert Path("out/report.html").read_text("utf-8").count("<img") == 2
+
+    assert run("check out")[0] == 0
+    Path("near.vnnlib").write_text(text.replace("0.15", "0.2"))
+    assert "FAILED: property." in run("check out")[1]
+    for flags, message in [
+        ("--normal X_2=0,1", "cannot use --normal"),
+        ("--distribution near.vnnlib", "near.vnnlib is not a distribution"),
+    ]:
+        status, _, err = run(f"{line} {flags}")
+        assert (status, message in err) == (2, True)
