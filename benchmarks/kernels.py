@@ -17,7 +17,9 @@ from scipy.optimize import elementwise
 from common import peak_host_bytes, report, seconds, side_by_side
 from pacjax import bounds, published
 
-FUNCTIONS = [getattr(bounds, name) for name in bounds.__all__] + [
+# The betting bounds take a sequence of losses, not a point.
+ELEMENTWISE = [name for name in bounds.__all__ if not name.endswith("betting")]
+FUNCTIONS = [getattr(bounds, name) for name in ELEMENTWISE] + [
     published.implicit_gap,
     published.closed_form_gap,
     published.failure_probability,
@@ -43,6 +45,7 @@ def mixed_points(size: int) -> dict[str, np.ndarray]:
         ("delta", "alpha"): delta,
         ("mass",): mass,
         ("budget",): -np.log(delta) / n,
+        ("divergence",): 10 ** rng.uniform(-2, 2, size),
         ("rate",): rate,
         ("target",): rate * (1 - mass),
     }
@@ -119,7 +122,7 @@ def main(size: str = "1000000") -> None:
                 rows[k]["value_and_gradient_over_value"] <= 2 for k in kernels
             ),
             "sound bounds' first calls under 2 s": all(
-                rows[k]["first_call_seconds"] < 2 for k in bounds.__all__
+                rows[k]["first_call_seconds"] < 2 for k in ELEMENTWISE
             ),
         }
     device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

@@ -1,8 +1,11 @@
-r"""The formulas of Walker and Lomuscio, as printed. **They are not guarantees.**
+r"""The formulas of two sources, as printed. **They are not guarantees.**
 
 They can be wrong far more often than their $\delta$ says, as `pacjax audit` shows. They are here
 to be reproduced, swept and differentiated, and they may steer a search. To certify, use
-`pacjax.bounds`.
+`pacjax.bounds` and `pacjax.votes`.
+
+`flip_probability` and `flip_rate_bound` are from the slides of Abbas and Andreopoulos. The rest are
+from the paper of Walker and Lomuscio.
 
 A loss lies in $[0, C]$ (`loss_range`), $r$ (`empirical_risk`) is its mean over all $n$ test points
 (the paper's $m$), and $p$ (`mass`) is the probability of a region verified to have no loss. Most
@@ -16,12 +19,15 @@ at $p = 0$. $F$ exists for whole $n$ only, so a derivative in $n$ is a secant's 
 
 References:
     Walker and Lomuscio, Tightening the Evaluation of PAC Bounds Using Formal Verification Results.
+    Abbas and Andreopoulos (2022), PAC-Bayesian Bounds on Rate-Efficient Machines, slides.
 """
 
+import math
 from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtr
 
 from pacjax._arguments import (
     AMOUNT,
@@ -29,16 +35,20 @@ from pacjax._arguments import (
     LARGEST_SAMPLE,
     LOSS_RANGE,
     PROBABILITY,
+    RATE,
     RISK,
     Domain,
     bound,
 )
-from pacjax._numerics import mixture
+from pacjax._numerics import mixture, pac_bayes
+from pacjax._numerics.kl import kl_inverse
 from pacjax._numerics.roots import Bracket, first_root
 
 __all__ = [
     "closed_form_gap",
     "failure_probability",
+    "flip_probability",
+    "flip_rate_bound",
     "implicit_gap",
     "log_tail_sum",
     "mass_for_confidence",
@@ -53,6 +63,8 @@ _WHOLE_SIZE = replace(
     contains=lambda n: _SIZE.contains(n) & (n.round() == n),
 )
 _DECREASE = Domain("in [0, 1)", lambda d: (d >= 0) & (d < 1), 0.5, rounding=-1)
+_FINITE = Domain("finite", lambda a: abs(a) < math.inf, 0, rounding=+1)
+_POSITIVE = Domain("finite and above 0", lambda s: (s > 0) & (s < math.inf), 1, rounding=+1)
 _SAMPLE = {"empirical_risk": RISK, "n": _WHOLE_SIZE, "loss_range": LOSS_RANGE}
 
 
@@ -191,3 +203,47 @@ def sample_increase(decrease: Array) -> Array:
         300%
     """
     return decrease * (2 - decrease) / (1 - decrease) ** 2
+
+
+@bound(vote=_FINITE, omega=_POSITIVE, sigma=_POSITIVE)
+def flip_probability(vote: Array, omega: Array, sigma: Array) -> Array:
+    r"""Slide (2) at one input, whose mean is claimed to be the flip rate. Not a guarantee.
+
+    $$\frac12 \left[1 + \operatorname{erf} \frac{a_Q(x)}{\sqrt{\omega \sigma^2 \omega} \sqrt2}
+      \right]$$
+
+    It is the chance that noise flips a linear vote $w \cdot x$ only if it is given $-|w \cdot x|$
+    and $\|w\|$, which are not what the slide defines.
+
+    Args:
+        vote: $a_Q(x)$, the mean output of the voters.
+        omega: $\omega$, the mean inner product of two voters' vectors.
+        sigma: $\sigma_c$, the standard deviation of the noise.
+
+    Examples:
+        >>> print(f"{flip_probability(0.55, omega=0.596, sigma=0.5):.3f}")
+        0.968
+    """
+    return ndtr(vote / omega / sigma)
+
+
+@bound(flip_rate=RATE, divergence=pac_bayes.DIVERGENCE, n=_SIZE, delta=CONFIDENCE)
+def flip_rate_bound(flip_rate: Array, divergence: Array, n: Array, delta: Array) -> Array:
+    r"""Slide (3), solved for the true flip rate of a majority vote. Not a guarantee.
+
+    $$\mathrm{kl}^{-1}\left(\eta_Q^S, \frac{2 KL(Q \| P) + \ln(\xi(n) / \delta)}{n}\right)$$
+
+    It can give 0.0067 where the truth is 0.495, on every sample. `pacjax.votes.flip_bound` is
+    sound.
+
+    Args:
+        flip_rate: $\eta_Q^S$, the vote's mean flip probability on the sample.
+        divergence: $KL(Q \| P)$.
+        n: The size of the sample, the slide's $m$.
+        delta: The claimed probability of failure.
+
+    Examples:
+        >>> print(f"{flip_rate_bound(0.0, divergence=5e-7, n=1000, delta=0.05):.4f}")
+        0.0067
+    """
+    return kl_inverse(flip_rate, pac_bayes.budget(2 * divergence, n, delta))

@@ -81,4 +81,11 @@ def kl_inverse(seed, size, dtype):
     return [value / oracles.kl_inverse(q, budget) - 1 for value, q, budget in rows]
 
 
-KERNELS = (clopper_pearson, mass_lower, verified_p_value, kl_inverse)
+def pac_bayes_kl(seed, size, dtype):
+    rng, errors, n, delta = draw(seed, size, dtype)
+    divergence = (10 ** rng.uniform(-3, 3, size) * rng.integers(2, size=size)).astype(dtype)
+    rows = _rows(bounds.pac_bayes_kl, errors / n, divergence, n, delta)
+    return [value / oracles.pac_bayes_kl(*arguments) - 1 for value, *arguments in rows]
+
+
+KERNELS = (clopper_pearson, mass_lower, verified_p_value, kl_inverse, pac_bayes_kl)

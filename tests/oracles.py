@@ -64,6 +64,21 @@ def kl_inverse(q, budget):
     return low
 
 
+def xi(n):
+    """By its defining sum, the incomplete gamma function, or at large n Ramanujan's series."""
+    if n > 10_000:
+        theta = mp.mpf(1) / 3 + 4 / (135 * n) - 8 / (2835 * n**2) - 16 / (8505 * n**3)
+        return 1 + mp.exp(mp.loggamma(n + 1) + n - n * mp.log(n)) / 2 - theta
+    if n % 1 or n > 200:
+        return 1 + mp.exp(n) * n ** (1 - n) * mp.gammainc(n, n)
+    terms = (mp.binomial(n, k) * (k / n) ** k * (1 - k / n) ** (n - k) for k in range(int(n) + 1))
+    return mp.fsum(terms)
+
+
+def pac_bayes_kl(risk, kl, n, delta):
+    return kl_inverse(risk, (kl + mp.log(xi(n) / delta)) / n)
+
+
 def tail_sum(gap, risk, n, mass):
     """The paper's F, term by term."""
     return mp.fsum(

@@ -11,10 +11,15 @@ from pacjax.certificates._record import rounded
 from pacjax.cli._output import Json, check_target, console, print_json, status
 
 _FUNCTIONS = {
-    **{name.replace("_", "-"): getattr(bounds, name) for name in bounds.__all__},
+    # The betting bounds need every loss, which flags cannot carry.
+    **{
+        name.replace("_", "-"): getattr(bounds, name)
+        for name in bounds.__all__
+        if not name.endswith("betting")
+    },
     **{
         f"published-{name}".replace("_", "-"): getattr(published, name)
-        for name in ("implicit_gap", "closed_form_gap", "failure_probability")
+        for name in ("implicit_gap", "closed_form_gap", "failure_probability", "flip_rate_bound")
     },
 }
 # What the number is, where it is not an upper bound on the risk.
@@ -28,6 +33,7 @@ _QUANTITIES = {
     "published-implicit-gap": "gap",
     "published-closed-form-gap": "gap",
     "published-failure-probability": "failure_probability",
+    "published-flip-rate-bound": "flip_rate",
 }
 
 
@@ -60,6 +66,8 @@ def bound(
     loss_range: float | None = None,
     risk_inside: float | None = None,
     hypotheses: float | None = None,
+    divergence: float | None = None,
+    flip_rate: float | None = None,
     hits: float | None = None,
     alpha: float | None = None,
     rate: float | None = None,
@@ -83,6 +91,8 @@ def bound(
         loss_range: The largest possible loss; 1 by default.
         risk_inside: Upper bound on the risk within the region; 0 by default.
         hypotheses: Number of models that hoeffding must cover at once; 1 by default.
+        divergence: For the PAC-Bayes bounds, KL(posterior, prior) in nats.
+        flip_rate: For published-flip-rate-bound, the flip rate on the sample.
         hits: For mass-lower, the points that fell in the region.
         alpha: For mass-lower, the probability that it fails; 0.05 by default.
         rate: For binomial-tail, the true error rate.

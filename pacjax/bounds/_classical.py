@@ -1,17 +1,4 @@
-r"""Sound upper bounds on the true risk $R$ of a fixed model.
-
-The test points are independent draws, and the model, the region and $\delta$ are chosen without
-them. Each bound then holds with probability at least $1 - \delta$.
-
-The `verified_*` bounds use a region of mass $p$ on which the loss is 0. The $k$ test points outside
-it are independent draws of the risk $q$ there, and $R = (1 - p) q$. So any upper limit $U$ on $q$
-gives $R \le (1 - p) U$, also when `mass` is only a lower bound on $p$. If the region's risk is
-only known to be at most $\gamma$ (`risk_inside`), the bound is $\max(\gamma, p\gamma + (1-p) U)$.
-
-Every function is compiled, broadcasts its arguments, follows their precision and is differentiable
-in all of them; counts may be real. Results are rounded to the safe side. A value outside its domain
-raises a ValueError if it is concrete, and gives NaN in its own element if it is traced.
-"""
+"""Bounds for one fixed model, from a count of errors or a mean loss."""
 
 import math
 from dataclasses import replace
@@ -33,21 +20,7 @@ from pacjax._arguments import (
 from pacjax._numerics import binomial
 from pacjax._numerics import kl as bernoulli
 from pacjax._numerics.elementary import negligible, round_up
-
-__all__ = [
-    "binomial_tail",
-    "clopper_pearson",
-    "clopper_pearson_lower",
-    "hoeffding",
-    "kl",
-    "kl_inverse",
-    "mass_lower",
-    "planning_width",
-    "verified_clopper_pearson",
-    "verified_hoeffding",
-    "verified_kl",
-    "verified_p_value",
-]
+from pacjax.bounds._region import over_region
 
 _HITS = replace(AMOUNT, rounding=-1, at_most="n")
 _TRIALS = replace(SAMPLE_SIZE, rounding=+1)
@@ -73,14 +46,6 @@ def _kl(risk: Array, n: Array, delta: Array, loss_range: Array | float) -> Array
     budget, empty = _per_point(-jnp.log(delta), n)
     limit = round_up(loss_range * bernoulli.kl_inverse(risk / loss_range, budget), loss_range)
     return jnp.where(empty, loss_range, limit)
-
-
-def _over_region(
-    limit: Array, mass: Array, risk_inside: Array | float, loss_range: Array | float
-) -> Array:
-    """The bound on the whole, from a limit on the risk outside the region."""
-    above = jnp.where(limit > risk_inside, limit - risk_inside, 0)
-    return round_up(risk_inside + (1 - mass) * above, loss_range)
 
 
 @bound(
@@ -204,7 +169,7 @@ def verified_hoeffding(
         0.1489
     """
     limit = _hoeffding(empirical_risk_outside, n_outside, -jnp.log(delta), loss_range)
-    return _over_region(limit, mass, risk_inside, loss_range)
+    return over_region(limit, mass, risk_inside, loss_range)
 
 
 @bound(**_REGION, **_BOUNDED_LOSS)
@@ -226,7 +191,7 @@ def verified_kl(
         0.1187
     """
     limit = _kl(empirical_risk_outside, n_outside, delta, loss_range)
-    return _over_region(limit, mass, risk_inside, loss_range)
+    return over_region(limit, mass, risk_inside, loss_range)
 
 
 @bound(**_REGION, errors=AMOUNT.capped_by("n_outside"), risk_inside=RATE)
@@ -243,7 +208,7 @@ def verified_clopper_pearson(
         0.1004
     """
     limit, _ = binomial.rate_limits(errors, n_outside - errors, delta)
-    return _over_region(limit, mass, risk_inside, 1.0)
+    return over_region(limit, mass, risk_inside, 1.0)
 
 
 @bound(n=SAMPLE_SIZE, mass=PROBABILITY, delta=CONFIDENCE, loss_range=LOSS_RANGE)

@@ -1,0 +1,108 @@
+"""The manners of `_arguments.bound`, for formulas that consume whole axes of their arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pacjax._arguments import Domain, _check, _convert, as_numbers, float_type, is_traced
+
+Result = TypeVar("Result")
+Axes = Mapping[str, tuple[str, ...]]
+
+
+def _broadcast(values: Mapping[str, Any], axes: Axes) -> tuple[dict[str, Array], int]:
+    """Give all arguments the same leading axes, and count those."""
+    sizes: dict[str, int] = {}
+    batches = []
+    for name, value in values.items():
+        own = axes.get(name, ())
+        if value.ndim == 0 and sizes.keys() >= {*own}:
+            continue
+        split = value.ndim - len(own)
+        found = zip(own, value.shape[split:], strict=False)
+        if split < 0 or any(sizes.setdefault(axis, size) != size for axis, size in found):
+            wanted = ", ".join(f"{a}={sizes[a]}" if a in sizes else a for a in own)
+            raise ValueError(f"{name} must have shape (..., {wanted}), but has {value.shape}")
+        batches.append(value.shape[:split])
+    batch = np.broadcast_shapes(*batches)
+    shapes = {name: (*batch, *(sizes[axis] for axis in axes.get(name, ()))) for name in values}
+    return {name: jnp.broadcast_to(values[name], shapes[name]) for name in values}, len(batch)
+
+
+def reduction(
+    axes: Axes,
+    conditions: Mapping[str, Callable[[dict[str, Array]], Array]] | None = None,
+    /,
+    **domains: Domain,
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Compile a formula for one case, and map it over the leading axes of its arguments.
+
+    Args:
+        axes: The names of the last axes of each argument that has some. Those of one name must
+            have one size. A single number may stand for an axis that an earlier argument has.
+        conditions: Tests of one whole case, each under the error message for its failure.
+        **domains: What each element of each argument may be.
+    """
+    tests = dict(conditions or {})
+
+    def decorate(formula: Callable[..., Result]) -> Callable[..., Result]:
+        signature = inspect.signature(formula)
+
+        def one_case(given: dict[str, Array], dtype: np.dtype) -> tuple[Result, Array]:
+            values = _convert(domains, given, dtype)
+            inside = [domain.contains(values[name]).all() for name, domain in domains.items()]
+            inside += [
+                (given[k] <= given[d.at_most]).all() for k, d in domains.items() if d.at_most
+            ]
+            passed = jnp.array([jnp.array(inside).all(), *(f(values) for f in tests.values())])
+            # Mask first, so that a bad case cannot poison a gradient shared with the others.
+            valid = passed.all()
+            masked = {k: jnp.where(valid, v, domains[k].stand_in) for k, v in values.items()}
+            return jax.tree.map(lambda x: jnp.where(valid, x, jnp.nan), formula(**masked)), passed
+
+        def compute(given: dict[str, Array], dtype: np.dtype) -> tuple[Result, Array]:
+            given, rank = _broadcast({name: given[name] for name in signature.parameters}, axes)
+            mapped = functools.partial(one_case, dtype=dtype)
+            result, passed = functools.reduce(lambda f, _: jax.vmap(f), range(rank), mapped)(given)
+            return result, passed.all(range(rank))
+
+        compute.__name__ = formula.__name__
+        compiled = jax.jit(compute, static_argnums=1)
+
+        def check(values: Mapping[str, Any]) -> None:
+            # A cap has no axes of its own, so it must be lined up with the leading ones.
+            values = {name: np.asarray(value) for name, value in values.items()}
+            _check({name: domains[name].capped_by("") for name in values}, values)
+            for name, value in values.items():
+                if (cap := domains[name].at_most) in values:
+                    own = tuple(range(-min(len(axes.get(name, ())), value.ndim), 0))
+                    _check(domains, {name: value, cap: np.expand_dims(values[cap], own)})
+
+        @functools.wraps(formula)
+        def checked(*args: Any, **kwargs: Any) -> Result:
+            call = signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            dtype = float_type(*call.arguments.values())
+            given = {name: as_numbers(name, value) for name, value in call.arguments.items()}
+            host = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
+            check(host)
+            for name, value in host.items():
+                given |= _convert(domains, {name: value}, dtype)
+            result, passed = compiled(given, dtype)
+            if is_traced(passed) or not np.all(passed):
+                check({name: value for name, value in given.items() if not is_traced(value)})
+            if not is_traced(passed):
+                for message, holds in zip(tests, np.asarray(passed)[1:], strict=True):
+                    if not holds:
+                        raise ValueError(message)
+            return result
+
+        return checked
+
+    return decorate
