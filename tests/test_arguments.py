@@ -9,11 +9,17 @@ import numpy as np
 import pytest
 
 from lowering import assert_lowers
-from pacjax import bounds, planning, published
+from pacjax import bounds, planning, published, votes
 
+# Those that take whole sequences are in `test_betting.py` and `test_votes.py`.
 EVERY_BOUND = [
-    getattr(module, name) for module in (bounds, planning, published) for name in module.__all__
+    getattr(module, name)
+    for module in (bounds, planning, published)
+    for name in module.__all__
+    if not name.endswith("betting")
 ]
+VOTE_BOUNDS = [getattr(votes, name) for name in votes.__all__ if name.endswith("_bound")]
+EVERY_BOUND += [pytest.param(function, marks=pytest.mark.slow) for function in VOTE_BOUNDS]
 
 # For each argument, a good value and then bad ones.
 VALUES = {
@@ -24,7 +30,11 @@ VALUES = {
     ("mass", "target", "q", "rate", "decrease"): (0.3, -0.1, 1.1),
     ("loss_range",): (1, 0, -1, np.inf),
     ("hypotheses",): (2, 0.5),
-    ("budget", "gap"): (0.1, -0.1),
+    ("budget", "gap", "divergence"): (0.1, -0.1),
+    ("flip_rate", "paired_flip_rate", "gibbs_risk", "tandem_risk"): (0.1, -0.1, 1.1),
+    ("disagreement",): (0.1, -0.1, 0.6),
+    ("omega", "sigma"): (0.5, 0, np.inf),
+    ("vote",): (-0.5, np.inf),
 }
 VALUES = {name: (*values, np.nan) for names, values in VALUES.items() for name in names}
 
