@@ -17,7 +17,7 @@ def main(points: str = "2000") -> None:
     jax.config.update("jax_enable_x64", True)
     ranges, targets = {}, {}
     for dtype, tolerance in kernel_errors.TOLERANCE.items():
-        for kernel in kernel_errors.KERNELS:
+        for kernel in (*kernel_errors.KERNELS, kernel_errors.pac_bayes_kl):
             errors = np.array(kernel(seed=7, size=int(points), dtype=dtype), float)
             name = f"{kernel.__name__} {dtype.__name__}"
             ranges[name] = [errors.min(), errors.max()]

@@ -88,4 +88,4 @@ def pac_bayes_kl(seed, size, dtype):
     return [value / oracles.pac_bayes_kl(*arguments) - 1 for value, *arguments in rows]
 
 
-KERNELS = (clopper_pearson, mass_lower, verified_p_value, kl_inverse, pac_bayes_kl)
+KERNELS = (clopper_pearson, mass_lower, verified_p_value, kl_inverse)

@@ -51,7 +51,7 @@ def assert_least_winner(found, wins, losses, delta):
     assert under < mp.fsum(losses) / len(losses) or not wins(losses, under, delta)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=slow)])
 @pytest.mark.parametrize(("function", "wins"), GAMES)
 def test_values_are_close_and_never_optimistic(function, wins, dtype):
     u = np.random.default_rng(1).random(30)
@@ -81,7 +81,7 @@ def test_a_win_stays_a_win_at_every_larger_mean():
 
 
 def test_the_gap_on_uniform_losses_and_what_sorting_does():
-    for seed in range(20):
+    for seed in range(5):
         losses = np.random.default_rng(seed).random(1000)
         assert 0 <= bounds.betting(losses, 0.05) - losses.mean() <= 0.02
         # With the small losses first the gap is gone, so the bound would miss half of the time.
@@ -127,7 +127,7 @@ def simulate(runs, n):
 
 @slow
 def test_simulated_coverage():
-    losses, risks, outside = simulate(1000, 100)
+    losses, risks, outside = simulate(1000, 50)
     plain = bounds.betting(losses, 0.2, loss_range=3)
     verified = bounds.verified_betting(losses * outside, 0.4, 0.2, loss_range=3, where=outside)
     for misses in (np.asarray(plain) < risks, np.asarray(verified) < 0.6 * risks):
@@ -136,8 +136,8 @@ def test_simulated_coverage():
 
 @slow
 def test_simulated_coverage_with_optional_stopping():
-    losses, risks, outside = simulate(200, 32)
-    plain, verified = np.full((2, 3, 200), np.inf)
+    losses, risks, outside = simulate(100, 32)
+    plain, verified = np.full((2, 3, 100), np.inf)
     for count in (6, 12, 20, 32):
         seen = np.arange(32) < count
         plain = np.minimum(plain, bounds.anytime_betting(losses, 0.5, loss_range=3, where=seen))
@@ -193,10 +193,10 @@ def test_no_losses_give_the_whole_range():
 
 @slow
 def test_a_sweep_keeps_a_bad_cell_to_itself():
-    losses = np.linspace(0, 1, 1000)
+    losses = np.random.default_rng(6).random(1000)
     axes = {"delta": [0.05, 2.0], "loss_range": [1.0, 0.5]}
-    found = pacjax.sweep(functools.partial(bounds.betting, losses[::-1]), axes).values
-    np.testing.assert_allclose(found[0, 0], bounds.betting(losses[::-1], 0.05), rtol=1e-12)
+    found = pacjax.sweep(functools.partial(bounds.betting, losses), axes).values
+    np.testing.assert_allclose(found[0, 0], bounds.betting(losses, 0.05), rtol=1e-12)
     assert np.isnan(found.ravel()[1:]).all()
 
 

@@ -21,9 +21,6 @@ SOUND = {
     "verified_kl": lambda e, k, n, p, d: bounds.verified_kl(rate(e, k), k, p, d),
     "verified_clopper_pearson": lambda e, k, n, p, d: bounds.verified_clopper_pearson(e, k, p, d),
     "understated_mass": lambda e, k, n, p, d: bounds.verified_clopper_pearson(e, k, p / 2, d),
-    "verified_pac_bayes_kl": lambda e, k, n, p, d: bounds.verified_pac_bayes_kl(
-        rate(e, k), 0, k, p, d
-    ),
     "planning_width": lambda e, k, n, p, d: (1 - p) * rate(e, k) + bounds.planning_width(n, p, d),
     "verified_p_value": lambda e, k, n, p, d: np.where(
         bounds.verified_p_value(0.2, e, k, p) <= d, 0.2, 1

@@ -19,6 +19,13 @@ def test_xi_is_close_and_never_too_small(dtype, tolerance):
         assert 0 <= found / oracles.xi(size) - 1 <= tolerance  # twice the margin
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_bound_is_close_and_never_optimistic(dtype):
+    errors = np.array(kernel_errors.pac_bayes_kl(seed=1, size=20, dtype=dtype), float)
+    assert errors.min() >= 0
+    assert errors.max() <= kernel_errors.TOLERANCE[dtype]
+
+
 def exact_vote_bounds(risk, apart, kl, n, delta, mass):
     single, paired = (oracles.pac_bayes_kl(risk, k * kl, n, delta) for k in (1, 2))
     gibbs = oracles.pac_bayes_kl(risk, kl, n, delta / 2)
@@ -81,6 +88,20 @@ def test_the_best_of_many_models_is_covered_only_by_paying_its_divergence():
         return (1 - stats.binom.sf(np.arange(n), n, limits) ** models).max()
 
     assert worst_miss(np.log(models)) <= delta < worst_miss(0)
+
+
+def test_the_best_of_many_models_is_covered_over_a_region():
+    n, models, mass, delta = 24, 100, 0.4, 0.05
+    risks, miss = np.linspace(0.01, 0.99, 99), 0  # outside the region, where the errors are
+    for k in range(1, n + 1):
+        limits = [
+            float(bounds.verified_pac_bayes_kl(e / k, np.log(models), k, mass, delta))
+            for e in range(k + 1)
+        ]
+        most_errors = np.searchsorted(limits, (1 - mass) * risks) - 1
+        chance = 1 - stats.binom.sf(most_errors, k, risks) ** models
+        miss += stats.binom.pmf(k, n, 1 - mass) * chance
+    assert 0 < miss.max() <= delta
 
 
 def test_slide_2_as_printed_is_not_the_flip_probability():

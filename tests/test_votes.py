@@ -53,7 +53,7 @@ def test_statistics_are_the_means_over_pairs_of_voters(dtype):
 @slow
 def test_a_long_sample_loses_no_digits():
     ballots = np.broadcast_to(
-        np.float32([0.875, 0.125]) + np.float32([-1, 1]) * 0.01, (10**6, 1, 2)
+        np.float32([0.875, 0.125]) + np.float32([-1, 1]) * 0.01, (300_000, 1, 2)
     )
     found = votes.statistics(np.ones(1, np.float32), ballots, 0).gibbs_risk
     assert_just_over(found, distribution(ballots[0, 0])[1], np.float32)

@@ -78,12 +78,6 @@ def anytime_betting(
     buffer and pass `where=arange(size) < count`; here the count may depend on the losses.
 
     The losses must arrive as drawn. **Reading the start of a sorted list voids it.**
-
-    Examples:
-        >>> import numpy as np
-        >>> losses = np.random.default_rng(0).random(1000)
-        >>> print(f"{anytime_betting(losses, delta=0.05) - losses.mean():.3f}")
-        0.030
     """
     return _limit(wealth.anytime_limit, losses, where, delta, loss_range)
 

@@ -31,7 +31,7 @@ def categorical_divergence(posterior: Array, prior: Array | float = 1.0) -> Arra
         prior: Weights of that shape, or one number for the uniform prior.
 
     Examples:
-        >>> print(f"{categorical_divergence(jnp.array([0.5, 0.5, 0.0, 0.0])):.4f}")
+        >>> print(f"{categorical_divergence([0.5, 0.5, 0, 0], prior=[1, 1, 1, 1]):.4f}")
         0.6931
     """
     q, p = normalised(posterior), normalised(jnp.asarray(prior))
@@ -60,7 +60,7 @@ def gaussian_divergence(mean: Array, scale: Array, prior_mean: Array, prior_scal
     after seeing the sample, divide $\delta$ by $J$. A divergence over 5e23 may come out infinite.
 
     Examples:
-        >>> print(f"{gaussian_divergence(jnp.array([3.0, 4.0]), 1.0, 0.0, 1.0):.4f}")
+        >>> print(f"{gaussian_divergence([3, 4], [1, 1], [0, 0], [1, 1]):.4f}")
         12.5000
     """
     eps = epsilon(mean)

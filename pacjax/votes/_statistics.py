@@ -85,8 +85,8 @@ def statistics(posterior: Array, ballots: Array, labels: Array) -> Statistics:
         labels: The true classes, counted from 0, of shape (..., n).
 
     Examples:
-        >>> ballots = jnp.eye(2)[jnp.array([[0, 0], [0, 1]])]
-        >>> found = statistics(jnp.ones(2), ballots, labels=jnp.array([0, 0]))
+        >>> ballots = [[[1, 0], [1, 0]], [[1, 0], [0, 1]]]
+        >>> found = statistics([1, 1], ballots, labels=[0, 0])
         >>> print(*(f"{value:.3f}" for value in found))
         0.250 0.125 0.250 0.500
     """
@@ -122,8 +122,8 @@ def paired_flip_rate(posterior: Array, ballots: Array, noisy_ballots: Array) -> 
             point do not count as several points.
 
     Examples:
-        >>> ballots = jnp.eye(2)[jnp.array([[0, 0], [0, 1]])]
-        >>> print(f"{paired_flip_rate(jnp.ones(2), ballots, ballots):.3f}")
+        >>> ballots = [[[1, 0], [1, 0]], [[1, 0], [0, 1]]]
+        >>> print(f"{paired_flip_rate([1, 1], ballots, ballots):.3f}")
         0.250
     """
     clean, noisy = _tally(posterior, ballots), _tally(posterior, noisy_ballots)
