@@ -14,6 +14,7 @@ from pacjax import (
     regions,
     sweeps,
     verify,
+    votes,
 )
 from pacjax._numerics.roots import bisect
 from pacjax._version import __version__
@@ -48,4 +49,5 @@ __all__ = [
     "sweep",
     "sweeps",
     "verify",
+    "votes",
 ]
