@@ -1,6 +1,5 @@
 """From a model, a property and a distribution to an interval: split first, then sample the rest."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable
@@ -13,8 +12,8 @@ from pacjax._arguments import CONFIDENCE, LARGEST_SAMPLE, float_type, require
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
-from pacjax._random import stream
-from pacjax.certificates._quantification import Counterexample, Draws, Quantification, concluded
+from pacjax.certificates._quantification import Quantification, concluded
+from pacjax.certificates._quantify_draws import Sampler, confirmed
 from pacjax.certificates._record import software
 from pacjax.certificates._samples import digest
 from pacjax.certificates._subject import Subject
@@ -22,12 +21,12 @@ from pacjax.distributions import Distribution
 from pacjax.properties import Property
 from pacjax.regions._splitting.partition import Partition
 from pacjax.regions._splitting.problem import Problem, uniform_over
-from pacjax.regions._splitting.sampling import Judge, Tally, batch_size, tallies
+from pacjax.regions._splitting.sampling import batch_size
 from pacjax.regions._splitting.search import rounds
 from pacjax.verify import trace
 from pacjax.verify._tracing import Model
 
-_SECONDS, _SAMPLES, _MOST_PLAIN, _AFTER_CTRL_C, _COUNTEREXAMPLES = 60, 10**6, 10**6, 10**5, 5
+_SECONDS, _SAMPLES, _MOST_PLAIN, _AFTER_CTRL_C = 60, 10**6, 10**6, 10**5
 
 
 def subject_of(model: Model, shape: tuple[int, ...]) -> Subject:
@@ -36,49 +35,24 @@ def subject_of(model: Model, shape: tuple[int, ...]) -> Subject:
     return Subject(model, example, graph, math.prod(graph.shapes[-1]))
 
 
-class Sampler:
-    """Draws from a partition's open boxes, or from everywhere, by the streams that a seed gives."""
+class _Clock:
+    """The share of a budget in seconds that has been used since the first round was compiled."""
 
-    def __init__(self, problem: Problem, seed: int, progress: Progress) -> None:
-        self._problem, self._seed, self._progress = problem, seed, progress
-        self.judge = Judge(problem)
-        self.failing_points = problem.roots.lower[:0]
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self._start, self._compiled = seconds, time.monotonic(), False
 
-    def _tally(self, boxes: np.ndarray, n: int, stage: str, stop: Callable[[], bool]) -> Draws:
-        tally = Tally(0, 0, 0, self.failing_points[:0])
-        if n and boxes["mass"].sum() > 0:
-            for tally in tallies(self._problem, self.judge, boxes, n, stream(self._seed, stage)):
-                self._progress(stage, tally.n, n)
-                if stop() and tally.n < n:
-                    # The moment of stopping could depend on the draws, so none of them counts.
-                    return Draws()
-        self.failing_points = np.r_[self.failing_points, tally.failing_points]
-        return Draws(*tally[:3])
+    def note_round(self) -> None:
+        if not self._compiled:
+            # Compiling counts, but never leaves the work itself less than half of the time.
+            now, self._compiled = time.monotonic(), True
+            self.seconds, self._start = (
+                max(self.seconds - (now - self._start), self.seconds / 2),
+                now,
+            )
 
-    def undecided(self, partition: Partition, n: int, stop: Callable[[], bool] = bool) -> Draws:
-        return self._tally(partition[partition.open()], n, "Sampling the undecided boxes", stop)
-
-    def plain(self, n: int, stop: Callable[[], bool] = bool) -> Draws:
-        """Draws that fall outside the property's boxes pass, so only their number is drawn."""
-        whole = Partition(self._problem.roots, self._problem.distribution)
-        generator, share = (
-            np.random.Generator(stream(self._seed, "share")),
-            whole.masses().undecided,
-        )
-        inside = int((generator.random(n) < share).sum())
-        found = self._tally(whole[whole.open()], inside, "Sampling everywhere, to compare", stop)
-        return Draws(n, found.sure, found.possible) if found.n == inside else Draws()
-
-    def rate(self, partition: Partition, seconds: float) -> float:
-        """Draws a second, from a trial that counts for nothing."""
-        boxes, times = partition[partition.open()], []
-        if not boxes["mass"].sum() > 0:
-            return 0
-        for _ in tallies(self._problem, self.judge, boxes, 10**12, stream(self._seed, "trial")):
-            times.append(time.monotonic())  # the first is after any compiling
-            if len(times) > 2 and times[-1] - times[0] > seconds:
-                break
-        return batch_size(self._problem) * (len(times) - 1) / max(times[-1] - times[0], 1e-9)
+    @property
+    def used(self) -> float:
+        return (time.monotonic() - self._start) / max(self.seconds, 1e-9)
 
 
 def _split(
@@ -102,25 +76,6 @@ def _split(
         history.append((partition.taken, *partition.masses().proved))
     columns = ("boxes", "proved_lower", "proved_upper")
     return dict(zip(columns, np.array(history, float).T.tolist(), strict=True))
-
-
-def confirmed(
-    subject: Subject, problem: Problem, unsafe: Property, judge: Judge, points: np.ndarray
-) -> tuple[Counterexample, ...]:
-    """The points that are proved to fail, and that fail when the model itself is run on them."""
-    found, (lower, upper, *_) = [], problem.roots
-    for x in points:
-        roots = np.flatnonzero(((lower <= x) & (x <= upper)).all(axis=1))[:1]
-        with double_precision():
-            proved = len(roots) and judge.finish(x[None], roots, np.array([[False], [True]]))[0, 0]
-        y = np.asarray(
-            subject.model(x.astype(subject.example.dtype).reshape(subject.example.shape))
-        )
-        if proved and np.isfinite(y).all() and unsafe.fails(x, y.ravel()):
-            found.append(Counterexample(tuple(x.tolist()), tuple(y.ravel().tolist())))
-        if len(found) == _COUNTEREXAMPLES:
-            break
-    return tuple(found)
 
 
 def _check_budgets(**budgets: Any) -> None:
@@ -172,7 +127,6 @@ def quantify(
         >>> print(f"{4 * found.risk_lower:.3f} {4 * found.risk_upper:.3f}")
         3.142 3.142
     """
-    started = time.monotonic()
     if not isinstance(unsafe, Property) or not isinstance(distribution, Distribution | None):
         raise TypeError("give a property of pacjax.properties, then one of pacjax.distributions")
     CONFIDENCE.check("delta", delta)
@@ -181,27 +135,29 @@ def quantify(
         seconds = _SECONDS if boxes is None else math.inf
     if samples is None and seconds == math.inf:
         samples = _SAMPLES
+    clock = _Clock(seconds)
     # As it will be read back, so that a check finds the very same boxes.
     stated = (distribution or uniform_over(unsafe)).to_dict()
     subject = subject_of(model, (unsafe.n_inputs,) if shape is None else tuple(shape))
     problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(stated))
     partition, alarms = Partition(problem.roots, problem.distribution), []
 
-    def used() -> float:
-        return (time.monotonic() - started) / max(seconds, 1e-9)
-
     def report() -> None:
-        share = max(used() * (2 if samples is None else 1), partition.taken / (boxes or math.inf))
+        clock.note_round()
+        share = max(
+            clock.used * (2 if samples is None else 1), partition.taken / (boxes or math.inf)
+        )
         progress("Splitting the inputs", min(int(1000 * share), 1000), 1000)
 
     with deferred_interrupts() as pressed, double_precision():
 
         def is_over(undecided: float) -> bool:
             if samples is not None:
-                return pressed() or used() >= 1
+                return pressed() or clock.used >= 1
             # Splitting that has not halved the undecided mass by then does less than sampling.
-            return pressed() or used() >= (1 / 2 if undecided < 1 / 2 else 1 / 5)
+            return pressed() or clock.used >= (1 / 2 if undecided < 1 / 2 else 1 / 8)
 
+        progress("Splitting the inputs", 0, 1000)
         most = 0 if seconds == 0 else math.inf if boxes is None else boxes
         curves = _split(problem, partition, most, is_over, report)
         progress("Splitting the inputs", 1000, 1000)
@@ -214,14 +170,14 @@ def quantify(
         )
         if samples is None:
             rate = sampler.rate(partition, 0 if early else min(seconds / 60, 2))
-            samples = max(int(rate * seconds * (0.97 - used())), batch_size(problem))
+            samples = max(int(rate * clock.seconds * (0.97 - clock.used)), batch_size(problem))
         draws = sampler.undecided(partition, int(min(samples, cap)), stop)
     if pressed():
         alarms.append("The run was interrupted. Its intervals hold, but are wider than planned.")
     if partition.taken >= partition.most_steps:
         alarms.append("The splitting stopped at its limit on memory.")
 
-    points = np.array([*itertools.chain(partition.failing_points, sampler.failing_points)])
+    points = np.r_[partition.failing_points, sampler.failing_points]
     masses, tree = partition.masses(), partition.tree()
     record = Quantification(
         delta=float(delta),

@@ -11,7 +11,8 @@ from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates._findings import TOLERANCE, Finding, finding
 from pacjax.certificates._quantification import Draws, Quantification, concluded
-from pacjax.certificates._quantify import Sampler, confirmed, subject_of
+from pacjax.certificates._quantify import subject_of
+from pacjax.certificates._quantify_draws import Sampler, confirmed
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
 from pacjax.regions._splitting.problem import Problem

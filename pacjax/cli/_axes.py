@@ -13,6 +13,7 @@ _BUILT_IN = {
     f"{prefix}{name}".replace("_", "-"): getattr(module, name)
     for prefix, module in (("", bounds), ("", planning), ("published-", published))
     for name in module.__all__
+    if not name.endswith("betting")  # they need every loss, which an axis cannot carry
 }
 _MOST_VALUES = 10**7
 _FORMS = "NAME=1,2,3 or NAME=START:STOP:COUNT or NAME=START:STOP:COUNT:log"

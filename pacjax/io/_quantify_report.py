@@ -44,10 +44,15 @@ def intervals(q: Quantification) -> list[tuple[str, ...]]:
 
 
 def _conditions(unsafe: Property) -> list[str]:
+    def side(weights: np.ndarray, constant: float = 0) -> str:
+        terms = [f"{w:.9g} y{j}".removeprefix("1 ") for j, w in enumerate(weights) if w > 0]
+        return " + ".join(terms + [f"{constant:.9g}"] * (constant != 0)).replace("+ -", "- ") or "0"
+
     def inequality(row: np.ndarray, limit: float) -> str:
-        terms = " ".join(f"{weight:+.9g} y{j}" for j, weight in enumerate(row) if weight)
         return (
-            f"{terms.replace('+1 ', '+ ').replace('-1 ', '- ').lstrip('+ ') or 0} ≤ {limit + 0:.9g}"
+            f"{side(row)} ≤ {side(-row, limit)}"
+            if (row > 0).any()
+            else f"{side(-row)} ≥ {0 - limit:.9g}"
         )
 
     lines = [
