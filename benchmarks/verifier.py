@@ -92,7 +92,7 @@ def race(peer: Peer, work: Workload, method: str, batches: tuple[int, ...]) -> d
     job = {"problem": str(peer.describe(work)), "method": PEER_METHODS[method], "count": count}
     jobs = [job | {"batch": b, "options": options} for b in batches for options in PEER_OPTIONS]
     best = min(jobs, key=lambda job: min(peer.run(job)[0] for _ in range(2)))
-    turns = [(seconds(ours), *peer.run(best)) for _ in range(5)]
+    turns = [(seconds(ours), *peer.run(best)) for _ in range(3)]
     our_time, peer_time = (min(turn[i] for turn in turns) for i in (0, 1))
     found, theirs = np.asarray(ours()), turns[0][2]
     return {
@@ -112,13 +112,15 @@ def races(python: str) -> dict[str, Any]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process, tempfile.TemporaryDirectory() as folder:
         run, digits = functools.partial(race, Peer(process, Path(folder))), workloads.mnist(2, 0.02)
+        sample = workloads.mnist(6, 0.02).thinned(4)
         return {
-            "acas_xu": run(workloads.acas_xu(4096), "crown", (64, 256, 1024, 4096)),
-            "mnist_256x2": run(digits, "crown", (1, 4, 16, 50, 200)),
-            "mnist_256x6": run(workloads.mnist(6, 0.02), "crown", (1, 4, 16, 50)),
+            "acas_xu": run(workloads.acas_xu(4096), "crown", (128, 256, 1024)),
+            "acas_xu_large_boxes": run(workloads.acas_xu(2048, 2), "crown", (256, 1024)),
+            "mnist_256x2": run(digits, "crown", (1, 4, 16, 50)),
+            "mnist_256x6": run(sample, "crown", (1, 4, 16)),
             "oval_base": run(workloads.oval(32), "crown", (1, 8, 32)),
-            "acas_xu_alpha": run(workloads.acas_xu(128), "alpha-crown", (32, 128)),
-            "mnist_256x2_alpha": run(digits.first(32), "alpha-crown", (8, 32)),
+            "acas_xu_alpha": run(workloads.acas_xu(128), "alpha-crown", (128,)),
+            "mnist_256x2_alpha": run(digits.thinned(10), "alpha-crown", (4, 20)),
         }
 
 

@@ -26,8 +26,8 @@ class Workload(NamedTuple):
     def graph(self) -> verify.Graph:
         return jax.device_put(verify.trace(pacjax.load_onnx(self.path), self.lower[0]))
 
-    def first(self, count: int) -> "Workload":
-        return Workload(self.path, *(column[:count] for column in self[1:]))
+    def thinned(self, step: int) -> "Workload":
+        return Workload(self.path, *(column[::step] for column in self[1:]))
 
 
 def shared(name: str) -> Path:
