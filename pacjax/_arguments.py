@@ -26,6 +26,8 @@ def float_type(*values: Any) -> np.dtype:
 
 def as_numbers(name: str, value: Any) -> Any:
     """A JAX array as it is; anything else as NumPy float64, where large integers survive."""
+    if np.ma.is_masked(value):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; drop those entries")
     if is_traced(value) or isinstance(value, Array):
         value = jnp.asarray(value)
         if not jnp.iscomplexobj(value):

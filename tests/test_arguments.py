@@ -130,3 +130,8 @@ def test_arguments_lose_digits_on_the_safe_side():
     single = jax.jit(lambda mass: bounds.verified_hoeffding(jnp.float32(1), 10, mass, 0.05))
     for found in (from_host, [single(float(value)) for value in mass]):
         assert all(Fraction(float(f)) >= limit for f, limit in zip(found, least, strict=True))
+
+
+def test_a_mask_is_not_lost_in_silence():
+    with pytest.raises(TypeError, match="masked array"):
+        bounds.betting(np.ma.array([1.0, 0.0], mask=[False, True]), 0.05)

@@ -1,6 +1,7 @@
 """Noise certificates: their counts, their coverage, their files and their command."""
 
 import json
+import zlib
 from dataclasses import replace
 from fractions import Fraction
 
@@ -38,6 +39,7 @@ def curved(x):
 def from_counts(flips, **settings):
     counted = Claim("bits", tuple(range(len(flips), 0, -1)), tuple(flips))
     model = {"input_shape": (2,), "n_classes": 2, "verifier": None, "precision": "float64"}
+    model["x64"] = True
     return concluded(NoiseCertificate(claims=(counted,), n=200, seed=0, **model, **settings))
 
 
@@ -128,15 +130,29 @@ def test_whole_certificates_cover_the_truth():
 
 
 def test_a_nonlinear_model_is_counted_with_a_stable_stream():
-    c = certify_noise(curved, X, claims=["sigma"], sigmas=[0.5, 0.01, 0.1], seed=7)
-    draws = np.random.RandomState([7, *b"noise"]).standard_normal(X.shape)
-    flips = [(decide(X + sigma * draws) != decide(X)).sum() for sigma in (0.01, 0.1, 0.5)]
+    c = certify_noise(curved, X, claims=["sigma"], sigmas=[0.5, 0.01, 0.05], seed=7)
+    key = np.random.SeedSequence(7, spawn_key=(zlib.crc32(b"pacjax noise"),))
+    draws = np.random.RandomState(np.random.PCG64(key)).standard_normal(X.shape)
+    flips = [(decide(X + sigma * draws) != decide(X)).sum() for sigma in (0.01, 0.05, 0.5)]
     passes = stats.binom.cdf(flips, 400, 0.05) <= 0.05
     assert (c.closed_form, c.n, passes.tolist()) == (False, 400, [True, True, False])
-    assert c.certified("sigma") == 0.1
+    assert c.certified("sigma") == 0.05
     assert c.claims[0].flips == tuple(flips)
     forged = concluded(replace(c, closed_form=True))
     assert statuses(pacjax.check(forged, curved))["model"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("values", "edge", "domain"),
+    [([10.0, 49, 90], 60, (0, 98)), (np.float32([0.1, 0.2, 0.3]), 0.25, None)],
+)
+def test_points_on_a_cell_s_edge_may_be_rounded_either_way(values, edge, domain):
+    x = np.random.default_rng(0).choice(values, size=(400, 1))
+    c = certify_noise(
+        lambda x: jnp.concatenate([edge - x, x - edge]), x, claims=["bits"], domain=domain
+    )
+    # At one bit, the middle value is on the edge, and the upper cell's middle has another class.
+    assert c.claims[0].flips[-1] > c.n / 4
 
 
 def test_the_range_and_the_levels_ignore_the_counted_points(linear):

@@ -121,6 +121,13 @@ def test_ties_and_overflow_count_against_both_sides():
         found = pacjax.quantify(model, properties.unsafe(condition, [-1, -1], [1, 1]), **SMALL)
         assert found.risk_lower <= 0.01
         assert found.risk_upper >= 0.5
+        assert "too close to call" in found.warnings[0]
+
+
+def test_a_plane_near_overflow_cuts_nothing():
+    huge = properties.unsafe(1e307 * Y[1] <= 0.9e307, [0, 0], [1, 1])
+    found = pacjax.quantify(diamond, huge, **SMALL)
+    assert found.proved_lower <= 0.9 <= found.proved_upper
 
 
 def test_a_run_s_own_rounding_does_not_decide():
@@ -162,6 +169,7 @@ def failures(certificate, model=diamond):
 def test_a_check_proves_every_step_again(found):
     assert failures(found) == []
     assert failures(replace(found, risk_upper=0.245)) == ["bound"]
+    assert failures(replace(found, proved_lower=found.proved_lower + 1e-13)) == ["bound"]
     assert failures(concluded(replace(found, mass_unsafe=0.1))) == ["masses"]
     fewer = replace(found.draws, sure=1000, possible=1000)
     assert failures(concluded(replace(found, draws=fewer))) == ["samples"]

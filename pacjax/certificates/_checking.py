@@ -51,7 +51,8 @@ def _arithmetic(certificate: Certificate) -> Finding:
     pairs = zip(numbers(certificate), numbers(again), strict=False)
     return finding(
         "bound",
-        all(math.isclose(*pair, rel_tol=TOLERANCE) for pair in pairs),
+        len(certificate.comparisons) == len(again.comparisons)
+        and all(math.isclose(*pair, rel_tol=TOLERANCE) for pair in pairs),
         "The counts give the stated bounds.",
         f"The counts do not give the stated numbers: they give a bound of {again.risk_upper:.10g} "
         f"and a mass of {again.mass_lower:.10g}.",

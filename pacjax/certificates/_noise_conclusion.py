@@ -37,6 +37,8 @@ def check_protocol(c: NoiseCertificate) -> None:
         steps = np.diff(claim.levels) * (1 if claim.name == "sigma" else -1)
         if not claim.levels or not (steps > 0).all():
             raise ValueError(f"the levels of {claim.name} must run from the mildest")
+    if "" in (c.codec, c.noise):
+        raise ValueError("a codec or a noise of your own needs a name")
     if c.closed_form and c.noise is not None:
         raise ValueError("the closed form is for Gaussian noise")
 
@@ -93,6 +95,8 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
         yield "The claims are about the model as it was run here, in its own precision."
     else:
         yield "The claims are about the network in real arithmetic."
+    if (threshold := c.source.get("choices", {}).get("threshold")) is not None:
+        yield f"The decision is whether the model's one output is above {threshold:.15g}."
     names = {claim.name for claim in c.claims}
     if "sigma" in names and c.noise is None:
         yield (
@@ -104,7 +108,8 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
     if "verified" in names or ("bits" in names and c.codec is None):
         yield (
             "The quantiser cuts each feature's recorded range into 2^bits equal cells, and gives "
-            "the middle of the nearest."
+            f"the middle of the nearest, or on an edge the one above. It computes in "
+            f"{c.precision} or better. The ranges are `lower` and `upper` in the JSON."
         )
     if "verified" in names:
         yield (

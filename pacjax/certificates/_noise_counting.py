@@ -90,7 +90,29 @@ class Counter:
             changed[row] = result
         return changed
 
-    def _changed(self, claim: Claim) -> Iterator[np.ndarray]:
+    @functools.cached_property
+    def _rounding(self) -> np.ndarray:
+        """More than any implementation of the quantiser can round by, in the model's precision."""
+        return 16 * np.finfo(self.plan.precision).eps * np.abs(self.limits).max(axis=0)
+
+    def _quantised(self, bits: float) -> tuple[np.ndarray, np.ndarray]:
+        """Limits on the quantiser's output. A point on an edge can be rounded into either cell."""
+        x, (lower, upper), slack = self.points.x, self.limits, self._rounding
+        step = (upper - lower) / 2**bits
+        with np.errstate(invalid="ignore"):
+            # With such steps, the arithmetic is exact, and an edge goes to the cell above it.
+            exact = (
+                (np.frexp(step)[0] == 0.5) & (lower % step == 0) & (x % step == 0) & (slack < step)
+            )
+        doubt = np.where(exact, 0, slack)
+        with double_precision():
+            low, high = (
+                np.asarray(kernels.quantise(x + d, bits, lower, upper)) for d in (-doubt, doubt)
+            )
+        return low - slack, high + slack
+
+    def _changed(self, claim: Claim) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """At each level, limits on the changed points."""
         x, seed = self.points.x, self.plan.seed
         draws = functools.cache(lambda: stream(seed, "noise").standard_normal(x.shape))
         for level in claim.levels:
@@ -102,25 +124,34 @@ class Counter:
             elif self.codec is not None:
                 changed = self._each("codec", self.codec, int(level) if level % 1 == 0 else level)
             else:
-                with double_precision():
-                    changed = np.asarray(kernels.quantise(x, level, *self.limits))
-            yield changed
+                yield self._quantised(level)
+                continue
+            yield changed, changed
+
+    def _kept(self, boxes: Boxes) -> int:
+        """In how many of the boxes the class still wins."""
+        if not len(boxes.labels):
+            return 0
+        if self.subject.traced is None:
+            corners = (self.subject.correct(Sample(end, boxes.labels)) for end in boxes[:2])
+            return int(np.logical_and(*corners).sum())
+        holds = self.subject.verifies(boxes, "ibp", "", silent)
+        again = boxes.select(~holds & flat(boxes.lower < boxes.upper).any(axis=1))
+        method = cast(Method, self.plan.verifier)
+        return int(holds.sum() + self.subject.verifies(again, method, "", silent).sum())
 
     def _observed(self, claim: Claim) -> tuple[float, ...]:
         stage, counts = f"Counting flips under {self.plan.subject_of(claim)}", []
-        for changed in self._changed(claim):
-            rows = (self.picks >= 0) & np.isfinite(flat(changed)).all(axis=1)
-            kept = self.subject.correct(Sample(changed[rows], self.picks[rows])) if any(rows) else 0
-            counts.append(float(len(rows) - np.sum(kept)))
+        for low, high in self._changed(claim):
+            rows = (self.picks >= 0) & flat(np.isfinite(low) & np.isfinite(high)).all(axis=1)
+            counts.append(float(len(rows) - self._kept(Boxes(low, high, self.picks).select(rows))))
             self.progress(stage, len(counts), len(claim.levels))
         return tuple(counts)
 
     def _unproved(self, claim: Claim) -> tuple[float, ...]:
         """The boxes are nested, so a proof at one level serves the milder ones, and we bisect."""
         x, (lower, upper) = self.points.x, self.limits
-        # The last term covers the rounding of the quantiser itself, and of the boxes' corners.
-        slack = 16 * np.finfo(np.float64).eps * np.maximum(np.abs(lower), np.abs(upper))
-        reach = np.stack([(upper - lower) / 2 ** (bits + 1) + slack for bits in claim.levels])
+        reach = np.stack([(upper - lower) / 2 ** (b + 1) + self._rounding for b in claim.levels])
         proved = np.zeros(len(x), int)
         possible = np.where((self.picks < 0) | self.overloaded, 0, len(claim.levels))
         method = cast(Method, self.plan.verifier)

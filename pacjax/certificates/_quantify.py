@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacjax._arguments import CONFIDENCE, LARGEST_SAMPLE, float_type, require
+from pacjax._arguments import CONFIDENCE, LARGEST_SAMPLE, as_numbers, float_type, require
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._quantification import Quantification, concluded
-from pacjax.certificates._quantify_draws import Sampler, confirmed
+from pacjax.certificates._quantify_draws import MOST_PLAIN, Sampler, confirmed
 from pacjax.certificates._record import software
 from pacjax.certificates._samples import digest
 from pacjax.certificates._subject import Subject
@@ -26,7 +26,7 @@ from pacjax.regions._splitting.search import rounds
 from pacjax.verify import trace
 from pacjax.verify._tracing import Model
 
-_SECONDS, _SAMPLES, _MOST_PLAIN, _AFTER_CTRL_C = 60, 10**6, 10**6, 10**5
+_SECONDS, _SAMPLES, _AFTER_CTRL_C = 60, 10**6, 10**5
 
 
 def subject_of(model: Model, shape: tuple[int, ...]) -> Subject:
@@ -80,7 +80,8 @@ def _split(
 
 def _check_budgets(**budgets: Any) -> None:
     for name, value in budgets.items():
-        if value is not None:
+        if value is not None or name == "seed":
+            value = float(as_numbers(name, value))
             whole = name == "seconds" or value % 1 == 0
             kind = "a number" if name == "seconds" else "a whole number"
             holds = whole and 0 <= value <= (2**63 if name == "seed" else LARGEST_SAMPLE)
@@ -165,13 +166,20 @@ def quantify(
         stop = bool if early else pressed
         # Each count is fixed before any of its draws is made.
         cap = _AFTER_CTRL_C if early else LARGEST_SAMPLE
-        plain = sampler.plain(
-            int(min(_MOST_PLAIN if samples is None else samples, _MOST_PLAIN, cap)), stop
-        )
+        planned = samples or 0
+        plain_count = min(MOST_PLAIN if samples is None else samples, MOST_PLAIN, cap)
         if samples is None:
             rate = sampler.rate(partition, 0 if early else min(seconds / 60, 2))
-            samples = max(int(rate * clock.seconds * (0.97 - clock.used)), batch_size(problem))
-        draws = sampler.undecided(partition, int(min(samples, cap)), stop)
+            affordable = max(int(rate * clock.seconds * (0.98 - clock.used)), batch_size(problem))
+            plain_count = min(plain_count, affordable // 10)
+            planned = affordable - plain_count
+        plain = sampler.plain(int(plain_count), stop)
+        draws = sampler.undecided(partition, int(min(planned, cap)), stop)
+    if draws.possible - draws.sure > draws.n / 100:
+        alarms.append(
+            "Many draws are ties, NaN or too close to call. They count against both sides, so the "
+            "interval cannot close; if an output often equals its limit, move the limit a little."
+        )
     if pressed():
         alarms.append("The run was interrupted. Its intervals hold, but are wider than planned.")
     if partition.taken >= partition.most_steps:

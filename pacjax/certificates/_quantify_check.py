@@ -1,7 +1,6 @@
 """A second look at a quantification: every step proved again, and every point drawn again."""
 
 import functools
-import math
 from collections.abc import Iterator
 
 import jax
@@ -21,18 +20,21 @@ from pacjax.verify._tracing import Model
 
 
 def _arithmetic(stated: Quantification) -> Finding:
-    def numbers(q: Quantification) -> list[float]:
-        others = [end for other in q.comparisons for end in (other.risk_lower, other.risk_upper)]
-        return [q.risk_lower, q.risk_upper, q.proved_lower, q.proved_upper, q.mass_lower, *others]
-
     again = concluded(stated)
-    pairs = zip(numbers(stated), numbers(again), strict=False)
+    # The certain interval is plain arithmetic. Only the binomial limits may differ by device.
+    certain = [(q.proved_lower, q.proved_upper, q.mass_lower) for q in (stated, again)]
+    gaps = [stated.risk_lower - again.risk_lower, stated.risk_upper - again.risk_upper]
+    others = [
+        [end for c in q.comparisons for end in (c.risk_lower, c.risk_upper)]
+        for q in (stated, again)
+    ]
     return finding(
         "bound",
-        all(
-            math.isclose(*pair, rel_tol=TOLERANCE, abs_tol=1e-15 * again.proved_upper)
-            for pair in pairs
-        ),
+        certain[0] == certain[1]
+        and max(map(abs, gaps))
+        <= TOLERANCE * (again.risk_upper - again.proved_lower) + 4e-16 * again.risk_upper
+        and len(others[0]) == len(others[1])
+        and np.allclose(others[0], others[1], rtol=TOLERANCE, atol=TOLERANCE),
         "The masses and the counts give the stated intervals.",
         f"The masses and the counts give other intervals. {again}",
     )
@@ -76,8 +78,10 @@ def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[F
     )
     if q.counterexamples:
         points = np.array([example.x for example in q.counterexamples])
-        real = len(confirmed(subject, problem, unsafe, sampler.judge, points)) == len(points)
-        yield finding("counterexamples", real, "The model fails at each.", "Not all of them fail.")
+        again = confirmed(subject, problem, unsafe, sampler.judge, points)
+        stated, run = ([example.y for example in found] for found in (q.counterexamples, again))
+        real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
+        yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
 
 
 def check_quantification(q: Quantification, model: Model, progress: Progress) -> list[Finding]:

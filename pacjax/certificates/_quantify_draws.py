@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pacjax._arguments import require
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax._random import stream
@@ -15,7 +16,7 @@ from pacjax.regions._splitting.partition import Partition
 from pacjax.regions._splitting.problem import Problem
 from pacjax.regions._splitting.sampling import Judge, Tally, batch_size, tallies
 
-_COUNTEREXAMPLES = 5
+MOST_PLAIN, _COUNTEREXAMPLES = 10**6, 5
 
 
 class Sampler:
@@ -42,6 +43,7 @@ class Sampler:
 
     def plain(self, n: int, stop: Callable[[], bool] = bool) -> Draws:
         """Draws that fall outside the property's boxes pass, so only their number is drawn."""
+        require(0 <= n <= MOST_PLAIN, f"the plain sample is at most {MOST_PLAIN:,} draws", it=n)
         whole = Partition(self._problem.roots, self._problem.distribution)
         generator, share = (
             np.random.Generator(stream(self._seed, "share")),

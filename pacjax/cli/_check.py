@@ -8,7 +8,14 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax import Certificate
-from pacjax.certificates import Finding, NoiseCertificate, Quantification
+from pacjax.certificates import (
+    Finding,
+    NoiseCertificate,
+    Quantification,
+    _conclusion,
+    _noise_conclusion,
+    _quantification,
+)
 from pacjax.certificates._checking import samples_of
 from pacjax.certificates._findings import finding
 from pacjax.certificates._noise_checking import noise_samples_of
@@ -20,10 +27,11 @@ from pacjax.io._datasets import Layout, read_dataset
 
 
 class _Checker(NamedTuple):
-    """For one class of certificate: the samples that it rests on, and their reader."""
+    """For one class of certificate: the samples that it rests on, their reader, and its words."""
 
     samples_of: Callable[[Any], list[str]]
     read: Callable[[Any, str, Path, Layout], Any]
+    concluded: Callable[[Any], Any]
 
 
 def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> Any:
@@ -33,9 +41,9 @@ def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> An
 
 
 _CHECKERS = {
-    Certificate: _Checker(samples_of, _read),
-    NoiseCertificate: _Checker(noise_samples_of, read_again),
-    Quantification: _Checker(lambda _: [], _read),
+    Certificate: _Checker(samples_of, _read, _conclusion.concluded),
+    NoiseCertificate: _Checker(noise_samples_of, read_again, _noise_conclusion.concluded),
+    Quantification: _Checker(lambda _: [], _read, _quantification.concluded),
 }
 
 
@@ -136,14 +144,26 @@ def check(
     failed, unchecked = (
         [f.name for f in findings if f.status == s] for s in ("failed", "unchecked")
     )
-    claim = None if failed else str(certificate)
+    # The sentences are written afresh from the numbers that were checked.
+    again = None if failed else _CHECKERS[type(certificate)].concluded(certificate)
+    claim = again and str(again)
+    words = {name: [*getattr(again, name, ())] for name in ("assumptions", "warnings")}
     if as_json:
         details = [found._asdict() for found in findings]
         print_json(
-            {"passed": not failed, "claim": claim, "unchecked": unchecked, "findings": details}
+            {
+                "passed": not failed,
+                "claim": claim,
+                **words,
+                "unchecked": unchecked,
+                "findings": details,
+            }
         )
     else:
         print_table(f"\nChecks on {folder}", ("check", "status", ""), findings)
         verdict = f"The certificate FAILED: {', '.join(failed)}." if failed else f"Passed. {claim}"
         console().print(verdict + (f" Not checked: {', '.join(unchecked)}." if unchecked else ""))
+        for name, sentences in words.items():
+            for sentence in sentences:
+                console().print(f"{name[:-1].title()}: {sentence}")
     return MISSED if failed else DONE

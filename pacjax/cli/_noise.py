@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax.certificates import NoiseCertificate
+from pacjax.certificates._noise_conclusion import concluded
 from pacjax.certificates._record import plain_data
 from pacjax.cli._choices import Choices, Flag, names
 from pacjax.cli._noise_files import load_codec, read_with_any_labels
@@ -112,7 +113,7 @@ def _certified(
             progress=progress,
         )
     source = {"files": files, "layout": layout.to_dict(), "choices": plain_data(c), "notes": notes}
-    return replace(found, source=source)
+    return concluded(replace(found, source=source))  # its words name the threshold
 
 
 def _print(certificate: NoiseCertificate) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from pacjax.io._datasets import Dataset, Layout, read_dataset
 def read_with_any_labels(path: Path, layout: Layout, *, required: bool) -> Dataset:
     try:
         return read_dataset(path, layout)
-    except ValueError:
+    except ValueError as error:
         if required:
             raise
-    return read_dataset(path, layout, labelled=False)
+        data = read_dataset(path, layout, labelled=False)
+        return replace(data, notes=(*data.notes, f"No labels were used, because {error}."))
 
 
 def read_again(certificate: NoiseCertificate, role: str, path: Path, layout: Layout) -> Any:
@@ -39,7 +41,7 @@ def load_codec(text: str) -> Codec:
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 return function(*arguments)
-        except Exception as error:  # the user's code may raise anything
+        except (Exception, SystemExit) as error:  # the user's code may raise anything
             raise ValueError(f"{what} raised {error!r}; correct the codec") from None
 
     function = run(file, runpy.run_path, file).get(name)

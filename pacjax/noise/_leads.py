@@ -87,7 +87,8 @@ def _root(square: Array) -> Array:
 def _norms(rows: Array) -> Array:
     """Scaled, so that squares neither overflow nor vanish."""
     scale = lax.stop_gradient(jnp.abs(rows).max(axis=-1))
-    scale = jnp.where(scale == 0, 1, scale)
+    # XLA may multiply by the reciprocal, which must not be subnormal.
+    scale = jnp.where(scale == 0, 1, jnp.minimum(scale, 0.25 / jnp.finfo(scale.dtype).tiny))
     return scale * _root(((rows / scale[:, None]) ** 2).sum(axis=-1))
 
 

@@ -5,10 +5,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import AMOUNT, Domain, as_float, bound, check_box, float_type, is_traced
+from pacjax._arguments import (
+    AMOUNT,
+    Domain,
+    as_float,
+    as_numbers,
+    bound,
+    check_box,
+    float_type,
+    is_traced,
+)
 
 BITS = Domain("a whole number from 0 to 32", lambda r: (r >= 0) & (r <= 32) & (r % 1 == 0), 1, -1)
 _POSITIVE = Domain("finite and above 0", lambda x: (x > 0) & (x < math.inf), 1, rounding=-1)
@@ -19,7 +29,8 @@ def quantise(x: ArrayLike, bits: ArrayLike, lower: ArrayLike, upper: ArrayLike) 
 
     An element in that range moves by at most half a cell, and rounding. One outside it is
     overloaded, and goes to the nearer end's cell. The arguments broadcast, and a bad traced one
-    gives NaN.
+    gives NaN. An element within rounding of an edge can go to either cell, and which one can depend
+    on the shape of the batch.
 
     Examples:
         >>> quantise(jnp.array([0.1, 0.6, 7.0]), bits=2, lower=0.0, upper=1.0).tolist()
@@ -61,7 +72,11 @@ def fixed_sequence(upper_bounds: ArrayLike, target: ArrayLike) -> Array:
         2
     """
     given: Any = (upper_bounds, target)
-    return _leading_passes(*(as_float(value, float_type(*given)) for value in given))
+    values, limit = (as_numbers("an argument", value) for value in given)
+    if isinstance(values, np.ndarray) and isinstance(limit, np.ndarray):
+        # In float64, since narrowing could round a bound down to the target.
+        values, limit = np.where(values <= limit[..., None], 0, np.inf), np.zeros(())
+    return _leading_passes(*(as_float(value, float_type(*given)) for value in (values, limit)))
 
 
 @bound(bits=AMOUNT, width=AMOUNT)

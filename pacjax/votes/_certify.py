@@ -43,6 +43,8 @@ class VoteCertificate(NamedTuple):
 
 def _half(delta: ArrayLike) -> ArrayLike:
     """Half of a valid delta. Half of an invalid one must not pass for valid."""
+    if getattr(delta, "dtype", None) in (jnp.float16, jnp.bfloat16):
+        delta = jnp.asarray(delta, jnp.float32)  # in which halving it is exact
     numbers = as_numbers("delta", delta)
     if is_traced(numbers):
         return jnp.where(CONFIDENCE.contains(numbers), numbers / 2, jnp.nan)

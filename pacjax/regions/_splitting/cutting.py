@@ -71,8 +71,8 @@ def _planes(graph: Graph, constraints: Constraints, box: Interval) -> Planes:
     size = abs(bounds.at_middle) + abs(limits) + abs(bounds.slopes) @ box.magnitude + 1e-140
     error = 8 * (box.lower.size + 8) * epsilon(size) * size
     base = bounds.at_middle - limits - slopes.sum(axis=1) / 2 - error
-    # Intervals can decide what the plane does not. Overflow decides nothing.
-    known = jnp.isfinite(base) & jnp.isfinite(slopes).all(axis=1)
+    # Intervals can decide what the plane does not. One that could overflow decides nothing.
+    known = abs(base) + abs(slopes).sum(axis=1) < 1e290
     decided = (bounds.least > limits) & (bounds.least < jnp.inf)
     base = jnp.where(decided, 1, jnp.where(known, base, -1))
     slopes, blame = (jnp.where((known & ~decided)[:, None], x, 0) for x in (slopes, bounds.blame))
