@@ -51,7 +51,7 @@ def monte_carlo(model: Any, unsafe: Property, dtype: type, seconds: float) -> tu
     @jax.jit
     def count(shares: jax.Array) -> jax.Array:
         x = lower.astype(dtype) + shares * (upper - lower).astype(dtype)
-        y = jax.lax.map(model, x, batch_size=4096).T
+        y = jax.lax.map(model, x, batch_size=1024).T
         holds = [(rows.astype(dtype) @ y <= limits[:, None]).all(0) for rows, limits in clauses]
         return jnp.stack(holds).any(axis=0).sum()
 

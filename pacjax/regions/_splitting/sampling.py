@@ -44,7 +44,7 @@ def _verdicts(constraints: Constraints, y: Array, error: Array, applies: Array) 
 
 def _chunk(graph: Graph) -> int:
     """How many points keep a layer's values in the cache."""
-    most = 2**17 if jax.default_backend() == "cpu" else 2**25
+    most = 2**15 if jax.default_backend() == "cpu" else 2**25
     return 1 << (max(most // max(map(math.prod, graph.shapes)), 1).bit_length() - 1)
 
 
