@@ -1,5 +1,6 @@
 """The counts in a certificate, from its regions and its samples."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from pacjax.certificates._subject import Subject
 from pacjax.regions import Boxes
 from pacjax.regions._boxes import flat, points_per_pass
 
-_RADII, _CURVE_POINTS = 40, 20_000
+_RADII, _CURVE_POINTS = 40, 4**7
 
 
 @jax.jit
@@ -36,9 +37,15 @@ def growth(boxes: Boxes, x: np.ndarray, y: np.ndarray | None) -> dict[str, list[
     """The share of these points that the boxes hold, if cut to each radius about their centres."""
     if not len(x):
         return {}
-    step = -(-len(x) // _CURVE_POINTS)
+    points = np.arange(0, len(x), -(-len(x) // _CURVE_POINTS))
+    # Repeats change no distance, and few sizes mean few compilations.
+    rows, some = (
+        np.resize(i, 4 ** math.ceil(math.log(len(i), 4)))
+        for i in (points, np.arange(len(boxes.labels)))
+    )
     with double_precision():
-        distances = np.asarray(_nearest_centres(boxes, x[::step], None if y is None else y[::step]))
+        found = _nearest_centres(boxes.select(some), x[rows], None if y is None else y[rows])
+    distances = np.asarray(found)[: len(points)]
     if not distances.any():
         return {}
     radii = np.geomspace(np.quantile(distances[distances > 0], 0.01) / 2, distances.max(), _RADII)

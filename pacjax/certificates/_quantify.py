@@ -156,7 +156,7 @@ def quantify(
             if samples is not None:
                 return pressed() or clock.used >= 1
             # Splitting that has not halved the undecided mass by then does less than sampling.
-            return pressed() or clock.used >= (1 / 2 if undecided < 1 / 2 else 1 / 8)
+            return pressed() or clock.used >= (1 / 2 if undecided < 1 / 2 else 1 / 10)
 
         progress("Splitting the inputs", 0, 1000)
         most = 0 if seconds == 0 else math.inf if boxes is None else boxes
@@ -169,7 +169,7 @@ def quantify(
         planned = samples or 0
         plain_count = min(MOST_PLAIN if samples is None else samples, MOST_PLAIN, cap)
         if samples is None:
-            rate = sampler.rate(partition, 0 if early else min(seconds / 60, 2))
+            rate = sampler.rate(partition, 0 if early else min(seconds / 100, 2))
             affordable = max(int(rate * clock.seconds * (0.98 - clock.used)), batch_size(problem))
             plain_count = min(plain_count, affordable // 10)
             planned = affordable - plain_count

@@ -59,10 +59,12 @@ class Sampler:
         if not boxes["mass"].sum() > 0:
             return 0
         for _ in tallies(self._problem, self.judge, boxes, 10**12, stream(self._seed, "trial")):
-            times.append(time.monotonic())  # the first is after any compiling
-            if len(times) > 2 and times[-1] - times[0] > seconds:
+            times.append(time.monotonic())
+            # The two slowest batches may have waited for a compilation.
+            usual = np.sort(np.diff(times))[:-2]
+            if len(usual) > 1 and usual.sum() > seconds:
                 break
-        return batch_size(self._problem) * (len(times) - 1) / max(times[-1] - times[0], 1e-9)
+        return batch_size(self._problem) / max(usual.mean(), 1e-9)
 
 
 def confirmed(

@@ -19,7 +19,7 @@ from pacjax.cli._output import (
     print_table,
     status,
 )
-from pacjax.cli._sources import save
+from pacjax.cli._results import deliver, warn
 from pacjax.cli._steps import first_step, second_step
 from pacjax.io import _certificates, _screenings
 from pacjax.io._folders import require_free
@@ -107,15 +107,9 @@ def certify(
             print_json({"status": "rejected", **vars(error)})
         return MISSED
 
-    for warning in getattr(found, "draft", found).warnings:
-        console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
     if isinstance(found, Screening):
+        warn(found.draft)
         _ask_for_labels(found, model, out or Path(), as_json)
         return DONE
-    if as_json:
-        print_json(found.to_dict() | {"claim": str(found)})
-    else:
-        print_certificate(found)
-    if out is not None:
-        save(found, out, points, overwrite)
+    deliver(found, print_certificate, as_json=as_json, out=out, overwrite=overwrite, points=points)
     return status(found.risk_upper, target)

@@ -13,8 +13,9 @@ from pacjax.certificates._noise_conclusion import concluded
 from pacjax.certificates._record import plain_data
 from pacjax.cli._choices import Choices, Flag, names
 from pacjax.cli._noise_files import load_codec, read_with_any_labels
-from pacjax.cli._output import Json, console, print_json, print_table, progress_bars, status
-from pacjax.cli._sources import Classifier, described, save
+from pacjax.cli._output import Json, console, print_table, progress_bars, status
+from pacjax.cli._results import deliver
+from pacjax.cli._sources import Classifier, described
 from pacjax.io import _certificates, _noise_report
 from pacjax.io._datasets import read_dataset
 from pacjax.io._folders import require_free
@@ -160,15 +161,7 @@ def noise(
         found = _certified(model, data, design, choices, out)
     except UnsupportedPrimitiveError as error:
         raise ValueError(f"{model} cannot be verified ({error}); leave out that claim") from None
-    for kind, remarks in (("Note", found.source["notes"]), ("Warning", found.warnings)):
-        for remark in remarks:
-            say(f"{kind}: {remark}", soft_wrap=True)
-    if as_json:
-        print_json(found.to_dict() | {"claim": str(found)})
-    else:
-        _print(found)
-    if out is None:
-        say("To save this certificate, with its plots, give --out.")
-    else:
-        save(found, out, None, overwrite)
+    for note in found.source["notes"]:
+        say(f"Note: {note}", soft_wrap=True)
+    deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
     return status(found.risk_upper, choices.target)

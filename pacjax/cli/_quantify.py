@@ -16,12 +16,12 @@ from pacjax.cli._output import (
     Target,
     check_target,
     console,
-    print_json,
     print_table,
     progress_bars,
     status,
 )
-from pacjax.cli._sources import described, save
+from pacjax.cli._results import deliver
+from pacjax.cli._sources import described
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.io import _certificates
 from pacjax.io._files import read_bytes
@@ -132,13 +132,5 @@ def quantify(
         "choices": budget,
     }
     found = replace(found, source=source)
-
-    for warning in found.warnings:
-        console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
-    if as_json:
-        print_json(found.to_dict() | {"claim": str(found)})
-    else:
-        _print(found)
-    if out is not None:
-        save(found, out, None, overwrite)
+    deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
     return status(found.risk_upper, target)

@@ -10,9 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax.cli._output import console
-from pacjax.io import OnnxModel, load_onnx, save_certificate
-from pacjax.io._certificates import REPORT
+from pacjax.io import OnnxModel, load_onnx
 from pacjax.io._datasets import Dataset, Layout, read_dataset
 
 
@@ -99,8 +97,3 @@ class Reader:
         self.files[role] = described(path, data.sha256, self.folder)
         self.notes += [note.replace(str(path), path.name) for note in data.notes]
         return data
-
-
-def save(certificate: Any, folder: Path, points: Any, overwrite: bool) -> None:
-    save_certificate(certificate, folder, points=points, overwrite=overwrite)
-    console(stderr=True).print(f"Saved. The report is {folder / REPORT}", soft_wrap=True)

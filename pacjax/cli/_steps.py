@@ -83,8 +83,10 @@ def second_step(
     places = {role: located(entry, folder) for role, entry in recorded.items()} | paths
     points = None
     for role, path in places.items():
-        if role in paths or (role == "pool" and path is not None):
-            data = read_dataset(paths.get(role) or str(path), layout, labelled=role != "pool")
+        if path is None:
+            continue
+        if role in paths or role == "pool":
+            data = read_dataset(path, layout, labelled=role != "pool")
             same = data.sha256 == recorded.get(role, {}).get("sha256")
             if role in paths and not same:
                 raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
@@ -94,8 +96,7 @@ def second_step(
                     "have meant other rows; restore it"
                 )
             points = data.x if role == "pool" else points
-        if path is not None:
-            files[role] = described(path, recorded[role]["sha256"], out)
+        files[role] = described(path, recorded[role]["sha256"], out)
     files["model"] = described(model, classifier.sha256, out)
 
     labels, notes = _screenings.read_sheet(sheet, screening, layout)

@@ -1,0 +1,36 @@
+"""What becomes of a certificate that a command has made."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pacjax.cli._output import console, print_json
+from pacjax.io import save_certificate
+from pacjax.io._certificates import REPORT
+
+
+def warn(certificate: Any) -> None:
+    for warning in certificate.warnings:
+        console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
+
+
+def deliver(
+    certificate: Any,
+    show: Callable[[Any], None],
+    *,
+    as_json: bool,
+    out: Path | None,
+    overwrite: bool,
+    points: Any = None,
+) -> None:
+    """Print it first, so that a failure to save loses nothing."""
+    warn(certificate)
+    if as_json:
+        print_json(certificate.to_dict() | {"claim": str(certificate)})
+    else:
+        show(certificate)
+    message = "To save this certificate, with its report, give --out."
+    if out is not None:
+        save_certificate(certificate, out, points=points, overwrite=overwrite)
+        message = f"Saved. The report is {out / REPORT}"
+    console(stderr=True).print(message, soft_wrap=True)
