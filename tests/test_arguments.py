@@ -44,6 +44,7 @@ def good_arguments(function):
 
 
 @pytest.mark.parametrize("function", EVERY_BOUND)
+@pytest.mark.slow
 def test_bad_values_raise_when_concrete_and_are_nan_when_traced(function):
     good = good_arguments(function)
     rows = [good]

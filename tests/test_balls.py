@@ -23,6 +23,7 @@ def test_a_width_for_each_feature_clipped_to_the_domain():
     assert found == verify.margin(MODEL, lower, upper, 1)
 
 
+@pytest.mark.slow
 def test_gradients_in_the_radius_the_centre_and_the_weights():
     def margin(layers, centre, radius):
         return verify.ball_margin(mlp(layers), centre, radius, 1, domain=(0, 1))

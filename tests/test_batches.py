@@ -28,6 +28,7 @@ def test_each_row_of_a_batch_has_its_own_result():
     np.testing.assert_allclose(one(lower[7], upper[7]), expected[7], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_batch_of_models_and_an_empty_batch():
     ensemble, (lower, upper) = [random_layers(seed, (4, 6, 3)) for seed in range(3)], boxes(2)
 

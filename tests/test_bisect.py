@@ -24,6 +24,7 @@ def test_a_root_that_is_a_float_is_returned_exactly(side, root, slope):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("slope", [1, -1])
+@pytest.mark.slow
 def test_the_two_sides_are_the_neighbouring_floats_around_a_jump(dtype, slope):
     jumps = np.random.default_rng(0).normal(size=50).astype(dtype) * dtype(1e-3) ** (
         np.arange(50) % 9
@@ -70,6 +71,7 @@ def test_gradients_reach_a_closed_over_pytree():
 
 
 @pytest.mark.parametrize("batch", [lambda f: f, jax.vmap, lambda f: jax.jit(jax.vmap(f))])
+@pytest.mark.slow
 def test_bad_rows_leave_the_others_intact(batch):
     t = jnp.array([2.0, 9.0, -1.0, np.nan, 3.0])
     np.testing.assert_allclose(batch(square_root)(t), [2**0.5, np.nan, np.nan, np.nan, 3**0.5])

@@ -68,6 +68,7 @@ def test_reference_values(function, arguments, expected, digits):
         (bounds.verified_p_value, (0, 0, 3, 0.5), 1),
     ],
 )
+@pytest.mark.slow
 def test_edges_are_exact_and_have_finite_gradients(function, arguments, expected):
     assert function(*arguments) == expected
     assert np.isfinite(gradient(function, arguments)).all()

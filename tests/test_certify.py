@@ -83,6 +83,7 @@ def test_the_split_of_delta_never_overspends():
         assert 0 <= Fraction(delta) - (rest + alpha * (1 - rest)) < 2e-16
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_covers_the_true_risk():
     graph = pacjax.verify.trace(model, np.zeros(1))
     found = [
@@ -96,6 +97,7 @@ def test_the_whole_pipeline_covers_the_true_risk():
     assert (limits < 0.1).mean() <= 0.3
 
 
+@pytest.mark.slow
 def test_the_regions_do_not_depend_on_the_test_points():
     first, second = (
         pacjax.certify(model, sample(seed), design=sample(9, 60), shared=True, domain=(0, 1))

@@ -66,6 +66,7 @@ def test_every_argument_of_every_bound_has_a_flag():
         }
 
 
+@pytest.mark.slow
 def test_tables(run):
     record = json.loads(run("tables --json")[1])
     agreement = [[row["agrees"] for row in record[f"table_{i}"]["rows"]] for i in (1, 2, 3)]

@@ -198,6 +198,7 @@ def test_chunks_change_neither_values_nor_gradients():
     np.testing.assert_allclose(slopes, np.cos(rows) * rows)
 
 
+@pytest.mark.slow
 def test_the_loss_has_the_gradient_of_the_mass_at_the_verified_size():
     x, y = cloud(n=60)
     y[0] = 1 - y[0]

@@ -66,6 +66,7 @@ PLANS = {
 
 
 @pytest.mark.parametrize("name", ["labels", "mass", pytest.param("share", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_values_slopes_and_edges_in_one_batch(name):
     ours, reference, points, edges = PLANS[name]
     rows = np.array([*points, *(row for row, _ in edges), [-1, 1, 1, 1, 1]], float)

@@ -93,6 +93,7 @@ def test_gradients_against_the_polynomial(n, mass, risk):
 
 
 @pytest.mark.parametrize("mass", [0.0, 0.2])
+@pytest.mark.slow
 def test_second_derivative(mass):
     def slope(mass):
         return gap_gradient(0.05, 100, mass, 0.05)[1]
@@ -153,6 +154,7 @@ def test_the_tables():
     np.testing.assert_allclose(published.sample_increase(decrease), 1 / (1 - decrease) ** 2 - 1)
 
 
+@pytest.mark.slow
 def test_an_inverse_has_the_inverse_slope():
     mass, slope = jax.value_and_grad(published.mass_for_confidence)(0.3, 0.05, 100, 0.05)
     forward = failure_gradient(0.05, 100, mass, 0.05)[1]

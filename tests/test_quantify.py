@@ -60,7 +60,13 @@ KNOWN = {
 }
 
 
-@pytest.mark.parametrize("name", KNOWN)
+# Each of these has arrays of other shapes, and so a compilation of its own.
+SLOW = ("overlapping boxes", "and, or")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in KNOWN]
+)
 def test_known_probabilities(name):
     unsafe, distribution, truth = KNOWN[name]
     found = pacjax.quantify(diamond, unsafe, distribution, delta=1e-3, **SMALL)
@@ -113,6 +119,7 @@ def test_a_safe_model_fails_with_a_probability_of_exactly_zero():
     assert "exactly 0" in str(found)
 
 
+@pytest.mark.slow
 def test_ties_and_overflow_count_against_both_sides():
     def model(x):
         return jnp.stack([jax.nn.relu(x[0]), jax.nn.relu(x[1]) * 1e300 * 1e300])

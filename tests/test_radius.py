@@ -29,6 +29,7 @@ def test_a_linear_model_s_radius_is_the_distance_to_its_boundary(method, norm, d
 
 
 @pytest.mark.parametrize(("method", "dtype"), [("ibp", np.float64), ("crown", np.float32)])
+@pytest.mark.slow
 def test_the_radius_verifies_and_a_larger_one_does_not(method, dtype):
     model = mlp(random_layers(0, dtype=dtype))
     x = np.random.default_rng(0).normal(size=(200, 4)).astype(dtype)

@@ -33,7 +33,9 @@ def check_boxes(seed, methods, shape=SHAPE):
         np.testing.assert_allclose(end, jax.jit(model)(centre), atol=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(PER_ROUND))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, PER_ROUND))]
+)
 def test_crown(seed):
     check_boxes(seed, ["crown"])
 

@@ -101,6 +101,7 @@ OBJECTIVES = {
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate([*OBJECTIVES, *["flat"] * 6])))
+@pytest.mark.slow
 def test_the_shared_radius_is_within_2_per_cent_of_a_grid_s_best(seed, name):
     layers, *points = data = problem(seed)
     chosen = regions.select_radius(mlp(layers), *points, OBJECTIVES[name], max_radius=2)

@@ -39,6 +39,7 @@ RELUS = {
 
 
 @pytest.mark.parametrize("name", RELUS)
+@pytest.mark.slow
 def test_every_relu_gives_the_same_bounds(name):
     layers = random_layers(0, (4, 12, 3))
     expected = verify.output_bounds(mlp(layers), LOWER, UPPER)
