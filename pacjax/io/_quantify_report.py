@@ -46,7 +46,7 @@ def intervals(q: Quantification) -> list[tuple[str, ...]]:
 def _conditions(unsafe: Property) -> list[str]:
     def side(weights: np.ndarray, constant: float = 0) -> str:
         terms = [f"{w:.9g} y{j}".removeprefix("1 ") for j, w in enumerate(weights) if w > 0]
-        return " + ".join(terms + [f"{constant:.9g}"] * (constant != 0)).replace("+ -", "- ") or "0"
+        return " + ".join(terms + [f"{constant:.9g}"] * bool(constant)).replace("+ -", "- ") or "0"
 
     def inequality(row: np.ndarray, limit: float) -> str:
         return (
