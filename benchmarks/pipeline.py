@@ -17,7 +17,7 @@ from known_risks import PROBLEMS, PROTOCOLS, repeated
 DELTA = 0.2
 
 
-def main(repeats: int = 200) -> None:
+def main(repeats: int = 300) -> None:
     jax.config.update("jax_enable_x64", True)
     found, targets = {}, {}
     for name, problem in PROBLEMS.items():

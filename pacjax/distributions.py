@@ -134,7 +134,8 @@ class Distribution:
             )
             if self._is_normal[i, j]:
                 return f"normal({mean}, {std}) cut to [{low}, {high}]"
-            return f"uniform on [{low}, {high}]" if self.lower[i, j] < self.upper[i, j] else low
+            varies = self.lower[i, j] < self.upper[i, j]
+            return f"uniform on [{low}, {high}]" if varies else f"fixed at {low}"
 
         def component(i: int) -> str:
             count = self.lower.shape[1]

@@ -164,3 +164,10 @@ def test_bad_input_gets_one_sentence(run, line, message):
     status, out, err = run(f"{line} --json")
     assert (status, out) == (2, "")
     assert message in err.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_noise_takes_the_order_of_columns_from_the_design_file_too(run):
+    line = "noise model.onnx --data test.csv --design design.csv --claims bits --json"
+    record = json.loads(run(line)[1])
+    assert (record["source"]["layout"]["features"], record["errors"]) == (["a", "b"], ERRORS)

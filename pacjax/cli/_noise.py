@@ -17,7 +17,6 @@ from pacjax.cli._output import Json, console, print_table, progress_bars, status
 from pacjax.cli._results import deliver
 from pacjax.cli._sources import Classifier, described
 from pacjax.io import _certificates, _noise_report
-from pacjax.io._datasets import read_dataset
 from pacjax.io._folders import require_free
 from pacjax.verify import UnsupportedPrimitiveError
 from pacjax.verify._propagation import Method
@@ -80,22 +79,18 @@ def _certified(
 ) -> NoiseCertificate:
     classifier = Classifier.load(model, c.threshold)
     layout = classifier.layout(label=c.label, classes=names(c.classes), features=names(c.features))
+    files, notes, other = {"model": described(model, classifier.sha256, out)}, [], None
+    # The design file comes first, so that it sets the order of the columns, as in `certify`.
+    if design is not None:
+        other = read_with_any_labels(design, layout, required=False)
+        layout, files["design"] = other.layout, described(design, other.sha256, out)
+        notes += [note.replace(str(design), design.name) for note in other.notes]
     required = any(option is not None for option in (c.label, c.classes, c.of_class))
     test = read_with_any_labels(data, layout, required=required)
-    layout, notes = test.layout, [note.replace(str(data), data.name) for note in test.notes]
+    layout, files["test"] = test.layout, described(data, test.sha256, out)
+    notes += [note.replace(str(data), data.name) for note in test.notes]
     if test.y is None:
-        notes.append(
-            f"{data.name}: found no usable labels, so only flips are bounded; if it has some, name "
-            "them with --label."
-        )
-    files = {
-        "model": described(model, classifier.sha256, out),
-        "test": described(data, test.sha256, out),
-    }
-    other = None if design is None else read_dataset(design, layout, labelled=False)
-    if design is not None and other is not None:
-        files["design"] = described(design, other.sha256, out)
-        notes += [note.replace(str(design), design.name) for note in other.notes]
+        notes.append(f"{data.name}: only flips are bounded; if it has labels, give --label.")
     with progress_bars() as progress:
         found = pacjax.certify_noise(
             classifier,

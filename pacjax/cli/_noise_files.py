@@ -21,7 +21,7 @@ def read_with_any_labels(path: Path, layout: Layout, *, required: bool) -> Datas
         if required:
             raise
         data = read_dataset(path, layout, labelled=False)
-        return replace(data, notes=(*data.notes, f"No labels were used, because {error}."))
+        return replace(data, notes=(*data.notes, f"Found no usable labels: {error}."))
 
 
 def read_again(certificate: NoiseCertificate, role: str, path: Path, layout: Layout) -> Any:

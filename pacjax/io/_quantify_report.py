@@ -91,13 +91,15 @@ def _closing(q: Quantification) -> bytes:
 
 
 def _plane(q: Quantification) -> tuple[np.ndarray, list[int], np.ndarray]:
-    """A point, the two varying features that were split most, and their limits."""
+    """A point, the two varying features along which the boxes are thinnest, and their limits."""
     inputs = Distribution.from_dict(q.distribution)
     heaviest = inputs.weights.argmax()
     point = inputs.lower[heaviest] / 2 + inputs.upper[heaviest] / 2
     point = np.array(q.counterexamples[0].x) if q.counterexamples else point
     limits = np.stack([inputs.lower.min(axis=0), inputs.upper.max(axis=0)], axis=1)
-    order = np.argsort(-np.bincount(q.regions.axis, minlength=len(point)), kind="stable")
+    boxes = q._partition[np.r_[0, q.regions.box[-1000:]]]
+    spans = np.ptp(limits, axis=1)
+    order = np.argsort(np.median(boxes["upper"] - boxes["lower"], axis=0) / (spans + (spans == 0)))
     return point, sorted([i for i in order.tolist() if limits[i, 0] < limits[i, 1]][:2]), limits
 
 
