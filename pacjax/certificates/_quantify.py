@@ -166,8 +166,8 @@ def quantify(
         stop = bool if early else pressed
         # Each count is fixed before any of its draws is made.
         cap = _AFTER_CTRL_C if early else LARGEST_SAMPLE
-        planned = samples or 0
-        plain_count = min(MOST_PLAIN if samples is None else samples, MOST_PLAIN, cap)
+        planned: float = samples or 0
+        plain_count: float = min(MOST_PLAIN if samples is None else samples, MOST_PLAIN, cap)
         if samples is None:
             rate = sampler.rate(partition, 0 if early else min(seconds / 100, 2))
             affordable = max(int(rate * clock.seconds * (0.98 - clock.used)), batch_size(problem))
