@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _counting, _guards, _samples
 from pacjax.certificates._conclusion import concluded
-from pacjax.certificates._findings import TOLERANCE, Finding, finding
+from pacjax.certificates._findings import TOLERANCE, Finding, finding, model_finding
 from pacjax.certificates._record import Certificate
 from pacjax.certificates._samples import Sample, digest
 from pacjax.certificates._screening import drawn_rows
@@ -151,7 +151,7 @@ def _with_the_model(
         subject = replace(subject, traced=None)
     if "model" in certificate.hashes:
         same = certificate.hashes["model"] in subject.digests()
-        yield finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+        yield model_finding(same)
     else:
         yield Finding("model", "unchecked", "The certificate has no hash of it.")
     if len(certificate.regions.labels):

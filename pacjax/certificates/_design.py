@@ -1,6 +1,5 @@
 """Everything that is fixed before a test point or a pool is looked at: the regions, and delta."""
 
-import math
 import secrets
 import warnings
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pacjax._arguments import CONFIDENCE, as_numbers, require
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _guards, _samples
-from pacjax.certificates._record import Certificate, software
+from pacjax.certificates._record import Certificate, directed_float, software
 from pacjax.certificates._samples import Sample
 from pacjax.certificates._subject import Subject
 from pacjax.regions import Boxes, Fit
@@ -29,7 +28,7 @@ def split_delta(delta: float, mass_share: float, *, union: bool = False) -> tupl
     """(alpha, d) with d + alpha (1 - d) <= delta in exact arithmetic, or else d + alpha."""
     alpha = delta * mass_share
     rest = (Fraction(delta) - Fraction(alpha)) / (1 if union else 1 - Fraction(alpha))
-    return alpha, float(rest) if float(rest) <= rest else math.nextafter(float(rest), 0)
+    return alpha, directed_float(rest, up=False)
 
 
 @dataclass(frozen=True)

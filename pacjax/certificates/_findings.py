@@ -16,3 +16,7 @@ class Finding(NamedTuple):
 
 def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:
     return Finding(name, "passed", passed) if holds else Finding(name, "failed", failed)
+
+
+def model_finding(same: bool) -> Finding:
+    return finding("model", same, "Its hash is the one stated.", "It is not the one certified.")

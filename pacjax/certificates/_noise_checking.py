@@ -9,7 +9,7 @@ import jax
 
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _noise_plan as plans
-from pacjax.certificates._findings import Finding, finding
+from pacjax.certificates._findings import Finding, finding, model_finding
 from pacjax.certificates._noise import Data
 from pacjax.certificates._noise_conclusion import concluded
 from pacjax.certificates._noise_counting import Codec, Counter, Noise, counted_points
@@ -52,7 +52,7 @@ def _model(c: NoiseCertificate, subject: Subject) -> Finding:
     same = c.hashes.get("model") in subject.digests() and subject.classes == c.n_classes
     if same and c.closed_form and not is_linear(subject):
         return Finding("model", "failed", "It is not linear, so the closed form does not apply.")
-    return finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+    return model_finding(same)
 
 
 def _design(c: NoiseCertificate, design: Data | None) -> Finding:

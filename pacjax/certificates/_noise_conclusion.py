@@ -12,18 +12,12 @@ from pacjax import bounds, noise, planning
 from pacjax._arguments import CONFIDENCE
 from pacjax._precision import double_precision
 from pacjax.certificates._noise_record import CLAIMS, Claim, NoiseCertificate
-from pacjax.certificates._record import Comparison
+from pacjax.certificates._record import Comparison, directed_float
 from pacjax.noise._flips import ceiling
 
 
-def _float(exact: Fraction, *, up: bool) -> float:
-    near = float(exact)
-    wrong_side = near < exact if up else near > exact
-    return math.nextafter(near, math.inf if up else -math.inf) if wrong_side else near
-
-
 def delta_share(c: NoiseCertificate) -> float:
-    return _float(Fraction(c.delta) / (len(c.claims) + (c.errors is not None)), up=False)
+    return directed_float(Fraction(c.delta) / (len(c.claims) + (c.errors is not None)), up=False)
 
 
 def check_protocol(c: NoiseCertificate) -> None:
@@ -128,12 +122,12 @@ def concluded(c: NoiseCertificate) -> NoiseCertificate:
         if c.errors is not None:
             clean = float(bounds.clopper_pearson(c.errors, c.n, c.delta_each))
     if clean is not None and any(claim.certified is not None for claim in c.claims):
-        noisy = min(1.0, _float(Fraction(clean) + Fraction(c.target), up=True))
+        noisy = min(1.0, directed_float(Fraction(clean) + Fraction(c.target), up=True))
     proved = c.certified("verified") is not None
     return replace(
         c,
         risk_upper=1.0 if c.claims[0].certified is None else c.target,
-        mass_lower=_float(1 - Fraction(c.target), up=False) if proved else 0.0,
+        mass_lower=directed_float(1 - Fraction(c.target), up=False) if proved else 0.0,
         clean_error_upper=clean,
         error_upper=noisy,
         assumptions=tuple(_assumptions(c)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
-from pacjax.certificates._findings import TOLERANCE, Finding, finding
+from pacjax.certificates._findings import TOLERANCE, Finding, finding, model_finding
 from pacjax.certificates._quantification import Draws, Quantification, concluded
 from pacjax.certificates._quantify import subject_of
 from pacjax.certificates._quantify_draws import Sampler, confirmed
@@ -49,7 +49,7 @@ def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[F
     yield _arithmetic(q)
     subject, unsafe = subject_of(model, q.input_shape), Property.from_dict(q.unsafe)
     same = q.hashes.get("model") in subject.digests()
-    yield finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+    yield model_finding(same)
     problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(q.distribution))
     with double_precision():
         report = functools.partial(progress, "Verifying the boxes")
