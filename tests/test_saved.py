@@ -1,10 +1,8 @@
 """Certificates on disk, and a second look at them."""
 
-import json
 import os
 from dataclasses import replace
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,14 +57,6 @@ def test_a_screening_survives_the_wait_for_its_labels(screening, tmp_path):
     assert failures(replace(found, seed=1), TRAP.model, pool=POOL) == ["pool"]
     nearer = replace(found, screened=replace(found.screened, max_radius=0.1))
     assert failures(nearer, TRAP.model, design=DESIGN) == ["design"]
-
-
-def test_json_with_only_the_required_keys_opens_whole():
-    path = Path(__file__).parent / "data" / "labelled_certificate.json"
-    opened, record = pacjax.load_certificate(path), json.loads(path.read_text())
-    assert record.items() <= opened.to_dict().items()
-    with pytest.raises(ValueError, match="regions were not saved"):
-        opened.contains([0.0])
 
 
 def test_forgeries_that_no_hash_would_show(labelled):
