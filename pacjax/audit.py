@@ -15,7 +15,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import special, stats
 
-from pacjax._arguments import PROBABILITY, require
+from pacjax._arguments import require
+from pacjax._domains import PROBABILITY
 
 __all__ = ["WorstCase", "miss_probability", "worst_case"]
 

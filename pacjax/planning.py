@@ -14,14 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pacjax import bounds
-from pacjax._arguments import (
-    CONFIDENCE,
-    LARGEST_SAMPLE,
-    PROBABILITY,
-    RATE,
-    SAMPLE_SIZE,
-    bound,
-)
+from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE, PROBABILITY, RATE, SAMPLE_SIZE
+from pacjax._formulas import bound
 from pacjax._numerics.derivatives import slope
 from pacjax._numerics.roots import Bracket, first_root
 

@@ -22,24 +22,26 @@ References:
     Abbas and Andreopoulos (2022), PAC-Bayesian Bounds on Rate-Efficient Machines, slides.
 """
 
-import math
 from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from pacjax._arguments import (
+from pacjax._domains import (
     AMOUNT,
     CONFIDENCE,
+    DIVERGENCE,
+    FINITE,
     LARGEST_SAMPLE,
     LOSS_RANGE,
+    POSITIVE,
     PROBABILITY,
     RATE,
     RISK,
     Domain,
-    bound,
 )
+from pacjax._formulas import bound
 from pacjax._numerics import mixture, pac_bayes
 from pacjax._numerics.kl import kl_inverse
 from pacjax._numerics.roots import Bracket, first_root
@@ -63,8 +65,7 @@ _WHOLE_SIZE = replace(
     contains=lambda n: _SIZE.contains(n) & (n.round() == n),
 )
 _DECREASE = Domain("in [0, 1)", lambda d: (d >= 0) & (d < 1), 0.5, rounding=-1)
-_FINITE = Domain("finite", lambda a: abs(a) < math.inf, 0, rounding=+1)
-_POSITIVE = Domain("finite and above 0", lambda s: (s > 0) & (s < math.inf), 1, rounding=+1)
+_SCALE = replace(POSITIVE, rounding=+1)
 _SAMPLE = {"empirical_risk": RISK, "n": _WHOLE_SIZE, "loss_range": LOSS_RANGE}
 
 
@@ -205,7 +206,7 @@ def sample_increase(decrease: Array) -> Array:
     return decrease * (2 - decrease) / (1 - decrease) ** 2
 
 
-@bound(vote=_FINITE, omega=_POSITIVE, sigma=_POSITIVE)
+@bound(vote=FINITE, omega=_SCALE, sigma=_SCALE)
 def flip_probability(vote: Array, omega: Array, sigma: Array) -> Array:
     r"""Slide (2) at one input, whose mean is claimed to be the flip rate. Not a guarantee.
 
@@ -227,7 +228,7 @@ def flip_probability(vote: Array, omega: Array, sigma: Array) -> Array:
     return ndtr(vote / omega / sigma)
 
 
-@bound(flip_rate=RATE, divergence=pac_bayes.DIVERGENCE, n=_SIZE, delta=CONFIDENCE)
+@bound(flip_rate=RATE, divergence=DIVERGENCE, n=_SIZE, delta=CONFIDENCE)
 def flip_rate_bound(flip_rate: Array, divergence: Array, n: Array, delta: Array) -> Array:
     r"""Slide (3), solved for the true flip rate of a majority vote. Not a guarantee.
 

@@ -1,1 +1,1 @@
-"""Traced numerical kernels. They trust their arguments; `pacjax._arguments` checks them."""
+"""Traced numerical kernels. But for `bisect`, they trust their arguments."""

@@ -12,11 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pacjax._arguments import Domain
 from pacjax._numerics.elementary import epsilon, exp_excess, round_up
 from pacjax._numerics.kl import kl_inverse
-
-DIVERGENCE = Domain("at least 0", lambda kl: kl >= 0, 1, rounding=+1)
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _DEPTH = 40  # the integrand is dropped where it is under exp(-40)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax._arguments import CONFIDENCE, LOSS_RANGE, PROBABILITY, RISK, Domain
+from pacjax._domains import CONFIDENCE, LOSS_RANGE, PROBABILITY, RISK, Domain
+from pacjax._formulas import reduction
 from pacjax._numerics import wealth
 from pacjax._numerics.elementary import nudge_into, round_up
-from pacjax._numerics.reductions import reduction
 from pacjax._numerics.summation import accurate_sum
 from pacjax.bounds._region import over_region
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax._arguments import (
+from pacjax._domains import (
     AMOUNT,
     CONFIDENCE,
     LOSS_RANGE,
@@ -15,8 +15,8 @@ from pacjax._arguments import (
     RISK,
     SAMPLE_SIZE,
     Domain,
-    bound,
 )
+from pacjax._formulas import bound
 from pacjax._numerics import binomial
 from pacjax._numerics import kl as bernoulli
 from pacjax._numerics.elementary import negligible, round_up

@@ -2,9 +2,10 @@
 
 from jax import Array
 
-from pacjax._arguments import CONFIDENCE, PROBABILITY, RATE, SAMPLE_SIZE, bound
+from pacjax._domains import CONFIDENCE, DIVERGENCE, PROBABILITY, RATE, SAMPLE_SIZE
+from pacjax._formulas import bound
 from pacjax._numerics.kl import kl_inverse
-from pacjax._numerics.pac_bayes import DIVERGENCE, budget
+from pacjax._numerics.pac_bayes import budget
 from pacjax.bounds._region import over_region
 
 

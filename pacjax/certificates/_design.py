@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from pacjax import regions as _regions
-from pacjax._arguments import CONFIDENCE, as_numbers, require
+from pacjax._arguments import as_numbers, require
+from pacjax._domains import CONFIDENCE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _guards, _samples

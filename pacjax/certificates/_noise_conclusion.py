@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from pacjax import bounds, noise, planning
-from pacjax._arguments import CONFIDENCE
+from pacjax._domains import CONFIDENCE
 from pacjax._precision import double_precision
 from pacjax.certificates._noise_record import CLAIMS, Claim, NoiseCertificate
 from pacjax.certificates._record import Comparison, directed_float

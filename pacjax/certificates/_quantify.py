@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacjax._arguments import CONFIDENCE, LARGEST_SAMPLE, as_numbers, float_type, require
+from pacjax._arguments import as_numbers, float_type, require
+from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent

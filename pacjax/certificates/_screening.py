@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from pacjax._arguments import RATE, float_type, require
+from pacjax._arguments import float_type, require
+from pacjax._domains import RATE
 from pacjax._progress import Progress, silent
 from pacjax._random import stream
 from pacjax.certificates import _counting, _samples

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from pacjax import Certificate, certify, published, regions, screen, verify
-from pacjax._arguments import CONFIDENCE
+from pacjax._domains import CONFIDENCE
 from pacjax._progress import Progress
 from pacjax.certificates import AssumptionRejectedError
 from pacjax.certificates._comparisons import plain_labels_needed

@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax import bounds
-from pacjax._arguments import AMOUNT, CONFIDENCE, PROBABILITY, as_float, is_traced
+from pacjax._arguments import as_float, is_traced
+from pacjax._domains import AMOUNT, CONFIDENCE, PROBABILITY
 from pacjax._numerics.elementary import epsilon, smallest, with_value
 from pacjax._numerics.roots import bisect
 from pacjax.noise._flips import ceiling, upper_limit

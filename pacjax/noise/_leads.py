@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax._arguments import AMOUNT, as_float, check_finite, float_type, is_traced
+from pacjax._arguments import as_float, check_finite, float_type, is_traced
+from pacjax._domains import AMOUNT
 from pacjax._numerics.elementary import epsilon, smallest
 from pacjax.verify import Interval
 

@@ -9,19 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import (
-    AMOUNT,
-    Domain,
-    as_float,
-    as_numbers,
-    bound,
-    check_box,
-    float_type,
-    is_traced,
-)
+from pacjax._arguments import as_float, as_numbers, check_box, float_type, is_traced
+from pacjax._domains import AMOUNT, POSITIVE, Domain
+from pacjax._formulas import bound
 
 BITS = Domain("a whole number from 0 to 32", lambda r: (r >= 0) & (r <= 32) & (r % 1 == 0), 1, -1)
-_POSITIVE = Domain("finite and above 0", lambda x: (x > 0) & (x < math.inf), 1, rounding=-1)
 
 
 def quantise(x: ArrayLike, bits: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Array:
@@ -97,7 +89,7 @@ def _doublings(larger: Array, smaller: Array) -> Array:
     return jnp.log2(jnp.maximum(larger, smaller)) - jnp.log2(smaller)
 
 
-@bound(sigma=_POSITIVE, width=AMOUNT)
+@bound(sigma=POSITIVE, width=AMOUNT)
 def estimated_uniform_bits(sigma: Array, width: Array) -> Array:
     """The inverse of `estimated_uniform_sigma`, and at least 0. It is as much an **estimate**.
 
@@ -108,7 +100,7 @@ def estimated_uniform_bits(sigma: Array, width: Array) -> Array:
     return _doublings(width / math.sqrt(12), sigma)
 
 
-@bound(sigma=_POSITIVE, variance=AMOUNT)
+@bound(sigma=POSITIVE, variance=AMOUNT)
 def estimated_gaussian_bits(sigma: Array, variance: Array) -> Array:
     r"""An **estimate** of a rate: $\frac12 \log_2^+(v / \sigma^2)$, for a Gaussian of variance $v$.
 

@@ -5,10 +5,11 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax._arguments import CONFIDENCE, PROBABILITY, RATE, SAMPLE_SIZE, Domain, bound
+from pacjax._domains import CONFIDENCE, DIVERGENCE, PROBABILITY, RATE, SAMPLE_SIZE, Domain
+from pacjax._formulas import bound
 from pacjax._numerics.elementary import round_up
 from pacjax._numerics.kl import kl_inverse
-from pacjax._numerics.pac_bayes import DIVERGENCE, budget, lower_limit
+from pacjax._numerics.pac_bayes import budget, lower_limit
 from pacjax.bounds._region import over_region
 
 _DISAGREEMENT = Domain("in [0, 0.5]", lambda d: (d >= 0) & (d <= 0.5), 0.25, rounding=-1)

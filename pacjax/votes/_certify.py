@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import CONFIDENCE, as_float, as_numbers, float_type, is_traced
+from pacjax._arguments import as_float, as_numbers, float_type, is_traced
+from pacjax._domains import CONFIDENCE
 from pacjax.votes._bounds import c_bound, flip_bound, gibbs_bound, tandem_bound
 from pacjax.votes._divergences import categorical_divergence
 from pacjax.votes._statistics import Statistics, paired_flip_rate, statistics

@@ -1,17 +1,14 @@
 """KL(Q || P) for categorical and Gaussian posteriors, rounded up."""
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax._arguments import Domain
+from pacjax._domains import FINITE, Domain
+from pacjax._formulas import reduction
 from pacjax._numerics.elementary import epsilon, log_excess, round_up, smallest, with_value
-from pacjax._numerics.reductions import reduction
 from pacjax._numerics.summation import accurate_sum
 from pacjax.votes._weights import WEIGHT, has_weight, normalised
 
-_MEAN = Domain("finite", lambda mean: abs(mean) < math.inf, 0, rounding=+1)
 _SCALE = Domain("in [1e-18, 1e18]", lambda s: (s >= 1e-18) & (s <= 1e18), 1, rounding=+1)
 _FAR = 1e12  # this many prior deviations make any bound vacuous, and still square in float32
 
@@ -45,9 +42,9 @@ def categorical_divergence(posterior: Array, prior: Array | float = 1.0) -> Arra
 
 @reduction(
     dict.fromkeys(("mean", "scale", "prior_mean", "prior_scale"), ("dimensions",)),
-    mean=_MEAN,
+    mean=FINITE,
     scale=_SCALE,
-    prior_mean=_MEAN,
+    prior_mean=FINITE,
     prior_scale=_SCALE,
 )
 def gaussian_divergence(mean: Array, scale: Array, prior_mean: Array, prior_scale: Array) -> Array:

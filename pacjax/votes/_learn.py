@@ -10,7 +10,8 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from pacjax._arguments import AMOUNT, as_float, float_type, is_traced
+from pacjax._arguments import as_float, float_type, is_traced
+from pacjax._domains import AMOUNT
 from pacjax._numerics.elementary import nudge_into
 from pacjax.votes._certify import Method, VoteCertificate, certify, limits
 from pacjax.votes._divergences import categorical_divergence

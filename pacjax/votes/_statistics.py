@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacjax._arguments import RATE, Domain
+from pacjax._domains import RATE, Domain
+from pacjax._formulas import reduction
 from pacjax._numerics.elementary import epsilon, with_value
-from pacjax._numerics.reductions import reduction
 from pacjax._numerics.summation import accurate_sum
 from pacjax.votes._weights import WEIGHT, has_weight, normalised
 

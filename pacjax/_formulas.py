@@ -1,4 +1,4 @@
-"""The manners of `_arguments.bound`, for formulas that consume whole axes of their arguments."""
+"""Formulas made fit for users: compiled and broadcast, with an error or NaN for a bad value."""
 
 import functools
 import inspect
@@ -10,10 +10,63 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pacjax._arguments import Domain, _check, _convert, as_numbers, float_type, is_traced
+from pacjax._arguments import as_numbers, float_type, is_traced
+from pacjax._domains import Domain, check_domains, converted
 
 Result = TypeVar("Result")
 Axes = Mapping[str, tuple[str, ...]]
+
+
+def _received(
+    signature: inspect.Signature, args: tuple, kwargs: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, np.ndarray], np.dtype]:
+    """A call's arguments as numbers, those of them that are on the host, and their precision."""
+    call = signature.bind(*args, **kwargs)
+    call.apply_defaults()
+    given = {name: as_numbers(name, value) for name, value in call.arguments.items()}
+    host = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
+    return given, host, float_type(*call.arguments.values())
+
+
+def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Compile an elementwise formula, and give it the manners that all bounds share.
+
+    The formula receives valid arrays of one shape and one precision. Every parameter needs a
+    domain. Callers may pass anything array-like, whatever the formula's annotations say.
+    """
+
+    def decorate(formula: Callable[..., Array]) -> Callable[..., Array]:
+        signature = inspect.signature(formula)
+
+        def compute(given: dict[str, Array], dtype: np.dtype) -> tuple[Array, Array]:
+            given = dict(zip(given, jnp.broadcast_arrays(*given.values()), strict=True))
+            values = converted(domains, given, dtype)
+            valid = jnp.asarray(True)
+            for name, domain in domains.items():
+                valid &= domain.contains(values[name])
+                if domain.at_most:
+                    valid &= given[name] <= given[domain.at_most]
+            # Mask first, so that a bad element cannot poison a gradient shared with the others.
+            masked = {k: jnp.where(valid, v, domains[k].stand_in) for k, v in values.items()}
+            return jnp.where(valid, formula(**masked), jnp.nan), valid.all()
+
+        compute.__name__ = formula.__name__
+        compiled = jax.jit(compute, static_argnums=1)
+
+        @functools.wraps(formula)
+        def checked(*args: Any, **kwargs: Any) -> Array:
+            given, host, dtype = _received(signature, args, kwargs)
+            check_domains(domains, host)
+            values = given | converted(domains, host, dtype)
+            result, all_valid = compiled(values, dtype)
+            # Arrays on a device are fetched only to explain a failure, or once while tracing.
+            if is_traced(all_valid) or not all_valid:
+                check_domains(domains, {k: v for k, v in values.items() if not is_traced(v)})
+            return result
+
+        return checked
+
+    return decorate
 
 
 def _broadcast(values: Mapping[str, Any], axes: Axes) -> tuple[dict[str, Array], int]:
@@ -55,7 +108,7 @@ def reduction(
         signature = inspect.signature(formula)
 
         def one_case(given: dict[str, Array], dtype: np.dtype) -> tuple[Result, Array]:
-            values = _convert(domains, given, dtype)
+            values = converted(domains, given, dtype)
             inside = [domain.contains(values[name]).all() for name, domain in domains.items()]
             inside += [
                 (given[k] <= given[d.at_most]).all() for k, d in domains.items() if d.at_most
@@ -78,22 +131,18 @@ def reduction(
         def check(values: Mapping[str, Any]) -> None:
             # A cap has no axes of its own, so it must be lined up with the leading ones.
             values = {name: np.asarray(value) for name, value in values.items()}
-            _check({name: domains[name].capped_by("") for name in values}, values)
+            check_domains({name: domains[name].capped_by("") for name in values}, values)
             for name, value in values.items():
                 if (cap := domains[name].at_most) in values:
                     own = tuple(range(-min(len(axes.get(name, ())), value.ndim), 0))
-                    _check(domains, {name: value, cap: np.expand_dims(values[cap], own)})
+                    check_domains(domains, {name: value, cap: np.expand_dims(values[cap], own)})
 
         @functools.wraps(formula)
         def checked(*args: Any, **kwargs: Any) -> Result:
-            call = signature.bind(*args, **kwargs)
-            call.apply_defaults()
-            dtype = float_type(*call.arguments.values())
-            given = {name: as_numbers(name, value) for name, value in call.arguments.items()}
-            host = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
+            given, host, dtype = _received(signature, args, kwargs)
             check(host)
             for name, value in host.items():
-                given |= _convert(domains, {name: value}, dtype)
+                given |= converted(domains, {name: value}, dtype)
             result, passed = compiled(given, dtype)
             if is_traced(passed) or not np.all(passed):
                 check({name: value for name, value in given.items() if not is_traced(value)})
