@@ -9,8 +9,8 @@ from scipy import stats
 
 import pacjax
 from pacjax import audit, bounds
-from pacjax.certificates._design import split_delta
-from pacjax.certificates._record import rounded
+from pacjax._outward import rounded
+from pacjax.certificates._error_rate.design import split_delta
 from pacjax.regions import Boxes
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from pacjax.io import _files
-from pacjax.io._datasets import Layout, read_dataset, read_labels
+from pacjax.io._data.datasets import Layout, read_dataset, read_labels
 
 X = [[1.5, -2.25], [0.125, 1200.0], [7.0, 0.001]]
 Y = [1, 0, 1]

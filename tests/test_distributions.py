@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from pacjax.distributions import Distribution, mixture, product, truncated_normal, uniform
+from pacjax.distributions._boxes import masses, quantiles
 
 
 def test_masses_are_within_their_stated_error():
@@ -16,7 +17,7 @@ def test_masses_are_within_their_stated_error():
         a = rng.uniform(low, high)
         b = min(a + (high - low) * 10 ** rng.uniform(-12, 0), high)
         parts = truncated_normal(mean, std, lower=low, upper=high), uniform([0, 5], [3, 5])
-        mass, error = product(*parts).mass([0], np.array([[a, 1, 5]]), np.array([[b, 2, 5]]))
+        mass, error = masses(product(*parts), [0], np.array([[a, 1, 5]]), np.array([[b, 2, 5]]))
         with mpmath.workdps(60):
             sign = -1 if centre > 0 else 1
             tails = [mpmath.ncdf(sign * (mpmath.mpf(x) - mean) / std) for x in (a, b, low, high)]
@@ -28,7 +29,7 @@ def test_masses_are_within_their_stated_error():
 def test_draws_follow_the_distribution_within_a_box(low, high):
     inputs = truncated_normal(0, [1, np.inf, 1], lower=[-25, -25, 7], upper=[25, 25, 7])
     ends = (np.tile([end, end, 7.0], (5000, 1)) for end in (low, high))
-    x = inputs.quantiles(np.zeros(5000, int), *ends, np.random.default_rng(0).random((5000, 3)))
+    x = quantiles(inputs, np.zeros(5000, int), *ends, np.random.default_rng(0).random((5000, 3)))
     assert stats.kstest(x[:, 0], stats.truncnorm(low, high).cdf).pvalue > 0.01
     assert stats.kstest(x[:, 1], stats.uniform(low, high - low).cdf).pvalue > 0.01
     assert (x[:, 2] == 7).all()
@@ -39,8 +40,8 @@ def test_products_of_mixtures_and_their_json():
     four = Distribution.from_dict(
         json.loads(json.dumps(product(two, two).to_dict(), allow_nan=False))
     )
-    masses, _ = four.mass(np.arange(4), four.lower, four.upper)
-    np.testing.assert_allclose(masses, np.array([1, 3, 3, 9]) / 16)
+    shares, _ = masses(four, np.arange(4), four.lower, four.upper)
+    np.testing.assert_allclose(shares, np.array([1, 3, 3, 9]) / 16)
     assert four.std.tolist() == [[np.inf, np.inf], [np.inf, 0.5], [0.5, np.inf], [0.5, 0.5]]
 
 

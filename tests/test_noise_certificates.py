@@ -14,8 +14,9 @@ from scipy import stats
 import pacjax
 from onnx_graphs import graph, node, save
 from pacjax import certify_noise, cli
-from pacjax.certificates import Claim, NoiseCertificate, _noise_plan
-from pacjax.certificates._noise_conclusion import concluded
+from pacjax.certificates import Claim, NoiseCertificate
+from pacjax.certificates._noise import plan
+from pacjax.certificates._noise.conclusion import concluded
 from pacjax.io import _records
 
 # The command sets a fifth of ROWS aside, and then shares the kernels that were compiled for X.
@@ -156,7 +157,7 @@ def test_points_on_a_cell_s_edge_may_be_rounded_either_way(values, edge, domain)
 
 
 def test_the_range_and_the_levels_ignore_the_counted_points(linear):
-    aside, _ = _noise_plan.split(_noise_plan.Points(ROWS, None), seed=3)
+    aside, _ = plan.split(plan.Points(ROWS, None), seed=3)
     moved = np.where(np.isin(ROWS, aside), ROWS, 9 * ROWS)
     first, second = (certify_noise(linear, x, claims=["bits"], seed=3) for x in (ROWS, moved))
     assert (first.n, first.n_set_aside) == (400, 100)

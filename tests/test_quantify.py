@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import pacjax
 from pacjax import properties
-from pacjax.certificates._quantification import concluded
+from pacjax.certificates._quantify.conclusion import concluded
 from pacjax.distributions import mixture, product, truncated_normal, uniform
 
 Y = properties.outputs(2)

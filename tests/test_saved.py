@@ -9,8 +9,8 @@ import pytest
 
 import pacjax
 from known_risks import PROBLEMS
-from pacjax.certificates._conclusion import concluded
-from pacjax.io import _figures
+from pacjax.certificates._error_rate.conclusion import concluded
+from pacjax.io._reports import drawing
 from pacjax.regions import Boxes
 
 TRAP = PROBLEMS["trap"]
@@ -96,7 +96,7 @@ def no_figures(monkeypatch):
     def missing(*_, **__):
         raise pacjax._extras.MissingExtraError
 
-    monkeypatch.setattr(_figures, "optional", missing)
+    monkeypatch.setattr(drawing, "optional", missing)
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -11,8 +11,9 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from pacjax.io import _vnnlib, _vnnlib_syntax
-from pacjax.io._vnnlib import load_vnnlib
+from pacjax import load_vnnlib
+from pacjax.io import _vnnlib
+from pacjax.io._vnnlib import syntax
 from pacjax.properties import Property
 from shared_files import shared
 
@@ -133,7 +134,7 @@ def test_empty_compressed_missing_and_oversized_files(load, tmp_path, monkeypatc
         load(b"\x1f\x8b\x08")
     with pytest.raises(ValueError, match="cannot be read"):
         load_vnnlib(tmp_path / "absent")
-    monkeypatch.setattr(_vnnlib_syntax, "MAX_TOKENS", 30)
+    monkeypatch.setattr(syntax, "MAX_TOKENS", 30)
     with pytest.raises(ValueError, match=r"line 2: .* tokens"):
         load(HEAD)
     monkeypatch.setattr(_vnnlib, "MAX_BYTES", 30)
@@ -142,7 +143,7 @@ def test_empty_compressed_missing_and_oversized_files(load, tmp_path, monkeypatc
 
 
 def test_the_deepest_nesting_allowed_is_read(load):
-    depth = _vnnlib_syntax.MAX_DEPTH - 2
+    depth = syntax.MAX_DEPTH - 2
     found = load(f"{HEAD}(assert {'(and ' * depth}(<= Y_0 1){')' * depth})")
     assert found.cases[0].clauses[0].limits.tolist() == [1]
 

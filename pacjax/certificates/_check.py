@@ -3,20 +3,12 @@
 from typing import Any
 
 from pacjax._progress import Progress, silent
-from pacjax.certificates._checking import check_error_rate
+from pacjax.certificates._error_rate.record import Certificate
 from pacjax.certificates._findings import Finding
-from pacjax.certificates._noise_checking import check_noise
-from pacjax.certificates._noise_record import NoiseCertificate
-from pacjax.certificates._quantification import Quantification
-from pacjax.certificates._quantify_check import check_quantification
-from pacjax.certificates._record import Certificate
+from pacjax.certificates._kinds import kind_of
+from pacjax.certificates._noise.record import NoiseCertificate
+from pacjax.certificates._quantify.record import Quantification
 from pacjax.verify._tracing import Model
-
-_CHECKS: dict[type, Any] = {
-    Certificate: check_error_rate,
-    NoiseCertificate: check_noise,
-    Quantification: check_quantification,
-}
 
 
 def check(
@@ -49,8 +41,4 @@ def check(
         >>> [found[:2] for found in check(certify(model, (x, x[:, 0] > 0)), model)]
         [('bound', 'passed'), ('model', 'passed'), ('test', 'unchecked')]
     """
-    if type(certificate) not in _CHECKS:
-        raise TypeError(
-            f"give a certificate, not a {type(certificate).__name__}; see load_certificate"
-        )
-    return _CHECKS[type(certificate)](certificate, model, progress=progress, **given)
+    return kind_of(certificate).check(certificate, model, progress=progress, **given)

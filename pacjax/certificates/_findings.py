@@ -1,6 +1,10 @@
 """What a check reports."""
 
+from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple
+
+import jax
 
 # The bounds are this accurate, so another device or version may differ by as much.
 TOLERANCE = 1e-9
@@ -20,3 +24,15 @@ def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:
 
 def model_finding(same: bool) -> Finding:
     return finding("model", same, "Its hash is the one stated.", "It is not the one certified.")
+
+
+def gathered(findings: Iterator[Finding], x64: bool | None, parts: str) -> list[Finding]:
+    """The findings, up to any error. That is one more, which says that `parts` do not fit."""
+    found: list[Finding] = []
+    try:
+        # The model's derived weights are those of the precision that it was certified in.
+        with nullcontext() if x64 is None else jax.enable_x64(x64):
+            found.extend(findings)
+    except (ValueError, TypeError) as error:
+        found.append(Finding("inputs", "failed", f"{parts} do not fit together: {error}."))
+    return found

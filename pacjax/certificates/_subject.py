@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -60,6 +60,13 @@ class Subject:
                 raise
         scores = graph.shapes[-1] if graph else jax.eval_shape(lambda x: model(x), example).shape
         return cls(model, example, graph, count_scores(scores))
+
+    @classmethod
+    def as_certified(cls, model: Model, certificate: Any) -> "Subject":
+        """A model that was only run then is only run now, even if it can be verified since."""
+        shape, verified = certificate.input_shape, certificate.verifier is not None
+        subject = cls.of(model, shape, certificate.precision or float, verified=verified)
+        return subject if verified else replace(subject, traced=None)
 
     @property
     def graph(self) -> Graph:
@@ -126,18 +133,24 @@ class Subject:
             boxes, progress = boxes.select(~holds), silent
         return Boxes(*map(np.concatenate, zip(*kept, strict=True)))
 
+    def _run(self, x: np.ndarray) -> np.ndarray:
+        scores = jax.lax.map(self.model, x.astype(self.example.dtype), batch_size=64)
+        return np.asarray(scores, np.float64).reshape(len(x), self.classes)
+
     def correct(self, sample: Sample, progress: Progress = silent) -> np.ndarray:
         """Where the label is proved to win. A tie, a NaN or a lead within rounding is an error."""
         if self.traced is not None:
             x = sample.x.astype(np.float64)
             return self.verifies(Boxes(x, x, sample.y), "ibp", "Testing the model", progress)
-        scores = jax.lax.map(self.model, sample.x.astype(self.example.dtype), batch_size=64)
-        scores = np.asarray(scores, np.float64).reshape(len(sample.y), self.classes)
+        scores = self._run(sample.x)
         own = np.arange(self.classes) == sample.y[:, None]
         return scores[own] > np.where(own, -np.inf, scores).max(axis=1)
 
     def picks(self, x: np.ndarray, regions: Boxes, progress: Progress) -> np.ndarray:
         """The class that is proved to win at each point, by its region or by itself; or else -1."""
+        if self.traced is None:
+            best = self._run(x).argmax(axis=1)
+            return np.where(self.correct(Sample(x, best)), best, -1)
         with double_precision():
             graph = self.graph.astype(np.dtype(np.float64))
             batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))

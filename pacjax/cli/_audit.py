@@ -7,9 +7,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import bounds, published
+from pacjax._outward import rounded
 from pacjax._progress import Progress
 from pacjax.audit import miss_probability, worst_case
-from pacjax.certificates._record import rounded
 from pacjax.cli._output import DONE, Json, console, print_json, print_table, progress_bars
 
 # Theorem 3 claims a failure probability that varies with the data. It is held to the occasions on

@@ -1,45 +1,9 @@
-"""What `pacjax sweep` reads from its command line: a function and the axes."""
-
-import importlib
-import runpy
-from collections.abc import Callable
-from typing import Any
+"""The axes of `pacjax sweep`, from its command line."""
 
 import numpy as np
 
-from pacjax import bounds, planning, published
-
-_BUILT_IN = {
-    f"{prefix}{name}".replace("_", "-"): getattr(module, name)
-    for prefix, module in (("", bounds), ("", planning), ("published-", published))
-    for name in module.__all__
-    if not name.endswith("betting")  # they need every loss, which an axis cannot carry
-}
 _MOST_VALUES = 10**7
 _FORMS = "NAME=1,2,3 or NAME=START:STOP:COUNT or NAME=START:STOP:COUNT:log"
-
-
-def load_function(text: str) -> Callable[..., Any]:
-    """A name of ours, or the user's own `file.py:function` or `module:function`."""
-    if ":" not in text:
-        if text.replace("_", "-") not in _BUILT_IN:
-            raise ValueError(
-                f"there is no bound {text!r}; give FILE.py:FUNCTION or one of "
-                + ", ".join(_BUILT_IN)
-            )
-        return _BUILT_IN[text.replace("_", "-")]
-    source, _, name = text.rpartition(":")
-    try:
-        names = (
-            runpy.run_path(source)
-            if source.endswith(".py")
-            else vars(importlib.import_module(source))
-        )
-    except (ImportError, OSError, SyntaxError) as error:
-        raise ValueError(f"cannot load {source}: {error}") from error
-    if not callable(names.get(name)):
-        raise ValueError(f"{source} has no function {name!r}")
-    return names[name]
 
 
 def _values(name: str, text: str) -> np.ndarray:

@@ -6,22 +6,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from pacjax import bounds, published
-from pacjax.certificates._record import rounded
+from pacjax._outward import rounded
+from pacjax.cli._names import PUBLISHED, SOUND, named
 from pacjax.cli._output import Json, check_target, console, print_json, status
 
-_FUNCTIONS = {
-    # The betting bounds need every loss, which flags cannot carry.
-    **{
-        name.replace("_", "-"): getattr(bounds, name)
-        for name in bounds.__all__
-        if not name.endswith("betting")
-    },
-    **{
-        f"published-{name}".replace("_", "-"): getattr(published, name)
-        for name in ("implicit_gap", "closed_form_gap", "failure_probability", "flip_rate_bound")
-    },
-}
 # What the number is, where it is not an upper bound on the risk.
 _QUANTITIES = {
     "binomial-tail": "probability",
@@ -35,6 +23,9 @@ _QUANTITIES = {
     "published-failure-probability": "failure_probability",
     "published-flip-rate-bound": "flip_rate",
 }
+
+
+_FUNCTIONS = SOUND | {name: PUBLISHED[name] for name in _QUANTITIES if name in PUBLISHED}
 
 
 def _flags(names: list[str]) -> str:
@@ -102,10 +93,8 @@ def bound(
             risk to test against.
     """
     given = {key: value for key, value in locals().items() if isinstance(value, float)}
-    name = name.replace("_", "-")
-    if name not in _FUNCTIONS:
-        raise ValueError(f"there is no bound {name!r}; choose from {', '.join(_FUNCTIONS)}")
-    quantity, sound = _QUANTITIES.get(name, "risk_upper"), not name.startswith("published")
+    function, name = named(name, _FUNCTIONS), name.replace("_", "-")
+    quantity, sound = _QUANTITIES.get(name, "risk_upper"), name in SOUND
     goal = given.pop("target", None) if quantity == "risk_upper" else None
     check_target(goal)
     arguments = _arguments(name, given)
@@ -113,7 +102,7 @@ def bound(
         raise ValueError(
             f"{_flags([k for k, v in arguments.items() if not math.isfinite(v)])} must be finite"
         )
-    value = float(_FUNCTIONS[name](**arguments))
+    value = float(function(**arguments))
 
     if as_json:
         print_json({"bound": name, "arguments": arguments, "sound": sound, quantity: value})

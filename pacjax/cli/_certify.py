@@ -19,22 +19,19 @@ from pacjax.cli._output import (
     print_table,
     status,
 )
-from pacjax.cli._results import deliver, warn
+from pacjax.cli._results import deliver, print_assumptions, warn
 from pacjax.cli._steps import first_step, second_step
 from pacjax.io import _certificates, _screenings
 from pacjax.io._folders import require_free
-from pacjax.io._wording import bounds_side_by_side, evidence, plain_claim
+from pacjax.io._reports.wording import bounds_side_by_side, evidence, plain_claim
 
 
 def print_certificate(certificate: Certificate) -> None:
-    say = console().print
     print_table(f"\nProtocol: {certificate.method}", ("count", "value"), evidence(certificate))
     title = f"Upper bounds, at delta = {certificate.delta:.15g}"
     print_table(title, ("bound", "at most", ""), bounds_side_by_side(certificate))
     chance = f"The chance of a false claim is at most {certificate.delta:.15g}."
-    say(f"{plain_claim(certificate)} {chance} This assumes:")
-    for assumption in certificate.assumptions:
-        say(f"- {assumption}")
+    print_assumptions(f"{plain_claim(certificate)} {chance}", certificate.assumptions)
 
 
 def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool) -> None:

@@ -1,57 +1,34 @@
 """`pacjax check`: a saved certificate, verified again."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import pacjax
-from pacjax import Certificate
-from pacjax.certificates import (
-    Finding,
-    NoiseCertificate,
-    Quantification,
-    _conclusion,
-    _noise_conclusion,
-    _quantification,
-)
-from pacjax.certificates._checking import samples_of
+from pacjax.certificates import Finding, Quantification
 from pacjax.certificates._findings import finding
-from pacjax.certificates._noise_checking import noise_samples_of
-from pacjax.cli._noise_files import load_codec, read_again
+from pacjax.certificates._kinds import kind_of
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
-from pacjax.cli._sources import Classifier, located
+from pacjax.cli._sources import Classifier, located, recorded_layout
+from pacjax.cli._user_code import load_codec
 from pacjax.io._certificates import examine
-from pacjax.io._datasets import Layout, read_dataset
+from pacjax.io._data.datasets import read_dataset
 
 
-class _Checker(NamedTuple):
-    """For one class of certificate: the samples that it rests on, their reader, and its words."""
-
-    samples_of: Callable[[Any], list[str]]
-    read: Callable[[Any, str, Path, Layout], Any]
-    concluded: Callable[[Any], Any]
+def _another(role: str, error: ValueError) -> Finding:
+    return Finding(role, "failed", f"It is not the one certified: {error}.")
 
 
-def _read(certificate: Certificate, role: str, path: Path, layout: Layout) -> Any:
-    data = read_dataset(path, layout, labelled=role != "pool")
-    x = data.x.reshape(len(data.x), *certificate.regions.lower.shape[1:])
-    return x if role == "pool" else (x, data.y)
-
-
-_CHECKERS = {
-    Certificate: _Checker(samples_of, _read, _conclusion.concluded),
-    NoiseCertificate: _Checker(noise_samples_of, read_again, _noise_conclusion.concluded),
-    Quantification: _Checker(lambda _: [], _read, _quantification.concluded),
-}
+def _checked(certificate: Any, model: Any, **given: Any) -> list[Finding]:
+    with progress_bars() as progress:
+        return pacjax.check(certificate, model, progress=progress, **given)
 
 
 def _property(certificate: Quantification, path: Path | None) -> Finding:
     if path is None:
-        return Finding(
-            "property", "unchecked", "Its file is absent; the certificate's copy was used."
-        )
+        absent = "Its file is absent; the certificate's copy was used."
+        return Finding("property", "unchecked", absent)
     try:
         same = pacjax.load_vnnlib(path).to_dict()["cases"] == certificate.unsafe["cases"]
     except ValueError:
@@ -59,50 +36,55 @@ def _property(certificate: Quantification, path: Path | None) -> Finding:
     return finding("property", same, "Its file says the same.", f"{path} says something else.")
 
 
+def _against_the_property(certificate: Quantification, model: Path, folder: Path) -> list[Finding]:
+    try:
+        network = pacjax.load_onnx(model)
+    except ValueError as error:
+        return [_another("model", error)]
+    findings, files = _checked(certificate, network), certificate.source.get("files", {})
+    if "property" in files:
+        findings.append(_property(certificate, located(files["property"], folder)))
+    return findings
+
+
+def _against_the_data(
+    certificate: Any, model: Path, paths: dict[str, Path], codec: str | None
+) -> list[Finding]:
+    source, labelled = certificate.source, kind_of(certificate).samples_of(certificate)
+    try:
+        classifier = Classifier.load(model, source.get("choices", {}).get("threshold"))
+    except ValueError as error:
+        return [_another("model", error)]
+    # Code is run only if the user names it, never because a certificate does.
+    given: dict[str, Any] = {} if codec is None else {"codec": load_codec(codec)}
+    unreadable = {}
+    for role, path in paths.items():
+        try:
+            data = read_dataset(path, recorded_layout(source, classifier), labelled=labelled[role])
+            x = data.x.reshape(len(data.x), *certificate.input_shape)
+            given[role] = x if data.y is None else (x, data.y)
+        except ValueError as error:
+            unreadable[role] = _another(role, error)
+    return [unreadable.get(f.name, f) for f in _checked(certificate, classifier, **given)]
+
+
 def _against_the_files(
     certificate: Any, folder: Path, given: dict[str, Path], codec: str | None
 ) -> list[Finding]:
-    checker = _CHECKERS[type(certificate)]
-    source, roles = certificate.source, ["model", *checker.samples_of(certificate)]
+    roles = ["model", *kind_of(certificate).samples_of(certificate)]
     if codec is not None and getattr(certificate, "codec", None) is None:
         raise ValueError("this certificate used no codec of your own; leave out --codec")
     if unused := sorted(given.keys() - {*roles}):
         raise ValueError(f"this certificate used no {unused[0]} file; leave out --{unused[0]}")
-    files = source.get("files", {})
-    paths = {role: given.get(role) or located(files.get(role), folder) for role in roles}
-    if (model := paths.pop("model")) is None:
+    files = certificate.source.get("files", {})
+    places = {role: given.get(role) or located(files.get(role), folder) for role in roles}
+    paths = {role: path for role, path in places.items() if path is not None}
+    if (model := paths.pop("model", None)) is None:
         name = files.get("model", {}).get("name", "the model")
         raise ValueError(f"cannot find {name}, which {folder} is about; give it with --model")
-    network: Any
-    try:
-        if isinstance(certificate, Quantification):
-            network = pacjax.load_onnx(model)
-        else:
-            network = classifier = Classifier.load(
-                model, source.get("choices", {}).get("threshold")
-            )
-    except ValueError as error:
-        return [Finding("model", "failed", f"It is not the one certified: {error}.")]
-
-    # Code is run only if the user names it, never because a certificate does.
-    samples: dict[str, Any] = {} if codec is None else {"codec": load_codec(codec)}
-    unreadable = {}
-    for role, path in paths.items():
-        try:
-            if path is not None:
-                layout = (
-                    Layout.from_dict(source["layout"])
-                    if "layout" in source
-                    else classifier.layout()
-                )
-                samples[role] = checker.read(certificate, role, path, layout)
-        except ValueError as error:
-            unreadable[role] = Finding(role, "failed", f"It is not the one certified: {error}.")
-    with progress_bars() as progress:
-        findings = pacjax.check(certificate, network, progress=progress, **samples)
-    if isinstance(certificate, Quantification) and "property" in files:
-        findings.append(_property(certificate, located(files["property"], folder)))
-    return [unreadable.get(found.name, found) for found in findings]
+    if isinstance(certificate, Quantification):
+        return _against_the_property(certificate, model, folder)
+    return _against_the_data(certificate, model, paths, codec)
 
 
 def check(
@@ -145,7 +127,7 @@ def check(
         [f.name for f in findings if f.status == s] for s in ("failed", "unchecked")
     )
     # The sentences are written afresh from the numbers that were checked.
-    again = None if failed else _CHECKERS[type(certificate)].concluded(certificate)
+    again = None if failed else kind_of(certificate).concluded(certificate)
     claim = again and str(again)
     words = {name: [*getattr(again, name, ())] for name in ("assumptions", "warnings")}
     if as_json:

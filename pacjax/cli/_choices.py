@@ -1,4 +1,4 @@
-"""The options of `pacjax certify` that shape a certificate."""
+"""The options that shape a classifier's certificate."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +8,12 @@ import numpy as np
 from cyclopts import Parameter
 
 from pacjax.certificates._record import plain_data
-from pacjax.io._datasets import Layout
-from pacjax.io._layout import class_key
+from pacjax.cli._sources import Classifier, Reader, described
+from pacjax.io._data.datasets import Layout
+from pacjax.io._data.layout import class_key
 from pacjax.verify._propagation import Method
 
+Domain = Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")]
 Flag = Annotated[bool, Parameter(negative="")]
 
 
@@ -19,17 +21,54 @@ def names(text: str | None) -> tuple[str, ...] | None:
     return None if text is None else tuple(name.strip() for name in text.split(","))
 
 
-@Parameter(name="*")
+def numbers(option: str, text: str | None) -> np.ndarray | None:
+    try:
+        return None if text is None else np.array(names(text), float)
+    except ValueError:
+        raise ValueError(f"--{option} must be numbers with commas between, but is {text}") from None
+
+
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    """What must be fixed before the data is seen.
+class Reading:
+    """How the model's outputs and the files' columns are understood.
 
     Args:
         label: The label's column, by name or by number from 1.
         classes: The classes' names in the order of the model's outputs, such as cat,dog.
         features: The input columns in the model's order, such as width,height.
         threshold: For a model with one output, the value above which it means class 1.
-        of_class: Bound how often this class is missed, instead of the error rate.
+        of_class: Count only inputs of this class, and bound how often it is missed.
+    """
+
+    label: str | None = None
+    classes: str | None = None
+    features: str | None = None
+    threshold: float | None = None
+    of_class: str | None = None
+
+    def start(self, model: Path, out: Path | None) -> tuple[Classifier, Reader]:
+        """The model, and a reader for its data."""
+        classifier = Classifier.load(model, self.threshold)
+        listed = {"classes": names(self.classes), "features": names(self.features)}
+        files = {"model": described(model, classifier.sha256, out)}
+        return classifier, Reader(classifier.layout(label=self.label, **listed), out, files)
+
+    def class_index(self, layout: Layout) -> int | None:
+        if self.of_class is None:
+            return None
+        for listed in (layout.classes or (), tuple(map(str, range(layout.n_classes)))):
+            if class_key(self.of_class) in (keys := [*map(class_key, listed)]):
+                return keys.index(class_key(self.of_class))
+        known = ", ".join(layout.classes or ()) or f"0 to {layout.n_classes - 1}"
+        raise ValueError(f"--of-class {self.of_class} is not a class; they are {known}")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Choices(Reading):
+    """What must be fixed before the data is seen.
+
+    Args:
         delta: The total probability that the certificate is wrong; 0.05 by default.
         seed: Sets the regions, and the rows to label; 0 by default.
         method: How to verify the regions; crown by default.
@@ -43,18 +82,11 @@ class Choices:
         budget: With a pool and no test file, how many rows you will label; 500 by default.
     """
 
-    label: str | None = None
-    classes: str | None = None
-    features: str | None = None
-    threshold: float | None = None
-    of_class: str | None = None
     delta: float | None = None
     seed: int | None = None
     method: Method | None = None
     cubes: Flag = False
-    domain: Annotated[
-        tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")
-    ] = None
+    domain: Domain = None
     max_radius: str | None = None
     risk_inside: float | None = None
     max_regions: int | None = None
@@ -75,28 +107,16 @@ class Choices:
         """For JSON, which has no infinity."""
         return plain_data(self) | {"domain": self.domain and [*map(str, self.domain)]}
 
-    def _class(self, layout: Layout) -> int | None:
-        if self.of_class is None:
-            return None
-        for listed in (layout.classes or (), tuple(map(str, range(layout.n_classes)))):
-            if class_key(self.of_class) in (keys := [*map(class_key, listed)]):
-                return keys.index(class_key(self.of_class))
-        known = ", ".join(layout.classes or ()) or f"0 to {layout.n_classes - 1}"
-        raise ValueError(f"--of-class {self.of_class} is not a class; they are {known}")
-
     def arguments(self, layout: Layout) -> dict[str, Any]:
         """Those that `pacjax.certify` and `pacjax.screen` share."""
-        try:
-            radii = np.array(names(self.max_radius) or (), float)
-        except ValueError:
-            raise ValueError(f"--max-radius must be numbers, but is {self.max_radius}") from None
+        radii = numbers("max-radius", self.max_radius)
         same = {
             name: getattr(self, name)
             for name in ("delta", "seed", "method", "domain", "risk_inside", "max_regions")
         }
         return same | {
-            "of_class": self._class(layout),
-            "max_radius": radii.squeeze() if radii.size else None,
+            "of_class": self.class_index(layout),
+            "max_radius": None if radii is None else radii.squeeze(),
         }
 
 

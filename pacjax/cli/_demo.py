@@ -8,10 +8,10 @@ import numpy as np
 
 from pacjax import Certificate, certify, published, regions, screen, verify
 from pacjax._domains import CONFIDENCE
+from pacjax._outward import rounded
 from pacjax._progress import Progress
 from pacjax.certificates import AssumptionRejectedError
-from pacjax.certificates._comparisons import plain_labels_needed
-from pacjax.certificates._record import rounded
+from pacjax.certificates._error_rate.comparisons import plain_labels_needed
 from pacjax.certificates._samples import Sample
 from pacjax.cli import _shuttle
 from pacjax.cli._output import (
@@ -24,6 +24,7 @@ from pacjax.cli._output import (
     progress_bars,
     status,
 )
+from pacjax.cli._results import print_assumptions
 
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
 _LABELS, _RISK_INSIDE = 500, 0.001
@@ -135,9 +136,7 @@ def print_report(record: dict[str, Any]) -> None:
         ((row["name"], rounded(row["risk_upper"], up=True), row["note"]) for row in rows),
     )
     say(f"{record['verdict']}\n\n{_screening_in_words(screened)}\n")
-    say(f"{record['claim']} This assumes:")
-    for assumption in record["assumptions"]:
-        say(f"- {assumption}")
+    print_assumptions(record["claim"], record["assumptions"])
 
 
 def demo(

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from pacjax import planning
-from pacjax.certificates._design import split_delta
-from pacjax.certificates._record import rounded
+from pacjax._outward import rounded
+from pacjax.certificates._error_rate.design import split_delta
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json
 
 Goal = Annotated[float, Parameter(help="The bound on the error rate that you want.")]

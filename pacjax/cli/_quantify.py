@@ -20,13 +20,13 @@ from pacjax.cli._output import (
     progress_bars,
     status,
 )
-from pacjax.cli._results import deliver
+from pacjax.cli._results import deliver, print_assumptions
 from pacjax.cli._sources import described
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.io import _certificates
 from pacjax.io._files import read_bytes
 from pacjax.io._folders import require_free
-from pacjax.io._quantify_report import evidence, intervals, numbers
+from pacjax.io._reports.quantify import evidence, intervals, numbers
 from pacjax.properties import Property
 
 
@@ -69,9 +69,7 @@ def _print(found: Quantification) -> None:
     print_table(title, ("interval", "from", "to", ""), intervals(found))
     for example in found.counterexamples[:1]:
         say(f"It fails at x = ({numbers(example.x)}), where y = ({numbers(example.y)}).\n")
-    say(f"{found} This assumes:")
-    for assumption in found.assumptions:
-        say(f"- {assumption}")
+    print_assumptions(str(found), found.assumptions)
 
 
 def quantify(

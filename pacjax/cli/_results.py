@@ -1,12 +1,23 @@
 """What becomes of a certificate that a command has made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from pacjax.cli._output import console, print_json
 from pacjax.io import save_certificate
 from pacjax.io._certificates import REPORT
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        console(stderr=True).print(f"Note: {note}", soft_wrap=True)
+
+
+def print_assumptions(claim: str, assumptions: Iterable[str]) -> None:
+    console().print(f"{claim} This assumes:")
+    for assumption in assumptions:
+        console().print(f"- {assumption}")
 
 
 def warn(certificate: Any) -> None:

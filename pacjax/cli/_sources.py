@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pacjax.io import OnnxModel, load_onnx
-from pacjax.io._datasets import Dataset, Layout, read_dataset
+from pacjax.io._data.datasets import Dataset, Layout, read_dataset
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,11 @@ class Classifier:
         if self.threshold is None:
             return scores
         return jnp.concatenate([jnp.full_like(scores, self.threshold), scores])
+
+
+def recorded_layout(source: dict[str, Any], classifier: Classifier) -> Layout:
+    """A certificate that was made in Python has none."""
+    return Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
 
 
 def described(path: Path, sha256: str | None, folder: Path | None) -> dict[str, Any]:
@@ -86,8 +91,18 @@ class Reader:
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def read(self, role: str, path: Path) -> Dataset:
-        data = read_dataset(path, self.layout, labelled=role != "pool")
+    def _dataset(self, path: Path, labelled: bool | None) -> Dataset:
+        try:
+            return read_dataset(path, self.layout, labelled=labelled is not False)
+        except ValueError as error:
+            if labelled is not None:
+                raise
+            data = read_dataset(path, self.layout, labelled=False)
+            return replace(data, notes=(*data.notes, f"Found no usable labels: {error}."))
+
+    def read(self, role: str, path: Path, *, labelled: bool | None) -> Dataset:
+        """With `labelled=None`, the labels are read if they can be."""
+        data = self._dataset(path, labelled)
         if data.sha256 == self.files.get("design", {}).get("sha256"):
             raise ValueError(
                 f"{path} is the same file as the design data; the {role} needs rows that had no "
@@ -97,3 +112,8 @@ class Reader:
         self.files[role] = described(path, data.sha256, self.folder)
         self.notes += [note.replace(str(path), path.name) for note in data.notes]
         return data
+
+    def source(self, choices: dict[str, Any]) -> dict[str, Any]:
+        """For a certificate's field of that name."""
+        layout = self.layout.to_dict()
+        return {"files": self.files, "layout": layout, "choices": choices, "notes": self.notes}

@@ -11,19 +11,12 @@ import pacjax
 from pacjax import Certificate
 from pacjax.certificates import Screening
 from pacjax.certificates._samples import digest
-from pacjax.cli._choices import Choices, check_protocol, names
-from pacjax.cli._output import (
-    console,
-    progress_bars,
-)
-from pacjax.cli._sources import Classifier, Reader, described, located
+from pacjax.cli._choices import Choices, check_protocol
+from pacjax.cli._output import progress_bars
+from pacjax.cli._results import say_notes
+from pacjax.cli._sources import Classifier, described, located, recorded_layout
 from pacjax.io import _screenings
-from pacjax.io._datasets import Layout, read_dataset
-
-
-def _say_notes(notes: Any) -> None:
-    for note in notes:
-        console(stderr=True).print(f"Note: {note}", soft_wrap=True)
+from pacjax.io._data.datasets import read_dataset
 
 
 def first_step(
@@ -31,18 +24,10 @@ def first_step(
 ) -> tuple[Certificate | Screening, np.ndarray]:
     check_protocol(paths, choices, out)
     choices = choices.filled()
-    classifier = Classifier.load(model, choices.threshold)
-    listed = {"classes": names(choices.classes), "features": names(choices.features)}
-    reader = Reader(classifier.layout(label=choices.label, **listed), out)
-    reader.files["model"] = described(model, classifier.sha256, out)
-    data = {role: reader.read(role, path) for role, path in paths.items()}
-    _say_notes(reader.notes)
-    source = {
-        "files": reader.files,
-        "layout": reader.layout.to_dict(),
-        "choices": choices.to_dict(),
-        "notes": reader.notes,
-    }
+    classifier, reader = choices.start(model, out)
+    data = {role: reader.read(role, path, labelled=role != "pool") for role, path in paths.items()}
+    say_notes(reader.notes)
+    source = reader.source(choices.to_dict())
     samples = {role: d.x if role == "pool" else (d.x, d.y) for role, d in data.items()}
     options: dict[str, Any] = samples | choices.arguments(reader.layout)
     with progress_bars() as progress, warnings.catch_warnings():
@@ -76,7 +61,7 @@ def second_step(
     classifier = Classifier.load(model, stated.get("threshold"))
     if classifier.sha256 != screening.draft.hashes["model"]:
         raise ValueError(f"{model} is not the model that was used {fixed}; give that one")
-    layout = Layout.from_dict(source["layout"]) if "layout" in source else classifier.layout()
+    layout = recorded_layout(source, classifier)
 
     recorded = source.get("files", {})
     files = {role: dict(entry) for role, entry in recorded.items()}
@@ -100,6 +85,6 @@ def second_step(
     files["model"] = described(model, classifier.sha256, out)
 
     labels, notes = _screenings.read_sheet(sheet, screening, layout)
-    _say_notes(notes)
+    say_notes(notes)
     source = source | {"files": files, "notes": [*source.get("notes", ()), *notes]}
     return replace(screening.certify(labels), source=source), points

@@ -12,9 +12,11 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax._extras import optional
-from pacjax.certificates._record import rounded
-from pacjax.cli._axes import load_function, parse_axes
+from pacjax._outward import rounded
+from pacjax.cli._axes import parse_axes
+from pacjax.cli._names import PLANS, PUBLISHED, SOUND, named
 from pacjax.cli._output import DONE, Json, console, print_json, print_table, progress_bars
+from pacjax.cli._user_code import load_function
 from pacjax.sweeps._grid import Grid
 
 _MOST_ROWS, _MOST_JSON_CELLS = 60, 100_000
@@ -125,10 +127,15 @@ def sweep(
         jax.distributed.initialize(
             coordinator, processes, process_id, coordinator_bind_address=coordinator
         )
+    ours = SOUND | PLANS | PUBLISHED
+    fn = (
+        load_function(function)
+        if ":" in function
+        else named(function, ours, "FILE.py:FUNCTION or ")
+    )
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress:
-        fn = load_function(function)
         result = pacjax.sweep(
             fn, grid, out=out, gradient=wanted, chunk_size=chunk_size, progress=progress
         )

@@ -10,12 +10,13 @@ import numpy as np
 
 from pacjax.certificates import Finding
 from pacjax.certificates._findings import finding
+from pacjax.certificates._kinds import kind_of
 from pacjax.certificates._samples import digest
 from pacjax.io import _records
 from pacjax.io._files import read_bytes
 from pacjax.io._folders import write_folder
-from pacjax.io._kinds import KINDS
 from pacjax.io._records import REGIONS
+from pacjax.io._reports import REPORTS
 
 RECORD, REPORT = "certificate.json", "report.html"
 FILES = (RECORD, REGIONS, REPORT)
@@ -37,12 +38,11 @@ def save_certificate(
             features. The report's figures need the `plot` extra.
         overwrite: Replace a certificate that is there. Other files are never replaced.
     """
-    kind = KINDS[certificate.method]
+    kind = kind_of(certificate)
     if kind.regions and digest(*certificate.regions) != certificate.hashes.get("regions"):
         raise ValueError("this certificate has lost or changed its regions, so it cannot be saved")
-    page = kind.report(certificate, None if points is None else np.asarray(points, float)).encode(
-        errors="backslashreplace"
-    )
+    html = REPORTS[kind.record](certificate, None if points is None else np.asarray(points, float))
+    page = html.encode(errors="backslashreplace")
     hashes = certificate.hashes | {"report": hashlib.sha256(page).hexdigest()}
     record = _records.sealed(replace(certificate, hashes=hashes).to_dict())
     files = {RECORD: record, REPORT: page}

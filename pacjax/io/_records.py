@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from pacjax.certificates._kinds import KINDS, Kind
 from pacjax.certificates._record import FORMAT_VERSION
 from pacjax.certificates._samples import digest
 from pacjax.io._files import MAX_BYTES, read_bytes
-from pacjax.io._kinds import KINDS, Kind
 
 REGIONS = "regions.npz"
 
@@ -75,10 +75,12 @@ def typed(value: Any, kind: Any, place: str) -> Any:
     raise ValueError(f"{place} cannot be {value!r:.40}")
 
 
-def kind_of(record: dict[str, Any], path: Path) -> Kind:
-    if (method := str(record.get("method"))) not in KINDS:
-        raise ValueError(f"{path} has the unknown method {method!r:.40}; upgrade pacjax")
-    return KINDS[method]
+def _kind(record: dict[str, Any], path: Path) -> Kind:
+    method = str(record.get("method"))
+    for kind in KINDS:
+        if method in kind.methods:
+            return kind
+    raise ValueError(f"{path} has the unknown method {method!r:.40}; upgrade pacjax")
 
 
 def packed_regions(regions: Any) -> bytes:
@@ -110,7 +112,7 @@ def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
 
 def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     """The record at `path` as its own class, with the regions that lie beside it."""
-    kind, arrays = kind_of(record, path), {}
+    kind, arrays = _kind(record, path), {}
     if kind.regions is not None and with_regions:
         arrays["regions"] = _regions(path.with_name(REGIONS), record, kind.regions)
     elif kind.regions is not None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from pacjax.certificates import Screening
 from pacjax.io import _records
-from pacjax.io._datasets import Dataset, Layout, read_labels
+from pacjax.io._data.datasets import Dataset, Layout, read_labels
+from pacjax.io._data.tables import POOL_LINE
 from pacjax.io._folders import write_folder
 from pacjax.io._records import REGIONS
-from pacjax.io._tables import POOL_LINE
 
 RECORD, SHEET = "screening.json", "labels.csv"
 _MOST_INPUTS_SHOWN = 100

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax.distributions import Distribution
+from pacjax.distributions._boxes import masses
 from pacjax.regions._splitting.cutting import GRID, Step
 from pacjax.regions._splitting.problem import Roots
 
@@ -92,7 +93,7 @@ class Partition:
             self._table, self._priority = (
                 np.resize(x, size) for x in (self._table, self._priority)
             )
-        mass, error = self._distribution.mass(self._roots.component[root], lower, upper)
+        mass, error = masses(self._distribution, self._roots.component[root], lower, upper)
         for name, column in zip(
             self._table.dtype.names or (),
             (lower, upper, mass * is_open, error * is_open, root),
@@ -114,8 +115,8 @@ class Partition:
         children = self._add(ends[:, 1, 0], ends[:, 1, 1], root, has_volume(cuts[:, 1]), shrank)
 
         fails = has_volume(cuts[:, 0]) & (cuts[:, 0] != cuts[:, 1]).any(axis=(1, 2))
-        mass, error = self._distribution.mass(
-            self._roots.component[root[fails]], *ends[fails, 0].swapaxes(0, 1)
+        mass, error = masses(
+            self._distribution, self._roots.component[root[fails]], *ends[fails, 0].swapaxes(0, 1)
         )
         left = children[fails]
         self._unsafe.append((math.fsum(mass - left["mass"]), math.fsum(error + left["error"])))

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon
+from pacjax.distributions._boxes import quantiles
 from pacjax.regions._splitting.problem import Constraints, Problem
 from pacjax.verify import Graph, Interval
 from pacjax.verify._drift import drift
@@ -119,8 +120,8 @@ def tallies(
         tickets = np.sort((bits.random_raw(count) >> np.uint64(2)).astype(np.int64))
         chosen = np.resize(shares.searchsorted(tickets, "right").clip(max=len(boxes) - 1), size)
         ends = lower.take(chosen, axis=0), upper.take(chosen, axis=0)
-        x = problem.distribution.quantiles(
-            component[chosen], *ends, generator.random(ends[0].shape)
+        x = quantiles(
+            problem.distribution, component[chosen], *ends, generator.random(ends[0].shape)
         )
         roots = root[chosen]
         return x[:count], roots[:count], judge.start(x, roots)

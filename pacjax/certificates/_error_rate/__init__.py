@@ -1,0 +1,1 @@
+"""Bounds on an error rate: the `plain`, `labelled` and `screened` protocols."""

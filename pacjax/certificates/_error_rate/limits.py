@@ -1,0 +1,69 @@
+"""The bound that a certificate's counts give. `docs/certificates.md` has the proofs."""
+
+from typing import Any
+
+import numpy as np
+
+from pacjax import bounds
+from pacjax.certificates._error_rate.record import Certificate
+
+
+def mass_lower(counts: Certificate) -> float:
+    if counts.method == "plain":
+        return 0.0
+    if counts.screened is None:
+        return float(bounds.mass_lower(counts.n_inside, counts.n, counts.delta_mass))
+    alpha = counts.delta_mass / (1 if counts.of_class is None else 2)
+    return float(bounds.mass_lower(counts.screened.n_pool_inside, counts.screened.n_pool, alpha))
+
+
+def screened_risk(
+    counts: Certificate, mass: Any, delta: float, risk_inside: float, dilution: Any = 1.0
+) -> Any:
+    """The `screened` bound, with the errors outside scaled by `dilution`."""
+    assert counts.screened is not None
+
+    def limit(errors: int, delta: float) -> Any:
+        outside = counts.n - counts.n_inside
+        return np.asarray(
+            bounds.verified_clopper_pearson(
+                errors * dilution, outside, mass, delta, risk_inside=risk_inside
+            )
+        )
+
+    if counts.of_class is None:
+        return limit(counts.errors, delta)
+    pool = counts.screened
+    picked = float(bounds.mass_lower(pool.n_pool_picked, pool.n_pool, counts.delta_mass / 2))
+    missed = limit(counts.errors, delta / 2)
+    found = np.maximum(picked - limit(pool.false_picks, delta / 2), 0)
+    return np.minimum(missed / (missed + found) * (1 + 4 * np.finfo(float).eps), 1)
+
+
+def risk_upper(counts: Certificate, mass: float) -> float:
+    if counts.screened is not None:
+        return float(screened_risk(counts, mass, counts.delta_risk, counts.screened.risk_inside))
+    outside = counts.n - counts.n_inside
+    return float(bounds.verified_clopper_pearson(counts.errors, outside, mass, counts.delta_risk))
+
+
+def against_radius(certificate: Certificate) -> dict[str, np.ndarray]:
+    """The mass and the bounds, had the regions been cut to each radius of its curve."""
+    counts, pool = certificate, certificate.screened
+    n, inside = (counts.n, counts.n_inside) if pool is None else (pool.n_pool, pool.n_pool_inside)
+    held = inside * np.array(counts.curves["share_held"])
+    alpha = counts.delta_mass / (2 if pool is not None and counts.of_class is not None else 1)
+    mass, delta = np.asarray(bounds.mass_lower(held, n, alpha)), counts.delta_risk
+    if pool is not None:
+        # The same number of labels would be spread over more inputs, with no more errors there.
+        dilution = (n - inside) / np.maximum(n - held, 1)
+        risk = screened_risk(counts, mass, delta, pool.risk_inside, dilution)
+        return {"mass": mass, "certificate": risk}
+    rate = counts.errors / np.maximum(n - held, 1)
+    return {
+        "mass": mass,
+        "certificate": np.asarray(
+            bounds.verified_clopper_pearson(counts.errors, n - held, mass, delta)
+        ),
+        "hoeffding": np.asarray(bounds.verified_hoeffding(rate, n - held, mass, delta)),
+    }

@@ -1,0 +1,156 @@
+"""What a certificate of an error rate holds, and what it says in words."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from pacjax._outward import rounded
+from pacjax.certificates._record import FORMAT_VERSION, Comparison, plain_data
+from pacjax.regions import Boxes
+
+
+@dataclass(frozen=True)
+class Screened:
+    """What the `screened` protocol adds to a certificate.
+
+    Attributes:
+        risk_inside: The share of inputs in the regions that is assumed, at most, to have another
+            label than their region's.
+        max_radius: How far from a design point the user vouches for that; perhaps for each feature.
+        n_pool: The number of unlabelled inputs.
+        n_pool_inside: Those in a region.
+        errors_inside: The labelled points in a region that have another label.
+        n_pool_picked: For a miss rate, the pool's inputs where the class is proved to win.
+        false_picks: For a miss rate, such labelled points outside the regions, of another class.
+        n_of_class: For a miss rate, the labelled points of the class.
+        misses_inside: For a miss rate, those of them that are in a region of another class.
+        rows: The rows of the pool that were labelled, from 0; none if a test sample was given.
+        labels: Their labels.
+    """
+
+    risk_inside: float
+    max_radius: float | tuple[float, ...]
+    n_pool: int
+    n_pool_inside: int
+    errors_inside: int = 0
+    n_pool_picked: int = 0
+    false_picks: int = 0
+    n_of_class: int = 0
+    misses_inside: int = 0
+    rows: tuple[int, ...] = field(default=(), repr=False)
+    labels: tuple[int, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability at least 1 - delta, the model's error rate is at most `risk_upper`.
+
+    Attributes:
+        method: The protocol, "plain", "labelled" or "screened".
+        risk_upper: The bound.
+        delta: The total probability that it fails.
+        delta_mass: The part spent on `mass_lower`.
+        delta_risk: The part spent on the error rate outside the regions.
+        mass_lower: A lower bound on the probability of the regions.
+        n: The number of labelled test points; for a miss rate that is not screened, of the class.
+        n_inside: Those in a verified region of their own class; if screened, in any region.
+        errors: Those of the others that the model is not proved to get right; for a miss rate,
+            only of the class.
+        assumptions: What the claim rests on, in sentences.
+        warnings: Signs in the data that an assumption may be false.
+        comparisons: Other bounds, for the reader.
+        regions: The boxes that were verified in float64.
+        of_class: If given, the bound is on how often an input of this class is taken for another.
+        screened: The pool's counts and the stated assumption, if the protocol is "screened".
+        verifier: The method that verified the regions; None if the model was only run.
+        precision: That in which the model was traced, which fixes its derived weights.
+        x64: Whether JAX had float64 turned on then, which does so too.
+        seed: It picked the regions and the rows to label.
+        hashes: The SHA-256 of the model, the regions and each sample.
+        versions: Those of the software that made it.
+        curves: For the report, how the mass grew in fitting, and how it grows with the radius.
+        source: The files that it was made from, and how they were read.
+    """
+
+    method: str
+    risk_upper: float
+    delta: float
+    delta_mass: float
+    delta_risk: float
+    mass_lower: float
+    n: int
+    n_inside: int
+    errors: int
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    comparisons: tuple[Comparison, ...]
+    regions: Boxes = field(repr=False, compare=False)
+    of_class: int | None = None
+    screened: Screened | None = None
+    verifier: str | None = "crown"
+    precision: str | None = None
+    x64: bool | None = None
+    seed: int | None = None
+    hashes: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    versions: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    curves: dict[str, list[float]] = field(default_factory=dict, repr=False, compare=False)
+    source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        rate = "error rate"
+        if self.of_class is not None:
+            rate = f"miss rate of {class_name(self, self.of_class)}"
+        data, proviso = "the test sample", ""
+        if self.screened is not None:
+            data = "the pool and the labels"
+            proviso = (
+                f", provided that at most {self.screened.risk_inside:.15g} of the inputs in the "
+                "verified regions have another label than their region's"
+            )
+        return (
+            f"With probability at least 1 - {self.delta:.15g} over {data}, the {rate} is at most "
+            f"{rounded(self.risk_upper, up=True)}{proviso}.{decision_rule(self)}"
+        )
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return self.regions.lower.shape[1:]
+
+    def contains(self, x: ArrayLike) -> Any:
+        """Whether an input lies in a verified region, or whether each of a stack of them does.
+
+        There the model's decision is proved to be the region's class. That does not make it right.
+        """
+        if self.input_shape == (0,):
+            raise ValueError(
+                "the regions were not saved with this JSON; open a certificate's folder"
+            )
+        if np.shape(x) == self.input_shape:
+            return bool(self.regions.contains(np.asarray(x)[None])[0])
+        return self.regions.contains(x)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON. The regions are counted, not listed."""
+        names = [item.name for item in fields(self) if item.name != "regions"]
+        return {
+            "format_version": FORMAT_VERSION,
+            **{name: plain_data(getattr(self, name)) for name in names},
+            "n_regions": len(self.regions.labels),
+        }
+
+
+def class_name(c: Certificate, label: int) -> str:
+    """A class as the user's files name it."""
+    names = c.source.get("layout", {}).get("classes")
+    return f"class {names[label] if names else label}"
+
+
+def decision_rule(c: Certificate) -> str:
+    """For a model with one output, a sentence on how that becomes a class."""
+    threshold = c.source.get("choices", {}).get("threshold")
+    if threshold is None:
+        return ""
+    return f" An output above {threshold:.15g} is taken to mean {class_name(c, 1)}."

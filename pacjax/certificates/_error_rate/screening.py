@@ -1,0 +1,167 @@
+"""The `screened` protocol in two steps: which rows of a pool to label, and then their labels."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from pacjax._arguments import float_type, require
+from pacjax._domains import RATE
+from pacjax._progress import Progress, silent
+from pacjax._random import stream
+from pacjax.certificates import _samples
+from pacjax.certificates._error_rate import counting
+from pacjax.certificates._error_rate.conclusion import concluded
+from pacjax.certificates._error_rate.design import Options, drafted
+from pacjax.certificates._error_rate.record import Certificate, Screened
+from pacjax.certificates._subject import Subject
+from pacjax.regions import Boxes, Fit
+from pacjax.verify._inputs import Limits, check_labels, check_size
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+# One label in this many is spent inside the regions, to test the assumption.
+_LABELS_PER_CHECK = 5
+
+
+def check_statement(design: Any, risk_inside: Any, max_radius: Any, shape: tuple) -> Screened:
+    """What the user vouches for. Nothing in it has a default."""
+    if design is None or risk_inside is None or max_radius is None:
+        raise ValueError(
+            "screening needs design data, the share of wrong labels that you allow inside the "
+            "regions (risk_inside), and the largest radius that you vouch for (max_radius)"
+        )
+    RATE.check("risk_inside", risk_inside)
+    check_size("max_radius", max_radius, math.inf, shape)
+    radii = np.asarray(max_radius, np.float64)
+    return Screened(
+        float(risk_inside), tuple(radii.ravel().tolist()) if radii.ndim else float(radii), 0, 0
+    )
+
+
+def with_statement(
+    draft: Certificate, statement: Screened, subject: Subject, pool: np.ndarray, progress: Progress
+) -> tuple[Certificate, np.ndarray]:
+    """The draft with the pool counted, and which of the pool's rows are inside."""
+    progress("Screening the pool", 0, 1)
+    inside = draft.regions.contains(pool)
+    draft = counting.with_pool_counts(
+        replace(draft, screened=statement), subject, pool, inside, progress
+    )
+    progress("Screening the pool", 1, 1)
+    return draft, inside
+
+
+def drawn_rows(inside: np.ndarray, n_inside: int, n_outside: int, seed: int) -> np.ndarray:
+    """At most so many rows from each side, at random, in the pool's order."""
+    order = stream(seed, "rows to label").random_raw(len(inside)).argsort(kind="stable")
+    return np.sort(np.r_[order[inside[order]][:n_inside], order[~inside[order]][:n_outside]])
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """A screened pool that waits for labels. It holds all that `certify` needs.
+
+    Attributes:
+        rows: The rows of the pool to label, from 0 and in order.
+        inside: Whether each of them is in a region. Do not show that to whoever labels them.
+        picks: The class that the model is proved to pick at each, or else -1.
+        classes: How many classes there are.
+        draft: The regions, the settings and the pool's counts, with the trivial bound of 1.
+    """
+
+    rows: np.ndarray
+    inside: np.ndarray = field(repr=False)
+    picks: np.ndarray = field(repr=False)
+    classes: int
+    draft: Certificate = field(repr=False)
+
+    def certify(self, labels: ArrayLike) -> Certificate:
+        """The certificate, given the true class of each of `rows`, in their order.
+
+        Raises:
+            AssumptionRejectedError: If the labels inside the regions contradict `risk_inside`.
+        """
+        y = check_labels("labels", labels, self.rows.shape, self.classes)
+        assert self.draft.screened is not None
+        rows, given = tuple(self.rows.tolist()), tuple(y.tolist())
+        draft = replace(self.draft, screened=replace(self.draft.screened, rows=rows, labels=given))
+        return concluded(counting.with_label_counts(draft, self.inside, self.picks, y))
+
+
+def screen(
+    model: Model,
+    pool: ArrayLike,
+    *,
+    design: tuple[ArrayLike, ArrayLike],
+    n_labels: int,
+    risk_inside: float,
+    max_radius: ArrayLike,
+    regions: Boxes | Fit | None = None,
+    of_class: int | None = None,
+    delta: float = 0.05,
+    mass_share: float = 0.1,
+    max_regions: int = 2000,
+    method: Method = "crown",
+    domain: Limits | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Screening:
+    """Choose which rows of an unlabelled pool to label, mostly outside the verified regions.
+
+    The certificate is only as true as `risk_inside`. A region is verified to get one class from
+    the model, not to deserve it, and the model's errors inside it are never counted. So regions
+    stay within `max_radius` of a design point, hold none of another class, and get a fifth of the
+    labels, which can reject the assumption but cannot prove it.
+
+    Args:
+        model: A JAX function from one example to a vector of scores.
+        pool: Unlabelled inputs, drawn independently and never used for anything else.
+        design: (inputs, labels) to fit regions to. The training data will do.
+        n_labels: How many rows you will label. Fewer are asked for if the pool runs short.
+        risk_inside: Your assumption: of the inputs that fall in a region, at most this share has
+            another label than the region's class.
+        max_radius: How far from a design point, in every feature, you vouch for that. It is one
+            number, or one for each feature.
+        regions: Your own boxes. Those that break one of the rules above are left out.
+        of_class, delta, mass_share, max_regions, method, domain, seed, progress: As for `certify`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> x = np.random.default_rng(0).normal(size=(21_000, 1))
+        >>> y, model = x[:, 0] > 0.01, lambda x: jnp.concatenate([-x, x])
+        >>> boxes = Boxes(np.array([[-3], [0.1]]), np.array([[-0.1], [3]]), np.array([0, 1]))
+        >>> design, statement = (x[-1000:], y[-1000:]), {"risk_inside": 0.001, "max_radius": 2}
+        >>> pool = screen(model, x[:-1000], design=design, regions=boxes, n_labels=200, **statement)
+        >>> certificate = pool.certify(y[pool.rows])
+        >>> print(f"{certificate.mass_lower:.2f} {certificate.risk_upper:.3f}")
+        0.92 0.008
+    """
+    options = Options(
+        regions=regions,
+        delta=delta,
+        mass_share=mass_share,
+        fit=True,
+        shared=False,
+        max_regions=max_regions,
+        max_radius=max_radius,
+        method=method,
+        domain=domain,
+        of_class=of_class,
+        seed=seed,
+        progress=progress,
+    )
+    enough = n_labels >= _LABELS_PER_CHECK and n_labels % 1 == 0
+    require(enough, f"n_labels must be a whole number from {_LABELS_PER_CHECK}", it=n_labels)
+    x = _samples.inputs("pool", pool)
+    statement = check_statement(design, risk_inside, max_radius, x.shape[1:])
+    subject = Subject.of(model, x.shape[1:], float_type(pool), verified=True)
+    draft = drafted("screened", subject, design, {"pool": x}, options)
+    # Only now does the pool have any effect.
+    draft, inside = with_statement(draft, statement, subject, x, progress)
+    checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
+    rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
+    picks = subject.picks(x[rows], draft.regions, progress)
+    return Screening(rows, inside[rows], picks, subject.classes, draft)

@@ -1,0 +1,1 @@
+"""Bounds on how often noise or compression changes a decision."""

@@ -1,0 +1,157 @@
+"""From a model and held-out points to a noise certificate. `docs/noise.md` has the proofs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from pacjax._arguments import float_type
+from pacjax._progress import Progress, silent
+from pacjax.certificates._noise import plan as plans
+from pacjax.certificates._noise.conclusion import check_protocol, concluded, delta_share
+from pacjax.certificates._noise.counting import Codec, Counter, Noise, counted_points
+from pacjax.certificates._noise.linear import is_linear
+from pacjax.certificates._noise.plan import Points
+from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate
+from pacjax.certificates._record import software
+from pacjax.certificates._samples import digest, overlap_warnings
+from pacjax.certificates._subject import Subject
+from pacjax.verify._inputs import Limits, check_labels, check_method
+from pacjax.verify._propagation import Method
+from pacjax.verify._tracing import Model
+
+Data = ArrayLike | tuple[ArrayLike, ArrayLike]
+
+
+def _name(function: Any) -> str | None:
+    return None if function is None else getattr(function, "__name__", type(function).__name__)
+
+
+def _with_range(
+    c: NoiseCertificate, subject: Subject, points: Points, domain: Any, design: Any
+) -> NoiseCertificate:
+    if domain is not None:
+        lower, upper = plans.stated_range(domain, c.input_shape)
+        return replace(c, range_from="domain", lower=lower, upper=upper)
+    if design is not None:
+        x = subject.checked_inputs("design", Points.of("design", design).x)
+        c = replace(c, range_from="design", hashes=c.hashes | {"design": digest(x)})
+        c = replace(c, warnings=overlap_warnings("test", x, points.x))
+    else:
+        x, _ = plans.split(points, c.seed)
+        c = replace(c, range_from="set aside", n_set_aside=len(x))
+    lower, upper = plans.range_of(x)
+    return replace(c, lower=lower, upper=upper)
+
+
+def _with_root(c: NoiseCertificate, claim: Claim, counter: Counter) -> Claim:
+    """The flip rate of a linear vote rises with sigma, so a level may be found by bisection."""
+    if claim.name != "sigma" or not c.closed_form:
+        return claim
+    root = counter.leads.largest_sigma(c.target, delta_share(c), claim.levels[-1])
+    return replace(claim, levels=tuple(sorted({*claim.levels, root} - {0.0})))
+
+
+def certify_noise(
+    model: Model,
+    test: Data,
+    *,
+    target: float = 0.05,
+    delta: float = 0.05,
+    claims: Sequence[str] | None = None,
+    domain: Limits | None = None,
+    design: Data | None = None,
+    sigmas: ArrayLike | None = None,
+    bits: ArrayLike | None = None,
+    noise: Noise | None = None,
+    codec: Codec | None = None,
+    of_class: int | None = None,
+    method: Method = "crown",
+    seed: int = 0,
+    progress: Progress = silent,
+) -> NoiseCertificate:
+    """Find the most noise and the fewest bits at which a classifier's decision rarely changes.
+
+    The quantiser's range, and from it the default `sigmas`, come from `domain`, or from `design`,
+    or else from a random fifth of `test`, which is then not counted. Everything is computed in
+    float64. This function is not traceable.
+
+    Args:
+        model: A JAX function from one example to a vector of scores.
+        test: Inputs, drawn independently and never used for anything else. With a tuple (inputs,
+            labels), the error rate on noisy and compressed input is bounded too.
+        target: The flip rate to certify.
+        delta: The total probability that the certificate is wrong. The claims share it equally.
+        claims: Some of "sigma", "bits" and "verified". By default all, but the last is left out
+            for your own codec, and for a model that cannot be verified.
+        domain: (lower, upper) ends of the quantiser's range: numbers, or one for each feature.
+        design: Inputs to take the range from. The training data will do.
+        sigmas: The noise levels to test. For a linear vote, bisection adds the best among them.
+        bits: The rates to test, from the highest down; by default, 16 to 1.
+        noise: Your own, as `noise(x, sigma, random)` for one input and a NumPy `RandomState`.
+        codec: Your own, as `codec(x, rate)`, which returns one input as it would be decoded.
+        of_class: Count only inputs of this class, and bound its miss rate.
+        method: How to verify the quantiser's cells: "ibp", "crown" or "alpha-crown".
+        seed: Sets rows aside, and draws the noise.
+        progress: Called with a stage's name, the work done and the total.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import numpy as np
+        >>> x = np.random.default_rng(0).uniform(-1, 1, size=(1000, 1))
+        >>> model = lambda x: jnp.concatenate([-x, x - 0.2])
+        >>> certify_noise(model, x, domain=(-1, 1), claims=["bits"]).certified("bits")
+        4.0
+    """
+    check_method(method)
+    plans.check_seed(seed)
+    if domain is not None and design is not None:
+        raise ValueError("domain and design each fix the quantiser's range, so give only one")
+    if claims is not None and (not claims or not {*claims} <= {*CLAIMS}):
+        raise ValueError(f"claims must list some of {', '.join(CLAIMS)}, but is {claims!r}")
+    points = Points.of("test", test)
+    shape, dtype = points.x.shape[1:], float_type(test[0] if isinstance(test, tuple) else test)
+    subject = Subject.of(model, shape, dtype, verified="verified" in (claims or ()))
+    points = points.checked("test", subject)
+    if claims is None:
+        claims = CLAIMS if codec is None and subject.traced is not None else ("bits", "sigma")
+    for name, option, given in (("bits", "codec", codec), ("sigma", "noise", noise)):
+        if given is not None and name not in claims:
+            raise ValueError(f"your own {option} is for the claim {name}, which was left out")
+    if of_class is not None:
+        of_class = int(check_labels("of_class", of_class, (), subject.classes))
+
+    c = NoiseCertificate(
+        delta=float(delta),
+        target=float(target),
+        claims=(),
+        of_class=of_class,
+        closed_form="sigma" in claims and noise is None and is_linear(subject),
+        codec=_name(codec),
+        noise=_name(noise),
+        seed=int(seed),
+        input_shape=shape,
+        n_classes=subject.classes,
+        verifier=None if subject.traced is None else method,
+        x64=jax.config.values["jax_enable_x64"],
+        precision=str(dtype),
+        hashes={"model": subject.digests()[0], "test": points.digest()},
+        versions=software(),
+    )
+    quantised = "verified" in claims or ("bits" in claims and codec is None)
+    if quantised or ("sigma" in claims and sigmas is None):
+        c = _with_range(c, subject, points, domain, design)
+    levels = dict.fromkeys(("bits", "verified"), plans.rate_levels(bits, of_a_quantiser=quantised))
+    if "sigma" in claims:
+        levels["sigma"] = plans.sigma_levels(sigmas, (c.lower, c.upper))
+    c = replace(c, claims=tuple(Claim(name, levels[name]) for name in CLAIMS if name in claims))
+    check_protocol(c)
+
+    # Only now do the counted points have any effect.
+    counter = Counter(c, subject, counted_points(c, points), codec, noise, progress)
+    c = replace(c, **counter.totals())
+    c = replace(c, claims=tuple(counter.flips(_with_root(c, one, counter)) for one in c.claims))
+    c = concluded(c)
+    return replace(c, estimates=counter.estimates(c.certified("sigma")))

@@ -1,0 +1,134 @@
+"""A second look at a noise certificate, by someone who need not trust whoever made it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from pacjax._progress import Progress, silent
+from pacjax.certificates._findings import TOLERANCE, Finding, finding, gathered, model_finding
+from pacjax.certificates._noise import plan as plans
+from pacjax.certificates._noise.certify import Data
+from pacjax.certificates._noise.conclusion import concluded
+from pacjax.certificates._noise.counting import Codec, Counter, Noise, counted_points
+from pacjax.certificates._noise.linear import is_linear
+from pacjax.certificates._noise.plan import Points
+from pacjax.certificates._noise.record import NoiseCertificate
+from pacjax.certificates._samples import digest
+from pacjax.certificates._subject import Subject
+from pacjax.verify._tracing import Model
+
+
+def _agree(a: Any, b: Any) -> bool:
+    """Whether plain data is equal, but for what another device or version may change."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_agree(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_agree, a, b))
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=TOLERANCE, abs_tol=1e-100)
+    return bool(a == b)
+
+
+def _differences(stated: NoiseCertificate, again: NoiseCertificate) -> str:
+    """The names of the fields that differ. Another version may word the assumptions otherwise."""
+    a, b = stated.to_dict(), replace(again, assumptions=stated.assumptions).to_dict()
+    return ", ".join(key for key in a if not _agree(a[key], b[key]))
+
+
+def _arithmetic(c: NoiseCertificate) -> Finding:
+    try:
+        wrong = _differences(c, concluded(c))
+    except ValueError as error:
+        return Finding("bound", "failed", f"The counts give no certificate: {error}.")
+    passed = "The counts give the stated claims."
+    return finding("bound", not wrong, passed, f"The counts do not give the stated {wrong}.")
+
+
+def _model(c: NoiseCertificate, subject: Subject) -> Finding:
+    same = c.hashes.get("model") in subject.digests() and subject.classes == c.n_classes
+    if same and c.closed_form and not is_linear(subject):
+        return Finding("model", "failed", "It is not linear, so the closed form does not apply.")
+    return model_finding(same)
+
+
+def _design(c: NoiseCertificate, design: Data | None) -> Finding:
+    if design is None:
+        doubt = "The design data is absent, so the origin of the range is taken on trust."
+        return Finding("design", "unchecked", doubt)
+    x = Points.of("design", design).x
+    return finding(
+        "design",
+        digest(x) == c.hashes.get("design") and plans.range_of(x) == (c.lower, c.upper),
+        "The design data is the one certified, and gives the stated range.",
+        "The design data is not the one certified, or gives another range.",
+    )
+
+
+def _recounted(c: NoiseCertificate, points: Points, counter: Counter) -> Iterator[Finding]:
+    lacking = {
+        name: option
+        for name, option in (("bits", "codec"), ("sigma", "noise"))
+        if getattr(c, option) is not None and getattr(counter, option) is None
+    }
+    again = replace(
+        c,
+        **counter.totals(),
+        claims=tuple(one if one.name in lacking else counter.flips(one) for one in c.claims),
+        estimates=counter.estimates(c.certified("sigma")),
+        n_set_aside=0,
+    )
+    if c.range_from == "set aside":
+        aside, _ = plans.split(points, c.seed)
+        lower, upper = plans.range_of(aside)
+        again = replace(again, lower=lower, upper=upper, n_set_aside=len(aside))
+    wrong = _differences(c, again)
+    passed = "The test data is the one certified, and with the stated seed gives the stated counts."
+    yield finding("test", not wrong, passed, f"The test data does not give the stated {wrong}.")
+    for option in lacking.values():
+        doubt = f"The {option} {getattr(c, option)} is absent, so its flips are taken on trust."
+        yield Finding(option, "unchecked", doubt)
+
+
+def samples_of(c: NoiseCertificate) -> dict[str, bool]:
+    return {"test": c.errors is not None} | ({"design": False} if c.range_from == "design" else {})
+
+
+def check(
+    c: NoiseCertificate,
+    model: Model,
+    *,
+    test: Data | None = None,
+    design: Data | None = None,
+    codec: Codec | None = None,
+    noise: Noise | None = None,
+    progress: Progress = silent,
+) -> list[Finding]:
+    """Recompute the claims, and recount the flips with the recorded seed."""
+    for option, given in (("codec", codec), ("noise", noise)):
+        if given is not None and getattr(c, option) is None:
+            raise ValueError(f"this certificate used no {option} of your own; leave it out")
+
+    def findings() -> Iterator[Finding]:
+        subject = Subject.as_certified(model, c)
+        first = [arithmetic, _model(c, subject)]
+        yield first[-1]
+        if c.verifier is None and any(claim.name == "verified" for claim in c.claims):
+            raise ValueError("a verified claim names no verifier")
+        if c.range_from == "design":
+            first.append(_design(c, design))
+            yield first[-1]
+        points = None if test is None else Points.of("test", test).checked("test", subject)
+        if points is None:
+            doubt = "The test data is absent, so the counts of points and flips are taken on trust."
+            yield Finding("test", "unchecked", doubt)
+        elif points.digest() != c.hashes.get("test"):
+            yield Finding("test", "failed", "It is not the data certified.")
+        elif any(found.status == "failed" for found in first):
+            yield Finding("test", "unchecked", "After a failure, it is not counted.")
+        else:
+            counter = Counter(c, subject, counted_points(c, points), codec, noise, progress)
+            yield from _recounted(c, points, counter)
+
+    arithmetic = _arithmetic(c)
+    return [arithmetic, *gathered(findings(), c.x64, "The model, the certificate and the data")]

@@ -1,0 +1,1 @@
+"""Intervals for the probability of a failure, under a known distribution."""

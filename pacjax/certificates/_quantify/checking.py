@@ -1,0 +1,88 @@
+"""A second look at a quantification: every step proved again, and every point drawn again."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from pacjax._precision import double_precision
+from pacjax._progress import Progress
+from pacjax.certificates._findings import TOLERANCE, Finding, finding, gathered, model_finding
+from pacjax.certificates._quantify.conclusion import concluded
+from pacjax.certificates._quantify.draws import Sampler, confirmed
+from pacjax.certificates._quantify.quantify import subject_of
+from pacjax.certificates._quantify.record import Draws, Quantification
+from pacjax.distributions import Distribution
+from pacjax.properties import Property
+from pacjax.regions._splitting.problem import Problem
+from pacjax.regions._splitting.search import unproved_steps
+from pacjax.verify._tracing import Model
+
+
+def _arithmetic(stated: Quantification) -> Finding:
+    again = concluded(stated)
+    # The certain interval is plain arithmetic. Only the binomial limits may differ by device.
+    certain = [(q.proved_lower, q.proved_upper, q.mass_lower) for q in (stated, again)]
+    gaps = [stated.risk_lower - again.risk_lower, stated.risk_upper - again.risk_upper]
+    others = [
+        [end for c in q.comparisons for end in (c.risk_lower, c.risk_upper)]
+        for q in (stated, again)
+    ]
+    return finding(
+        "bound",
+        certain[0] == certain[1]
+        and max(map(abs, gaps))
+        <= TOLERANCE * (again.risk_upper - again.proved_lower) + 4e-16 * again.risk_upper
+        and len(others[0]) == len(others[1])
+        and np.allclose(others[0], others[1], rtol=TOLERANCE, atol=TOLERANCE),
+        "The masses and the counts give the stated intervals.",
+        f"The masses and the counts give other intervals. {again}",
+    )
+
+
+def _covers(stated: Draws, again: Draws) -> bool:
+    """Another device may decide a point that was left in doubt."""
+    return stated.n == again.n and stated.sure <= again.sure <= again.possible <= stated.possible
+
+
+def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[Finding]:
+    yield _arithmetic(q)
+    subject, unsafe = subject_of(model, q.input_shape), Property.from_dict(q.unsafe)
+    same = q.hashes.get("model") in subject.digests()
+    yield model_finding(same)
+    problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(q.distribution))
+    with double_precision():
+        report = functools.partial(progress, "Verifying the boxes")
+        unproved, partition = unproved_steps(problem, q.regions, report)
+        sampler = Sampler(problem, q.seed, progress)
+        draws, plain = sampler.undecided(partition, q.draws.n), sampler.plain(q.plain_draws.n)
+    yield finding(
+        "regions",
+        not unproved,
+        f"All {partition.taken:,} steps verify in float64, with rounding allowed for.",
+        f"{unproved:,} of the {partition.taken:,} steps do not verify for this model.",
+    )
+    unsafe_mass, undecided, error = partition.masses()
+    gap = abs(unsafe_mass - q.mass_unsafe) + abs(undecided - q.mass_undecided)
+    yield finding(
+        "masses",
+        gap <= error / 4 and q.mass_error >= 0.99 * error,
+        "The boxes have the stated masses.",
+        f"The boxes have other masses: {unsafe_mass:.10g} unsafe and {undecided:.10g} undecided.",
+    )
+    yield finding(
+        "samples",
+        _covers(q.draws, draws) and _covers(q.plain_draws, plain),
+        "Drawing again from the seed gives the stated counts.",
+        "Drawing again from the seed gives other counts.",
+    )
+    if q.counterexamples:
+        points = np.array([example.x for example in q.counterexamples])
+        again = confirmed(subject, problem, unsafe, sampler.judge, points)
+        stated, run = ([example.y for example in found] for found in (q.counterexamples, again))
+        real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
+        yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
+
+
+def check(q: Quantification, model: Model, progress: Progress) -> list[Finding]:
+    return gathered(_findings(q, model, progress), q.x64, "The model, the property and the boxes")

@@ -1,0 +1,86 @@
+"""A quantification's samples and counterexamples, which a check repeats."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from pacjax._arguments import require
+from pacjax._precision import double_precision
+from pacjax._progress import Progress
+from pacjax._random import stream
+from pacjax.certificates._quantify.record import Counterexample, Draws
+from pacjax.certificates._subject import Subject
+from pacjax.properties import Property
+from pacjax.regions._splitting.partition import Partition
+from pacjax.regions._splitting.problem import Problem
+from pacjax.regions._splitting.sampling import Judge, Tally, batch_size, tallies
+
+MOST_PLAIN, _COUNTEREXAMPLES = 10**6, 5
+
+
+class Sampler:
+    """Draws from a partition's open boxes, or from everywhere, by the streams that a seed gives."""
+
+    def __init__(self, problem: Problem, seed: int, progress: Progress) -> None:
+        self._problem, self._seed, self._progress = problem, seed, progress
+        self.judge = Judge(problem)
+        self.failing_points = problem.roots.lower[:0]
+
+    def _tally(self, boxes: np.ndarray, n: int, stage: str, stop: Callable[[], bool]) -> Draws:
+        tally = Tally(0, 0, 0, self.failing_points[:0])
+        if n and boxes["mass"].sum() > 0:
+            for tally in tallies(self._problem, self.judge, boxes, n, stream(self._seed, stage)):
+                self._progress(stage, tally.n, n)
+                if stop() and tally.n < n:
+                    # The moment of stopping could depend on the draws, so none of them counts.
+                    return Draws()
+        self.failing_points = np.r_[self.failing_points, tally.failing_points]
+        return Draws(*tally[:3])
+
+    def undecided(self, partition: Partition, n: int, stop: Callable[[], bool] = bool) -> Draws:
+        return self._tally(partition[partition.open()], n, "Sampling the undecided boxes", stop)
+
+    def plain(self, n: int, stop: Callable[[], bool] = bool) -> Draws:
+        """Draws that fall outside the property's boxes pass, so only their number is drawn."""
+        require(0 <= n <= MOST_PLAIN, f"the plain sample is at most {MOST_PLAIN:,} draws", it=n)
+        whole = Partition(self._problem.roots, self._problem.distribution)
+        generator, share = (
+            np.random.Generator(stream(self._seed, "share")),
+            whole.masses().undecided,
+        )
+        inside = int((generator.random(n) < share).sum())
+        found = self._tally(whole[whole.open()], inside, "Sampling everywhere, to compare", stop)
+        return Draws(n, found.sure, found.possible) if found.n == inside else Draws()
+
+    def rate(self, partition: Partition, seconds: float) -> float:
+        """Draws a second, from a trial that counts for nothing."""
+        boxes, times = partition[partition.open()], []
+        if not boxes["mass"].sum() > 0:
+            return 0
+        for _ in tallies(self._problem, self.judge, boxes, 10**12, stream(self._seed, "trial")):
+            times.append(time.monotonic())
+            # The two slowest batches may have waited for a compilation.
+            usual = np.sort(np.diff(times))[:-2]
+            if len(usual) > 1 and usual.sum() > seconds:
+                break
+        return batch_size(self._problem) / max(usual.mean(), 1e-9)
+
+
+def confirmed(
+    subject: Subject, problem: Problem, unsafe: Property, judge: Judge, points: np.ndarray
+) -> tuple[Counterexample, ...]:
+    """The points that are proved to fail, and that fail when the model itself is run on them."""
+    found, (lower, upper, *_) = [], problem.roots
+    for x in points:
+        roots = np.flatnonzero(((lower <= x) & (x <= upper)).all(axis=1))[:1]
+        with double_precision():
+            proved = len(roots) and judge.finish(x[None], roots, np.array([[False], [True]]))[0, 0]
+        y = np.asarray(
+            subject.model(x.astype(subject.example.dtype).reshape(subject.example.shape))
+        )
+        if proved and np.isfinite(y).all() and unsafe.fails(x, y.ravel()):
+            found.append(Counterexample(tuple(x.tolist()), tuple(y.ravel().tolist())))
+        if len(found) == _COUNTEREXAMPLES:
+            break
+    return tuple(found)

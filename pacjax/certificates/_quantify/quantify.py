@@ -1,0 +1,211 @@
+"""From a model, a property and a distribution to an interval: split first, then sample the rest."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacjax._arguments import as_numbers, float_type, require
+from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE
+from pacjax._interrupts import deferred_interrupts
+from pacjax._precision import double_precision
+from pacjax._progress import Progress, silent
+from pacjax.certificates._quantify.conclusion import concluded
+from pacjax.certificates._quantify.draws import MOST_PLAIN, Sampler, confirmed
+from pacjax.certificates._quantify.record import Quantification
+from pacjax.certificates._record import software
+from pacjax.certificates._samples import digest
+from pacjax.certificates._subject import Subject
+from pacjax.distributions import Distribution
+from pacjax.properties import Property
+from pacjax.regions._splitting.partition import Partition
+from pacjax.regions._splitting.problem import Problem, uniform_over
+from pacjax.regions._splitting.sampling import batch_size
+from pacjax.regions._splitting.search import rounds
+from pacjax.verify import trace
+from pacjax.verify._tracing import Model
+
+_SECONDS, _SAMPLES, _AFTER_CTRL_C = 60, 10**6, 10**5
+
+
+def subject_of(model: Model, shape: tuple[int, ...]) -> Subject:
+    example = np.zeros(shape, float_type())
+    graph = trace(model, example)
+    return Subject(model, example, graph, math.prod(graph.shapes[-1]))
+
+
+class _Clock:
+    """The share of a budget in seconds that has been used since the first round was compiled."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self._start, self._compiled = seconds, time.monotonic(), False
+
+    def note_round(self) -> None:
+        if not self._compiled:
+            # Compiling counts, but never leaves the work itself less than half of the time.
+            now, self._compiled = time.monotonic(), True
+            self.seconds, self._start = (
+                max(self.seconds - (now - self._start), self.seconds / 2),
+                now,
+            )
+
+    @property
+    def used(self) -> float:
+        return (time.monotonic() - self._start) / max(self.seconds, 1e-9)
+
+
+def _split(
+    problem: Problem,
+    partition: Partition,
+    boxes: float,
+    is_over: Callable[[float], bool],
+    report: Callable[[], None],
+) -> dict[str, list[float]]:
+    """Take steps until `is_over`, given the share still undecided, and return the intervals."""
+    whole = partition.masses()
+    history, masses = [(0, *whole.proved)], whole
+    for _ in rounds(problem, partition, boxes):
+        if partition.taken > 1.05 * history[-1][0]:
+            masses = partition.masses()
+            history.append((partition.taken, *masses.proved))
+        report()
+        if is_over(masses.undecided / max(whole.undecided, 1e-300)):
+            break
+    if history[-1][0] < partition.taken:
+        history.append((partition.taken, *partition.masses().proved))
+    columns = ("boxes", "proved_lower", "proved_upper")
+    return dict(zip(columns, np.array(history, float).T.tolist(), strict=True))
+
+
+def _check_budgets(**budgets: Any) -> None:
+    for name, value in budgets.items():
+        if value is not None or name == "seed":
+            value = float(as_numbers(name, value))
+            whole = name == "seconds" or value % 1 == 0
+            kind = "a number" if name == "seconds" else "a whole number"
+            holds = whole and 0 <= value <= (2**63 if name == "seed" else LARGEST_SAMPLE)
+            require(holds, f"{name} must be {kind} from 0 to 1e12", it=value)
+
+
+def quantify(
+    model: Model,
+    unsafe: Property,
+    distribution: Distribution | None = None,
+    *,
+    seconds: float | None = None,
+    boxes: int | None = None,
+    samples: int | None = None,
+    delta: float = 0.05,
+    shape: tuple[int, ...] | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Quantification:
+    """Bound the probability that a model breaks a property, from both sides.
+
+    Branch and bound proves boxes of inputs safe or unsafe, which gives an interval that is certain.
+    Sampling the boxes left undecided narrows it, with probability at least 1 - delta. Ctrl-C ends
+    the work early with a valid result. This function is not traceable.
+
+    Args:
+        model: A JAX function from one example to its outputs.
+        unsafe: The property, from `pacjax.properties` or `pacjax.load_vnnlib`.
+        distribution: That of the inputs; by default, uniform on the union of the property's boxes.
+        seconds: About how long to take; 60 if `boxes` is not given. Without `samples`, half or
+            more goes to sampling. With it, the splitting may take all of it.
+        boxes: The most boxes to bound. With no `seconds`, the result is reproducible.
+        samples: How many points to draw; by default what the time allows, or else a million.
+        delta: The total probability that the narrower interval misses.
+        shape: The shape in which the model takes an input; flat by default.
+        seed: Sets the draws.
+        progress: Called with a stage's name, the work done and the total.
+
+    Examples:
+        >>> from pacjax import properties
+        >>> y = properties.outputs(1)
+        >>> unsafe = properties.unsafe(y[0] <= 1, lower=[0, 0], upper=[1, 1])
+        >>> found = quantify(lambda x: (x * x).sum(), unsafe, boxes=1000, samples=10_000)
+        >>> print(f"{4 * found.risk_lower:.3f} {4 * found.risk_upper:.3f}")
+        3.142 3.142
+    """
+    if not isinstance(unsafe, Property) or not isinstance(distribution, Distribution | None):
+        raise TypeError("give a property of pacjax.properties, then one of pacjax.distributions")
+    CONFIDENCE.check("delta", delta)
+    _check_budgets(seconds=seconds, boxes=boxes, samples=samples, seed=seed)
+    if seconds is None:
+        seconds = _SECONDS if boxes is None else math.inf
+    if samples is None and seconds == math.inf:
+        samples = _SAMPLES
+    clock = _Clock(seconds)
+    # As it will be read back, so that a check finds the very same boxes.
+    stated = (distribution or uniform_over(unsafe)).to_dict()
+    subject = subject_of(model, (unsafe.n_inputs,) if shape is None else tuple(shape))
+    problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(stated))
+    partition, alarms = Partition(problem.roots, problem.distribution), []
+
+    def report() -> None:
+        clock.note_round()
+        share = max(
+            clock.used * (2 if samples is None else 1), partition.taken / (boxes or math.inf)
+        )
+        progress("Splitting the inputs", min(int(1000 * share), 1000), 1000)
+
+    with deferred_interrupts() as pressed, double_precision():
+
+        def is_over(undecided: float) -> bool:
+            if samples is not None:
+                return pressed() or clock.used >= 1
+            # Splitting that has not halved the undecided mass by then does less than sampling.
+            return pressed() or clock.used >= (1 / 2 if undecided < 1 / 2 else 1 / 10)
+
+        progress("Splitting the inputs", 0, 1000)
+        most = 0 if seconds == 0 else math.inf if boxes is None else boxes
+        curves = _split(problem, partition, most, is_over, report)
+        progress("Splitting the inputs", 1000, 1000)
+        sampler, early = Sampler(problem, int(seed), progress), pressed()
+        stop = bool if early else pressed
+        # Each count is fixed before any of its draws is made.
+        cap = _AFTER_CTRL_C if early else LARGEST_SAMPLE
+        planned: float = samples or 0
+        plain_count: float = min(MOST_PLAIN if samples is None else samples, MOST_PLAIN, cap)
+        if samples is None:
+            rate = sampler.rate(partition, 0 if early else min(seconds / 100, 2))
+            affordable = max(int(rate * clock.seconds * (0.98 - clock.used)), batch_size(problem))
+            plain_count = min(plain_count, affordable // 10)
+            planned = affordable - plain_count
+        plain = sampler.plain(int(plain_count), stop)
+        draws = sampler.undecided(partition, int(min(planned, cap)), stop)
+    if draws.possible - draws.sure > draws.n / 100:
+        alarms.append(
+            "Many draws are ties, NaN or too close to call. They count against both sides, so the "
+            "interval cannot close; if an output often equals its limit, move the limit a little."
+        )
+    if pressed():
+        alarms.append("The run was interrupted. Its intervals hold, but are wider than planned.")
+    if partition.taken >= partition.most_steps:
+        alarms.append("The splitting stopped at its limit on memory.")
+
+    points = np.r_[partition.failing_points, sampler.failing_points]
+    masses, tree = partition.masses(), partition.tree()
+    record = Quantification(
+        delta=float(delta),
+        mass_unsafe=masses.unsafe,
+        mass_undecided=masses.undecided,
+        mass_error=masses.error,
+        draws=draws,
+        plain_draws=plain,
+        counterexamples=confirmed(subject, problem, unsafe, sampler.judge, points),
+        input_shape=subject.example.shape,
+        x64=jax.config.values["jax_enable_x64"],
+        seed=int(seed),
+        unsafe=unsafe.to_dict(),
+        distribution=stated,
+        regions=tree,
+        warnings=tuple(alarms),
+        hashes={"model": subject.digests()[0], "regions": digest(*tree)},
+        versions=software(),
+        curves=curves,
+    )
+    return concluded(record)

@@ -1,0 +1,44 @@
+"""The user's own functions, named on the command line. What they print goes to standard error."""
+
+import contextlib
+import importlib
+import runpy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pacjax.certificates._noise.counting import Codec
+
+
+def _run(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return function(*arguments)
+    except (Exception, SystemExit) as error:  # the user's code may raise anything
+        raise ValueError(f"{failure}: {type(error).__name__}: {error}") from None
+
+
+def load_function(text: str) -> Callable[..., Any]:
+    """The function that FILE.py:FUNCTION or MODULE:FUNCTION names."""
+    source, _, name = text.rpartition(":")
+    if not source:
+        raise ValueError(f"{text} names no function; give it as FILE.py:FUNCTION")
+    if source.endswith(".py"):
+        names = _run(f"cannot load {source}", runpy.run_path, source)
+    else:
+        names = vars(_run(f"cannot load {source}", importlib.import_module, source))
+    if not callable(names.get(name)):
+        raise ValueError(f"{source} has no function {name!r}; give it as FILE.py:FUNCTION")
+    return names[name]
+
+
+def load_codec(text: str) -> Codec:
+    function = load_function(text)
+
+    def codec(x: np.ndarray, rate: float) -> Any:
+        return _run(f"the codec {text} failed at rate {rate}", function, x, rate)
+
+    codec.__name__ = text.rpartition(":")[2]
+    return codec

@@ -1,0 +1,179 @@
+"""Mixtures of products of uniform and truncated normal features, and how they are built."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pacjax._arguments import as_numbers, check_box, check_finite, require
+
+# Within these, a truncated normal's mass does not underflow and keeps nine digits or so.
+_FURTHEST, _NARROWEST = 30, 1e-4
+
+
+def scores(x: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return ((x - mean) / std).clip(-40, 40)
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """A mixture, made by the other functions here.
+
+    Attributes:
+        weights: One for each component. They are divided by their sum.
+        lower: The least value of each feature, in a row for each component.
+        upper: The greatest.
+        mean: The centre of the normal before it is truncated.
+        std: Its standard deviation, which is infinite for a uniform feature.
+    """
+
+    weights: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = np.array(as_numbers(item.name, getattr(self, item.name)), np.float64)
+            object.__setattr__(self, item.name, value)
+        shapes = {part.shape for part in (self.lower, self.upper, self.mean, self.std)}
+        if (
+            shapes != {(*self.weights.shape, *self.lower.shape[-1:])}
+            or self.lower.ndim != 2
+            or not self.lower.size
+        ):
+            raise ValueError("a distribution needs a weight and a row of features per component")
+        check_box(self.lower, self.upper)
+        check_finite(weights=self.weights, mean=self.mean)
+        require(
+            abs(np.r_[self.lower, self.upper]) < 1e300,
+            "limits must be under 1e300",
+            it=np.r_[self.lower, self.upper],
+        )
+        require(
+            (self.weights > 0) & (self.weights < 1e300), "weights must be positive", it=self.weights
+        )
+        require(self.std > 0, "std must be positive", it=self.std)
+        a, b = (scores(end, self.mean, self.std) for end in (self.lower, self.upper))
+        flat = ~is_normal(self)
+        require(
+            flat | ((a < _FURTHEST) & (b > -_FURTHEST)),
+            f"a normal's mean must be within {_FURTHEST} standard deviations of its limits",
+            mean=self.mean,
+        )
+        require(
+            flat | (b - a >= _NARROWEST),
+            "a normal that is 10,000 times as wide as its limits must be given as uniform",
+            std=self.std,
+        )
+
+    def __str__(self) -> str:
+        def feature(i: int, j: int) -> str:
+            low, high, mean, std = (
+                f"{p[i, j]:.15g}" for p in (self.lower, self.upper, self.mean, self.std)
+            )
+            if is_normal(self)[i, j]:
+                return f"normal({mean}, {std}) cut to [{low}, {high}]"
+            varies = self.lower[i, j] < self.upper[i, j]
+            return f"uniform on [{low}, {high}]" if varies else f"fixed at {low}"
+
+        def component(i: int) -> str:
+            count = self.lower.shape[1]
+            listed = ", ".join(f"x{j} {feature(i, j)}" for j in range(min(count, 8)))
+            return listed + f", and {count - 8} more" * (count > 8)
+
+        if len(self.weights) == 1:
+            return f"independent features, with {component(0)}"
+        shares = self.weights / self.weights.sum()
+        listed = "; ".join(f"{share:.6g} of ({component(i)})" for i, share in enumerate(shares[:4]))
+        return f"a mixture of {len(shares)} products: {listed}" + "; and so on" * (len(shares) > 4)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, in which a uniform feature has a `mean` and a `std` of null."""
+        normal = [np.where(np.isfinite(self.std), x, np.array(None)) for x in (self.mean, self.std)]
+        columns = (self.weights, self.lower, self.upper, *normal)
+        names = "weight", "lower", "upper", "mean", "std"
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        return {"components": [dict(zip(names, row, strict=True)) for row in rows]}
+
+    @classmethod
+    def from_dict(cls, data: Any, limits: tuple[Any, Any] = (None, None)) -> "Distribution":
+        """The inverse of `to_dict`. Any key may be left out; `limits` stand in for missing ones."""
+        parts = data.get("components") if isinstance(data, dict) and len(data) == 1 else None
+        if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
+            raise ValueError('a distribution must have the form {"components": [{...}, ...]}')
+        defaults = {"weight": 1, "lower": limits[0], "upper": limits[1], "mean": None, "std": None}
+        if unknown := [key for part in parts for key in part if key not in defaults]:
+            raise ValueError(f"a component has the key {unknown[0]!r}; use {', '.join(defaults)}")
+
+        def component(part: dict[str, Any]) -> "Distribution":
+            mean, std = np.broadcast_arrays(
+                *(np.array(part[key], object) for key in ("mean", "std"))
+            )
+            flat = np.equal(std, np.array(None))
+            if (np.equal(mean, np.array(None)) != flat).any():
+                raise ValueError("a std needs a mean too, and a mean needs a std too")
+            filled = (
+                np.where(flat, fill, given).tolist() for fill, given in ((0, mean), (np.inf, std))
+            )
+            return truncated_normal(*filled, lower=part["lower"], upper=part["upper"])
+
+        try:
+            parts = [defaults | part for part in parts]
+            return mixture([*map(component, parts)], [part["weight"] for part in parts])
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+
+
+def is_normal(d: Distribution) -> np.ndarray:
+    return np.isfinite(d.std) & (d.lower < d.upper)
+
+
+def truncated_normal(
+    mean: ArrayLike, std: ArrayLike, *, lower: ArrayLike, upper: ArrayLike
+) -> Distribution:
+    """Independent normal features, each cut to its limits. An infinite `std` makes one uniform.
+
+    Examples:
+        >>> print(truncated_normal(0, [1, np.inf], lower=-2, upper=2))
+        independent features, with x0 normal(0, 1) cut to [-2, 2], x1 uniform on [-2, 2]
+    """
+    named = {"lower": lower, "upper": upper, "mean": mean, "std": std}
+    arrays = [as_numbers(*pair) for pair in named.items()]
+    if len({np.size(array) for array in arrays} - {1}) > 1:
+        sizes = ", ".join(f"{name} has {np.size(a)}" for name, a in zip(named, arrays, strict=True))
+        raise ValueError(f"give one number, or one for each feature, but {sizes}")
+    return Distribution(np.ones(1), *np.broadcast_arrays(*(np.reshape(a, (1, -1)) for a in arrays)))
+
+
+def uniform(lower: ArrayLike, upper: ArrayLike) -> Distribution:
+    """Uniform on a box. A feature of zero width is a constant."""
+    return truncated_normal(0, np.inf, lower=lower, upper=upper)
+
+
+def _columns(part: Distribution) -> list[np.ndarray]:
+    return [part.lower, part.upper, part.mean, part.std]
+
+
+def product(first: Distribution, *others: Distribution) -> Distribution:
+    """Independent groups of features, one after another."""
+    for other in others:
+        left, right = np.indices((len(first.weights), len(other.weights))).reshape(2, -1)
+        pairs = zip(_columns(first), _columns(other), strict=True)
+        weights = first.weights[left] * other.weights[right]
+        first = Distribution(weights, *(np.c_[a[left], b[right]] for a, b in pairs))
+    return first
+
+
+def mixture(parts: Sequence[Distribution], weights: ArrayLike | None = None) -> Distribution:
+    """Each of the parts with a probability in proportion to its weight, by default the same."""
+    shares = np.ones(len(parts)) if weights is None else as_numbers("weights", weights)
+    if shares.shape != (len(parts),) or len({part.lower.shape[1] for part in parts}) != 1:
+        raise ValueError("a mixture needs parts with the same features, and a weight for each")
+    scaled = [share * (p.weights / p.weights.sum()) for share, p in zip(shares, parts, strict=True)]
+    columns = zip(*map(_columns, parts), strict=True)
+    return Distribution(np.concatenate(scaled), *map(np.concatenate, columns))

@@ -1,0 +1,1 @@
+"""Users' examples and labels, from text tables and NumPy files. `datasets` is the way in."""

@@ -1,0 +1,186 @@
+"""Examples from NumPy's NPY and NPZ files."""
+
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pacjax.io._data.cells import fold, listed, shown
+from pacjax.io._data.labels import Examples
+from pacjax.io._data.layout import LABEL_NAMES, Layout, choose_columns
+from pacjax.io._files import MAX_BYTES, WORKBOOK, check_size
+
+NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+_INPUT_KEYS = {"x", "input", "inputs", "features", "data", "images"}
+_LABEL_KEYS = LABEL_NAMES | {"labels", "targets"}
+
+
+def read_npy(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
+    values = _load(path, str(path), io.BytesIO(data), len(data))
+    return _from_one_array(path, values, layout, labelled, notes)
+
+
+def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
+    with _explaining_damage(str(path)):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    names = archive.namelist()
+    if {"[Content_Types].xml", "mimetype"} & {*names}:
+        raise ValueError(f"{path} {WORKBOOK}")
+    keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
+    if not keys or len({*keys}) < len(names):
+        raise ValueError(f"{path} is a ZIP archive but no NPZ file; unpack it, or use numpy.savez")
+
+    def load(key: str) -> np.ndarray:
+        member, where = archive.getinfo(f"{key}.npy"), f"{path}, array {shown(key)}"
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # The other methods unpack without regard to the size that the archive declares.
+            raise ValueError(f"{where} has an unusual compression; save it with numpy.savez")
+        with _explaining_damage(where):
+            file = archive.open(member)
+        with file:
+            return _load(path, where, file, member.file_size)
+
+    if len(keys) == 1:
+        return _from_one_array(path, load(keys[0]), layout, labelled, notes)
+    y_keys = [k for k in keys if fold(k) == fold(layout.label or "")]
+    if layout.label is None:
+        y_keys = _called(keys, _LABEL_KEYS)
+    if labelled and len(y_keys) != 1:
+        raise ValueError(
+            f"{path}: the labels are not plainly one of the arrays {listed(keys)}; "
+            "name their array with --label"
+        )
+    others = [key for key in keys if key not in y_keys]
+    x_keys = _called(others, _INPUT_KEYS) or others
+    if len(x_keys) != 1:
+        raise ValueError(
+            f"{path}: the inputs are not plainly one of the arrays {listed(keys)}; "
+            "save one sample to a file, as numpy.savez(path, x=inputs, y=labels)"
+        )
+    used = f"inputs from {shown(x_keys[0])}" + labelled * f" and labels from {listed(y_keys)}"
+    notes.append(f"{path}: took {used}, of the arrays {listed(keys)}.")
+    x = _inputs(f"{path}, array {shown(x_keys[0])}", load(x_keys[0]), layout, notes)
+    where = f"{path}, array {listed(y_keys)}"
+    labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
+    return _examples(where, x, labels, layout)
+
+
+def _called(keys: list[str], names: Collection[str]) -> list[str]:
+    """The keys that have one of the names, alone or as a part, like x_test."""
+    exact = [key for key in keys if fold(key) in names]
+    return exact or [key for key in keys if any(part in names for part in fold(key).split("_"))]
+
+
+@contextmanager
+def _explaining_damage(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        *(ValueError, TypeError, SyntaxError, TokenError, EOFError),
+        *(OSError, RuntimeError, zipfile.BadZipFile, zlib.error),
+    ):
+        raise ValueError(f"{where} is damaged or cut short; save it again with NumPy") from None
+
+
+def _load(path: Path, where: str, file: IO[bytes], size: int) -> np.ndarray:
+    """Check what the header claims before any memory is set aside for it."""
+    with _explaining_damage(where):
+        old = npy.read_magic(file) == (1, 0)
+        opening = io.BytesIO(file.read(2**16))
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(opening)
+    if dtype.hasobject:
+        raise ValueError(
+            f"{where} holds Python objects in a pickle, which could run code and is never loaded; "
+            "save inputs with .astype(float) and class names with .astype(str)"
+        )
+    if dtype.kind not in "biufUS" or not shape or min(shape) < 1:
+        raise ValueError(
+            f"{where} has type {dtype} and shape {shape}; save a plain array of real numbers, "
+            "with a row for each example"
+        )
+    check_size(path, shape[0], math.prod(shape))
+    needed = math.prod(shape) * dtype.itemsize
+    if needed > MAX_BYTES:
+        raise ValueError(
+            f"{where} unpacks to over {MAX_BYTES >> 20} MiB, the limit; use fewer rows"
+        )
+    if npy.MAGIC_LEN + opening.tell() + needed < size:
+        raise ValueError(f"{where} goes on after its first array; save all the rows as one array")
+    with _explaining_damage(where):
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+
+def _from_one_array(
+    path: Path, values: np.ndarray, layout: Layout, labelled: bool, notes: list[str]
+) -> Examples:
+    if not labelled and (values.ndim != 2 or values.shape[1] != layout.n_features + 1):
+        return _examples(str(path), _inputs(str(path), values, layout, notes), [], layout)
+    if values.ndim != 2 or values.shape[1] != layout.n_features + 1:
+        raise ValueError(
+            f"{path} has shape {values.shape}, but needs {layout.n_features + 1} columns, for the "
+            "model's inputs and a label; add the labels as a column, or use "
+            "numpy.savez(path, x=inputs, y=labels)"
+        )
+    names = dict.fromkeys(range(values.shape[1]), "")
+    features, label, layout = choose_columns(path, names, layout, True, notes)
+    assert label is not None
+    x = _inputs(str(path), values[:, features], layout, notes)
+    where, y = f"{path}, column {label + 1}", values[:, label]
+    if not labelled and layout.label is None and (np.floor(y) < y).any():
+        raise ValueError(f"{where} holds fractions, not labels; save the model's inputs alone")
+    return _examples(where, x, _labels(where, y, len(x), layout) if labelled else [], layout)
+
+
+def _examples(where: str, x: np.ndarray, labels: list[str], layout: Layout) -> Examples:
+    return Examples(x, labels, np.arange(1, len(x) + 1), lambda i: f"{where}, row {i + 1}", layout)
+
+
+def _inputs(where: str, values: np.ndarray, layout: Layout, notes: list[str]) -> np.ndarray:
+    if values.dtype.kind in "US":
+        raise ValueError(f"{where} holds text; use numpy.savez(path, x=numbers, y=labels)")
+    if math.prod(values.shape[1:]) != layout.n_features:
+        raise ValueError(
+            f"{where} has shape {values.shape}, but the model takes {layout.n_features} inputs; "
+            "save one example a row"
+        )
+    if values.ndim > 2:
+        notes.append(f"{where}: flattened inputs of shape {values.shape[1:]} in row-major order.")
+    if values.dtype.kind != "f":
+        notes.append(f"{where}: converted {values.dtype} inputs to floats, with no scaling.")
+    values = values.reshape(len(values), -1)
+    with np.errstate(all="ignore"):
+        x = np.ascontiguousarray(values, np.float64)
+        faithful = np.isfinite(x) & (x.astype(values.dtype, copy=False) == values)
+    if values.dtype.kind in "iu":
+        # Casting back can hide that the largest integers were rounded up out of their range.
+        faithful &= x < float(np.iinfo(values.dtype).max + 1)
+    if not faithful.all():
+        row, column = np.unravel_index(np.argmin(faithful), x.shape)
+        raise ValueError(
+            f"{where}, row {row + 1}, input {column + 1}: {values[row, column]} is not a finite "
+            "number that float64 holds exactly; save the number that the model is given"
+        )
+    return x
+
+
+def _labels(where: str, y: np.ndarray, n_rows: int, layout: Layout) -> list[str]:
+    """The labels as text, so that arrays and tables follow the same rules."""
+    if y.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"{where} has shape {y.shape}, but there are {n_rows} inputs; save one label for "
+            "each, using .argmax(axis=1) if they are one-hot"
+        )
+    if y.dtype.kind == "b" and "true" not in map(fold, layout.classes or ()):
+        y = y.astype(int)
+    distinct, places = np.unique(y.ravel(), return_inverse=True)
+    texts = [v.decode(errors="replace") if type(v) is bytes else str(v) for v in distinct.tolist()]
+    return [texts[place] for place in places.tolist()]

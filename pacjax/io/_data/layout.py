@@ -1,0 +1,195 @@
+"""How the columns of a file map onto a model's inputs and label."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pacjax.io._data.cells import fold, listed, shown, whole
+
+# A column called y is as often a coordinate as a label.
+SURE_LABEL_NAMES = frozenset({"label", "class", "target"})
+LABEL_NAMES = SURE_LABEL_NAMES | {"y"}
+
+
+def class_key(label: str) -> str | int:
+    """Equal for two spellings of one class, such as Cat and cat, or 1 and 1.0."""
+    number = whole(label)
+    return fold(label) if number is None else number
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of a model's data files, from the model, the user and files already read.
+
+    Attributes:
+        n_features: Numbers in one input of the model.
+        n_classes: Classes that the model tells apart.
+        label: The label's column, by name or by number from 1, or its array in an NPZ file.
+        classes: Class names, in the order of the model's outputs.
+        features: Column names, in the order of the model's inputs.
+        label_heading: The name of the first label column read, which later files prefer.
+        needs_header: Whether the first table would have been misread without its header, so
+            that later ones must have a header too. None until a table is read.
+    """
+
+    n_features: int
+    n_classes: int
+    label: str | None = None
+    classes: tuple[str, ...] | None = None
+    features: tuple[str, ...] | None = None
+    label_heading: str | None = None
+    needs_header: bool | None = None
+
+    def __post_init__(self) -> None:
+        for option, names, count, key, what in (
+            ("--classes", self.classes, self.n_classes, class_key, "classes"),
+            ("--features", self.features, self.n_features, fold, "inputs"),
+        ):
+            if names is not None and not len(names) == len({*map(key, names)} - {""}) == count:
+                raise ValueError(
+                    f"{option} lists {listed(names) or 'nothing'}; give {count} different names, "
+                    f"one for each of the model's {what}"
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Layout":
+        values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        return cls(**values)
+
+
+class Columns(NamedTuple):
+    """Positions from 0 of the features, in the model's order, and of the label."""
+
+    features: list[int]
+    label: int | None
+    layout: Layout
+
+
+def column_name(names: Mapping[int, str], column: int) -> str:
+    return f"column {column + 1}" + (f" ({shown(names[column])})" if names[column] else "")
+
+
+def choose_columns(
+    path: Path, names: Mapping[int, str], layout: Layout, labelled: bool, notes: list[str]
+) -> Columns:
+    """Choose among the columns in `names`, whose headings are all empty if there is no header."""
+    headed = any(names.values())
+    free = {column: fold(name) for column, name in names.items()}
+    features = _named_features(path, free, layout.features) if headed and layout.features else []
+    first = min(free)
+    if headed and not features and free[first] in ("", "unnamed: 0"):
+        del free[first]
+    for column in features:
+        del free[column]
+
+    spare = len(free) > (0 if features else layout.n_features)
+    label: int | None
+    if labelled or (spare and not features):
+        label = _label(path, names, free, layout, notes)
+    else:
+        known = SURE_LABEL_NAMES | {fold(layout.label or "label")}
+        label = next((column for column, name in free.items() if name in known), None)
+    rest = [column for column in free if column != label]
+    if not features:
+        features = rest
+        _check_count(path, names, features, label, layout)
+        if headed:
+            _check_distinct(path, names, features)
+            layout = replace(layout, features=tuple(names[column] for column in features))
+            notes.append(
+                f"{path}: took the model's inputs to be {listed(names[c] for c in features)}, in "
+                "that order; --features gives another."
+            )
+    if ignored := [names[c] or c + 1 for c in sorted(set(names) - {*features, label})]:
+        notes.append(f"{path}: ignored columns that are not inputs: {listed(ignored)}.")
+
+    if not headed and label is not None and layout.needs_header:
+        raise ValueError(
+            f"{path} has no header, so its columns cannot be matched with those of the other "
+            "file; add a header, or give both files the model's order with the label last"
+        )
+    if not headed and layout.features:
+        notes.append(f"{path} has no column names, so its inputs are taken in the model's order.")
+    if labelled and label is not None and layout.label_heading is None:
+        layout = replace(layout, label_heading=names[label] or None)
+    if layout.needs_header is None and label is not None:
+        placed = label == max(names) or str(label + 1) == layout.label
+        layout = replace(layout, needs_header=not placed or features != sorted(features))
+    return Columns(features, label, layout)
+
+
+def _named_features(path: Path, free: Mapping[int, str], wanted: Sequence[str]) -> list[int]:
+    counts = Counter(free.values())
+    for name in wanted:
+        if counts[fold(name)] != 1:
+            raise ValueError(
+                f"{path} has {counts[fold(name)] or 'no'} columns named {shown(name)} among "
+                f"{listed(free.values())}; each feature needs one, named as in --features or in "
+                "the other file"
+            )
+    places = {name: column for column, name in free.items()}
+    return [places[fold(name)] for name in wanted]
+
+
+def _label(
+    path: Path, names: Mapping[int, str], free: Mapping[int, str], layout: Layout, notes: list[str]
+) -> int:
+    if layout.label is not None:
+        wanted = fold(layout.label)
+        found = [c for c, name in names.items() if wanted in (fold(name) or None, str(c + 1))]
+        if len(found) == 1 and found[0] in free:
+            return found[0]
+        if not any(names.values()):
+            raise ValueError(
+                f"{path} has no column names, so --label {shown(layout.label)} matches nothing; "
+                f"give a column number up to {max(names) + 1}"
+            )
+        problem = "several columns" if found[1:] else "a feature or index" if found else "nothing"
+        raise ValueError(
+            f"{path}: --label {shown(layout.label)} matches {problem} among "
+            f"{listed(names.values())}; give the name of the label's column"
+        )
+    if not free:
+        raise ValueError(f"{path} has no column besides the features; add a column of labels")
+    last = max(free)
+    found = [c for c, name in free.items() if name and name == fold(layout.label_heading or "")]
+    found = found or [column for column, name in free.items() if name in LABEL_NAMES]
+    if len(found) > 1 and [c for c in found if free[c] in SURE_LABEL_NAMES] != [last]:
+        raise ValueError(
+            f"{path}: the label could be any of {listed(names[c] for c in found)}; "
+            "choose one with --label"
+        )
+    label = found[0] if len(found) == 1 else last
+    notes.append(f"{path}: took {column_name(names, label)} as the label; --label chooses another.")
+    return label
+
+
+def _check_count(
+    path: Path, names: Mapping[int, str], features: list[int], label: int | None, layout: Layout
+) -> None:
+    if len(features) == layout.n_features:
+        return
+    besides = "" if label is None else f" besides the label in {column_name(names, label)}"
+    remedy = "name the inputs with --features" + ("" if any(names.values()) else " and a header")
+    if len(features) < layout.n_features:
+        remedy = "add the missing columns, or check --label and --features"
+    raise ValueError(
+        f"{path}: the model takes {layout.n_features} inputs, but the file has {len(features)}"
+        f"{besides} (columns: {listed(names[c] or c + 1 for c in features) or 'none'}); {remedy}"
+    )
+
+
+def _check_distinct(path: Path, names: Mapping[int, str], features: list[int]) -> None:
+    seen = {""}
+    for column in features:
+        if fold(names[column]) in seen:
+            raise ValueError(
+                f"{path}: {column_name(names, column)} has no name of its own; "
+                "give each column a different heading"
+            )
+        seen.add(fold(names[column]))

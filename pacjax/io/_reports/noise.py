@@ -1,0 +1,100 @@
+"""The report on a noise certificate, and the rows that the terminal shares with it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from pacjax._outward import rounded
+from pacjax.certificates import Claim, NoiseCertificate
+from pacjax.certificates._noise.record import subject_of
+from pacjax.io._reports.drawing import start, svg
+from pacjax.io._reports.page import bullets, figure, page, table, tag
+
+_ORIGINS = {
+    "domain": "as stated",
+    "design": "from the design data, widened by a quarter on each side",
+    "set aside": "from the rows set aside, widened by a quarter on each side",
+}
+_ESTIMATES = {"uniform_bits": "A uniform quantiser", "gaussian_bits": "An ideal Gaussian code"}
+ESTIMATES_TITLE = "Estimates of the rate at the certified sigma, which certify no codec"
+_CURVES = (
+    "Dots are the flip rates on the counted points, and lines are their bounds. Each bound holds "
+    "for a level picked beforehand. For the marked level, what is certified is the target."
+)
+
+
+def evidence(c: NoiseCertificate) -> list[tuple[str, str]]:
+    """The counts, each with what it counts."""
+    whose = "" if c.of_class is None else f" of class {c.of_class}"
+    rows = [(f"Points counted{whose}", f"{c.n:,}")]
+    if c.n_set_aside:
+        rows.append(("Rows set aside at random", f"{c.n_set_aside:,}"))
+    if c.range_from is not None:
+        ends = f"{c.lower[0]:.6g} to {c.upper[0]:.6g}" if len(c.lower) == 1 else "for each feature"
+        rows.append(("Range", f"{ends}, {_ORIGINS[c.range_from]}"))
+        rows.append(("Points outside the range", f"{c.n_overloaded:,}"))
+    if c.errors is not None:
+        rows.append(("Errors on clean input", f"{c.errors:,}"))
+    for claim in c.claims:
+        at = claim.levels.index(claim.certified) if claim.certified is not None else 0
+        level = f"{'sigma' if claim.name == 'sigma' else 'rate'} {claim.levels[at]:.6g}"
+        kind = "Points not proved" if claim.name == "verified" else "Flips"
+        count = f"{claim.flips[at]:,.0f}"
+        if claim.name == "sigma" and c.closed_form:
+            kind, count = "Expected flips", f"{claim.flips[at]:,.2f}"
+        rows.append((f"{kind} under {subject_of(c, claim)}", f"{count}, at {level}"))
+    return [*rows, ("Delta for each claim", rounded(c.delta_each, up=False))]
+
+
+def estimates(c: NoiseCertificate) -> list[tuple[str, str]]:
+    known = (name for name in _ESTIMATES if name in c.estimates)
+    return [(_ESTIMATES[name], f"about {c.estimates[name]:.1f}") for name in known]
+
+
+def _plot(c: NoiseCertificate, claims: list[Claim]) -> bytes:
+    drawing, axes = start(height=3.6)
+    for index, claim in enumerate(claims):
+        colour, what = f"C{index}", subject_of(c, claim)[:60]
+        axes.plot(claim.levels, claim.bounds, color=colour, label=f"bound, {what}")
+        kind = "not proved" if claim.name == "verified" else "flip rate"
+        axes.plot(claim.levels, np.divide(claim.flips, c.n), ".", color=colour, label=kind)
+        if claim.certified is not None:
+            label = f"certified: {claim.certified:.6g}"
+            axes.axvline(claim.certified, color=colour, linestyle="--", linewidth=1, label=label)
+    axes.axhline(c.target, color="0.3", linestyle=":", label="target")
+    # Linear near 0, so that a level with no flips can be drawn.
+    axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(min(c.target, 0.1) / 2)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(ylabel="flip rate", xlabel="rate" if c.codec else "bits a feature")
+    axes.set_ylim(0, 1.1)
+    if claims[0].name == "sigma":
+        axes.set(xscale="log", xlabel="noise σ")  # noqa: RUF001
+    else:
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    for text in drawing.legend(loc="outside lower center", ncols=2, frameon=False).get_texts():
+        text.set_parse_math(False)
+    return svg(drawing)
+
+
+def report(c: NoiseCertificate, _points: Any = None) -> str:
+    search = "Levels were tested from the mildest, up to the first whose bound missed the target."
+    if c.closed_form:
+        search += " The model is a linear vote, so sigma was found in closed form, by bisection."
+    headline, *others = c.sentences()
+    body = [
+        tag("h2", "Its other claims") + bullets(others) if others else "",
+        tag("p", f"A flip is a change in the model's decision. {search}"),
+        tag("h2", "What it assumes") + bullets(c.assumptions),
+        tag("h2", "The evidence") + table(("Count", "Value"), evidence(c)),
+    ]
+    for title, noisy in (("Flips against noise", True), ("Flips against the bit rate", False)):
+        if claims := [claim for claim in c.claims if (claim.name == "sigma") == noisy]:
+            body.append(figure(title, functools.partial(_plot, c, claims), _CURVES))
+    if c.estimates:
+        body.append(tag("h2", ESTIMATES_TITLE) + table(("Code", "Bits a feature"), estimates(c)))
+    if c.comparisons:
+        rows = [(o.name, rounded(o.risk_upper, up=True), o.note) for o in c.comparisons]
+        body.append(tag("h2", "Other figures at the certified levels"))
+        body.append(table(("Figure", "Flip rate", "Standing"), rows))
+    return page(c, headline, body, {"Verifier": c.verifier, "Seed": c.seed}.items())
