@@ -1,14 +1,20 @@
-"""Run an elementwise kernel over a large batch in pieces that fit the cache."""
+"""Large batches in pieces of one size, which fit the cache and share one compiled kernel."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 # XLA does not vectorise a loop that its threads cannot share evenly.
 _ALIGNMENT = 64
+
+
+def pieces_of(total: int, size: int) -> np.ndarray:
+    """The indices up to `total`, in rows of this size. The last index fills the last row."""
+    return np.arange(total + -total % size).clip(max=total - 1).reshape(-1, size)
 
 
 def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from pacjax.cli._output import (
     status,
 )
 from pacjax.cli._results import print_assumptions
+from pacjax.regions._selection import Cubes
 
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
 _LABELS, _RISK_INSIDE = 500, 0.001
@@ -43,18 +44,8 @@ def _select(
         "one for all, by the sound bound": (sound, True),
         "the largest for each cube": (None, False),
     }
-    return {
-        name: regions.select_radius(
-            model,
-            *centres,
-            *others,
-            objective,
-            max_radius=_MAX_RADIUS,
-            shared=shared,
-            progress=progress,
-        )
-        for name, (objective, shared) in ways.items()
-    }
+    cubes = Cubes(model, *centres, *others, _MAX_RADIUS, "crown", None, progress)
+    return {name: cubes.select(goal, shared=shared) for name, (goal, shared) in ways.items()}
 
 
 def _screened(model: verify.Graph, test: Sample, **options: Any) -> dict[str, Any]:

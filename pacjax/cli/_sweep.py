@@ -127,12 +127,10 @@ def sweep(
         jax.distributed.initialize(
             coordinator, processes, process_id, coordinator_bind_address=coordinator
         )
-    ours = SOUND | PLANS | PUBLISHED
-    fn = (
-        load_function(function)
-        if ":" in function
-        else named(function, ours, "FILE.py:FUNCTION or ")
-    )
+    if ":" in function:
+        fn = load_function(function)
+    else:
+        fn = named(function, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ")
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress:

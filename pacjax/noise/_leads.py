@@ -10,6 +10,7 @@ from pacjax._arguments import as_float, check_finite, float_type, is_traced
 from pacjax._domains import AMOUNT
 from pacjax._numerics.elementary import epsilon, smallest
 from pacjax.verify import Interval
+from pacjax.verify._scores import rivals_of
 
 
 class Vote(NamedTuple):
@@ -111,11 +112,6 @@ def _spread(direction: Array, size: Array, noise: Array, slack: float) -> Interv
     reached = ((size != 0) & noisy[None]).any(axis=-1)
     valid &= jnp.isfinite(limits[1])
     return Interval(*(jnp.where(valid, jnp.where(reached, end, 0), jnp.nan) for end in limits))
-
-
-def rivals_of(winner: Array, classes: int) -> Array:
-    others = jnp.arange(classes - 1)
-    return others + (others >= winner)
 
 
 def leads(vote: Vote, x: Array, noise: Array) -> Leads:

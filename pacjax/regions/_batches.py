@@ -11,6 +11,7 @@ from jax import Array
 
 from pacjax import verify
 from pacjax._arguments import as_numbers, check_finite
+from pacjax._numerics.batching import pieces_of
 from pacjax.regions._boxes import Boxes
 from pacjax.verify import Graph, Interval
 from pacjax.verify._propagation import Method
@@ -34,10 +35,8 @@ def _in_batches(
     kernel: Callable[..., Array], columns: tuple, size: int, report: Callable[[int, int], None]
 ) -> np.ndarray:
     total, results = len(columns[0]), [np.empty(0, columns[0].dtype)]
-    for start in range(0, total, size):
-        report(start, total)
-        # Filling the last batch with repeats keeps to one compiled kernel.
-        rows = np.minimum(np.arange(start, start + size), total - 1)
+    for rows in pieces_of(total, size):
+        report(int(rows[0]), total)
         results.append(np.asarray(kernel(*(column[rows] for column in columns))))
     report(total, total)
     return np.concatenate(results)[:total]

@@ -3,16 +3,17 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from pacjax._arguments import float_type
+from pacjax._numerics.batching import pieces_of
 from pacjax.regions._batches import check_points
 from pacjax.regions._boxes import flat
 from pacjax.verify import Graph
 from pacjax.verify._inputs import check_labels, prepare
 from pacjax.verify._propagation import Method
+from pacjax.verify._scores import lead
 from pacjax.verify._tracing import Model
 
 _POINTS_PER_PASS = 1024
@@ -47,26 +48,22 @@ def precision(graph: Graph, design: Design) -> np.dtype:
     return float_type(design.x, *graph.constants)
 
 
-def lead(graph: Graph, x: Array, label: Array) -> Array:
-    """The label's score at one point, less the best other score."""
-    scores = graph.scores(x).ravel()
-    own = jnp.arange(len(scores)) == label
-    return jnp.where(own, scores, 0).sum() - jnp.where(own, -jnp.inf, scores).max()
+def lead_at(graph: Graph, x: Array, label: Array) -> Array:
+    return lead(graph.scores(x).ravel(), label)
 
 
 @jax.jit
 def _leads(graph: Graph, x: Array, y: Array, spread: Array) -> tuple[Array, Array]:
-    found, slopes = jax.vmap(jax.value_and_grad(lead, 1), (None, 0, 0))(graph, x, y)
+    found, slopes = jax.vmap(jax.value_and_grad(lead_at, 1), (None, 0, 0))(graph, x, y)
     return found, (abs(flat(slopes)) * spread.reshape(1, -1)).sum(axis=1)
 
 
 def leads(graph: Graph, design: Design, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's lead, and the most that it would fall over x ± spread if it were linear."""
     total, dtype = len(design.y), precision(graph, design)
-    size, parts = min(total, _POINTS_PER_PASS), []
-    for start in range(0, total, size):
-        # Filling the last batch with repeats keeps to one compiled kernel.
-        x, y = design.select(np.arange(start, start + size).clip(max=total - 1))
+    parts = []
+    for rows in pieces_of(total, min(total, _POINTS_PER_PASS)):
+        x, y = design.select(rows)
         parts.append(np.asarray(_leads(graph, x.astype(dtype), y, spread.astype(dtype))))
     found, falls = np.hstack(parts)[:, :total]
     return found, falls

@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 
 from pacjax import verify
 from pacjax._arguments import as_float, float_type, is_traced, require
+from pacjax._numerics.batching import pieces_of
 from pacjax.regions._anchors import Anchors, Sizes
 from pacjax.regions._batches import batch_size, check_points
 from pacjax.regions._boxes import flat, points_per_pass
 from pacjax.regions._descent import Objective
-from pacjax.regions._design import lead
+from pacjax.regions._design import lead_at
 from pacjax.verify import Graph
 from pacjax.verify._inputs import check_labels, prepare
 from pacjax.verify._propagation import Method
@@ -40,7 +41,7 @@ def _in_chunks(one: Callable[[Any], Array], rows: Any, most: int) -> Array:
     if total <= most:
         return jax.vmap(one)(rows)
     chunks = math.ceil(total / most)
-    order = np.arange(chunks * math.ceil(total / chunks)).clip(max=total - 1).reshape(chunks, -1)
+    order = pieces_of(total, math.ceil(total / chunks))
     stacked = jax.tree.map(lambda field: field[order], rows)
     return lax.map(jax.checkpoint(jax.vmap(one)), stacked).ravel()[:total]
 
@@ -63,7 +64,7 @@ def _verified_growth(graph: Graph, method: Method, anchors: Anchors, logs: Array
 
         zero = jnp.zeros((), own.dtype)
         left, slope = jax.jvp(margin, (zero,), (zero + 1,))
-        whole = lead(graph, point, label)
+        whole = lead_at(graph, point, label)
         alive = (label >= 0) & (whole > 0)
         whole = jnp.where(alive, whole, 1)
         used = jnp.maximum(1 - jnp.where(jnp.isfinite(left), left / whole, -1e6), 1e-6)

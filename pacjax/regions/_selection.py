@@ -14,7 +14,6 @@ from pacjax._progress import Progress, silent
 from pacjax.regions._batches import are_verified, check_points, largest_radii
 from pacjax.regions._boxes import Boxes, flat
 from pacjax.regions._descent import Goal, Objective, descend, rivals
-from pacjax.verify import Graph, Interval
 from pacjax.verify._inputs import Limits, check_domain, check_labels, check_radius, cube, prepare
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
@@ -57,18 +56,75 @@ def labelled_objective(empirical_risk: float, n: int, delta: float) -> Objective
     return objective
 
 
-class _Cubes(NamedTuple):
-    """What stays fixed while radii are tried."""
+class Cubes:
+    """Cubes whose largest verified radii are found once, to be chosen among by any objective."""
 
-    graph: Graph
-    centres: np.ndarray
-    labels: np.ndarray
-    domain: Interval
+    def __init__(
+        self,
+        model: Model,
+        centres: ArrayLike,
+        labels: ArrayLike,
+        x: ArrayLike,
+        y: ArrayLike,
+        max_radius: float,
+        method: Method,
+        domain: Limits | None,
+        progress: Progress,
+    ) -> None:
+        check_radius("max_radius", max_radius)
+        middles, self._x = (
+            np.asarray(check_points("centres", centres)),
+            np.asarray(check_points("x", x)),
+        )
+        if self._x.shape[1:] != middles.shape[1:]:
+            raise ValueError(
+                f"x has points of shape {self._x.shape[1:]}, and centres {middles.shape[1:]}"
+            )
+        graph, (first,) = prepare(model, method, middles[0].astype(float_type(centres)))
+        self._y = check_labels("y", y, self._x.shape[:1], graph)
+        self._centres = middles.astype(first.dtype)
+        self._labels = check_labels("labels", labels, middles.shape[:1], graph)
+        self._domain = check_domain(domain, "centres", middles, first.dtype)
+        self._graph, self._method, self._progress = graph, method, progress
+        self._max_radius = max_radius
+        report = functools.partial(progress, "Finding verified radii")
+        self._limits = largest_radii(
+            graph, self._centres, self._labels, max_radius, method, self._domain, report
+        )
 
-    def at(self, radius: np.ndarray) -> Boxes:
-        radii = jnp.asarray(radius, self.centres.dtype).reshape(-1, *[1] * (self.centres.ndim - 1))
-        corners = cube(jnp.asarray(self.centres), radii, self.domain)
-        return Boxes(np.asarray(corners.lower), np.asarray(corners.upper), self.labels)
+    def _at(self, radius: np.ndarray) -> Boxes:
+        centres = jnp.asarray(self._centres)
+        radii = jnp.asarray(radius, centres.dtype).reshape(-1, *[1] * (centres.ndim - 1))
+        corners = cube(centres, radii, self._domain)
+        return Boxes(np.asarray(corners.lower), np.asarray(corners.upper), self._labels)
+
+    def _finalists(self, goal: Goal) -> np.ndarray:
+        """The best shared radii that gradient descent visits."""
+        self._progress("Following the gradient", 0, 1)
+        low, high = map(np.asarray, self._domain)
+        wanted = np.where(flat((low <= self._x) & (self._x <= high)).all(axis=1), self._y, -1)
+        table = rivals(self._centres, self._labels, self._limits, self._x, wanted)
+        visited, masses = descend(goal, *table)
+        self._progress("Following the gradient", 1, 1)
+        best = visited[goal.ranking(masses)[:_FINALISTS]]
+        return best.clip(max=self._max_radius).astype(self._centres.dtype)
+
+    def _mass(self, boxes: Boxes, holds: np.ndarray) -> float:
+        # A class that no point has empties a box without changing the shape to be compiled for.
+        kept = boxes._replace(labels=np.where(holds, boxes.labels, -1))
+        return float(kept.contains(self._x, self._y).mean())
+
+    def select(self, objective: Objective | None, *, shared: bool) -> Selection:
+        goal = Goal(jnp.negative if objective is None else objective)
+        radii = self._finalists(goal) if shared else self._limits[None]
+        choices, verified = [self._at(radius) for radius in radii], [self._limits >= 0]
+        if shared:
+            report = functools.partial(self._progress, "Verifying the best radii")
+            verified = [are_verified(self._graph, boxes, self._method, report) for boxes in choices]
+        masses = [self._mass(*pair) for pair in zip(choices, verified, strict=True)]
+        best = goal.ranking(np.array(masses))[0]
+        value = None if objective is None else float(goal(np.array(masses))[0][best])
+        return Selection(radii[best], choices[best].select(verified[best]), masses[best], value)
 
 
 def select_radius(
@@ -114,46 +170,5 @@ def select_radius(
         >>> print(chosen.radius.round(3), chosen.mass)
         [1. 3.] 0.75
     """
-    check_radius("max_radius", max_radius)
-    middles, points = np.asarray(check_points("centres", centres)), np.asarray(check_points("x", x))
-    if points.shape[1:] != middles.shape[1:]:
-        raise ValueError(
-            f"x has points of shape {points.shape[1:]}, and centres {middles.shape[1:]}"
-        )
-    graph, (first,) = prepare(model, method, middles[0].astype(float_type(centres)))
-    classes = check_labels("y", y, points.shape[:1], graph)
-    cubes = _Cubes(
-        graph,
-        middles.astype(first.dtype),
-        check_labels("labels", labels, middles.shape[:1], graph),
-        check_domain(domain, "centres", middles, first.dtype),
-    )
-    report = functools.partial(progress, "Finding verified radii")
-    limits = largest_radii(*cubes[:3], max_radius, method, cubes.domain, report)
-    goal = Goal(jnp.negative if objective is None else objective)
-
-    if shared:
-        progress("Following the gradient", 0, 1)
-        low, high = map(np.asarray, cubes.domain)
-        wanted = np.where(flat((low <= points) & (points <= high)).all(axis=1), classes, -1)
-        visited, masses = descend(goal, *rivals(*cubes[1:3], limits, points, wanted))
-        progress("Following the gradient", 1, 1)
-        radii = visited[goal.ranking(masses)[:_FINALISTS]].clip(max=max_radius).astype(first.dtype)
-        report = functools.partial(progress, "Verifying the best radii")
-        choices = [cubes.at(radius) for radius in radii]
-        verified = [are_verified(graph, boxes, method, report) for boxes in choices]
-    else:
-        radii, choices, verified = limits[None], [cubes.at(limits)], [limits >= 0]
-
-    # A class that no point has empties a box without changing the shape to be compiled for.
-    counted = [
-        float(
-            boxes._replace(labels=np.where(holds, boxes.labels, -1))
-            .contains(points, classes)
-            .mean()
-        )
-        for boxes, holds in zip(choices, verified, strict=True)
-    ]
-    best = goal.ranking(np.array(counted))[0]
-    value = None if objective is None else float(goal(np.array(counted))[0][best])
-    return Selection(radii[best], choices[best].select(verified[best]), counted[best], value)
+    cubes = Cubes(model, centres, labels, x, y, max_radius, method, domain, progress)
+    return cubes.select(objective, shared=shared)

@@ -14,6 +14,7 @@ from pacjax.verify._network import Network
 from pacjax.verify._planes import Interval
 from pacjax.verify._propagation import Propagation, Region, Settings
 from pacjax.verify._rules import log_softmax_p, softmax_p
+from pacjax.verify._scores import rivals_of
 from pacjax.verify._softmax import softmax_limits
 
 
@@ -35,8 +36,7 @@ def least_lead(settings: Settings, network: Network, query: tuple[Region, Array]
     """A lower bound on a label's lead over every other class."""
     (region, valid), label = masked(query[0]), query[1]
     classes, dtype = class_count(network.graph), region.box.lower.dtype
-    rivals = jnp.arange(classes - 1)
-    rivals += rivals >= label
+    rivals = rivals_of(label, classes)
     scores = jnp.arange(classes)[None]
     rows = (scores == label).astype(dtype) - (scores == rivals[:, None]).astype(dtype)
     leads = Propagation(network, region, settings).least(rows.reshape(-1, *network.shapes[-1]))

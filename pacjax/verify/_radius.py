@@ -29,6 +29,7 @@ from pacjax.verify._kernels import label_margin, least_lead, masked
 from pacjax.verify._network import Network
 from pacjax.verify._planes import Interval
 from pacjax.verify._propagation import Method, Region, Settings
+from pacjax.verify._scores import lead
 from pacjax.verify._tracing import Model
 
 
@@ -51,18 +52,17 @@ def _search(
     """The radius, and whether the margin crosses 0 there."""
     family, label, max_radius = query
     scores = network.graph(family.x).ravel()
-    own = jnp.arange(len(scores)) == label
-    lead = jnp.where(own, scores, 0).sum() - jnp.where(own, -jnp.inf, scores).max()
+    ahead = lead(scores, label)
     # Stop short of 0, so that the margin stays positive when it is computed in another order.
     slack = 64 * epsilon(scores) * abs(scores).max()
 
     def excess(radius: Array) -> Array:
         return least_lead(settings, network, (family.at(radius), label)) - slack
 
-    root, left = last_positive(excess, lead - slack, max_radius)
+    root, left = last_positive(excess, ahead - slack, max_radius)
     # CROWN's margin can jump over 0. The implicit gradient would be wrong there.
-    crosses = (root > 0) & (root < max_radius) & (left <= math.sqrt(epsilon(root)) * lead + slack)
-    return jnp.where(jnp.isfinite(scores).all(), jnp.where(lead > 0, root, -1), jnp.nan), crosses
+    crosses = (root > 0) & (root < max_radius) & (left <= math.sqrt(epsilon(root)) * ahead + slack)
+    return jnp.where(jnp.isfinite(scores).all(), jnp.where(ahead > 0, root, -1), jnp.nan), crosses
 
 
 @functools.partial(jax.jit, static_argnums=0)

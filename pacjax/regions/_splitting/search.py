@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from pacjax._numerics.batching import pieces_of
 from pacjax.distributions import Distribution
 from pacjax.regions._splitting.cutting import Step, are_sound, steps
 from pacjax.regions._splitting.partition import Partition, Tree
@@ -28,8 +29,7 @@ def on_boxes(
 ) -> Any:
     """A kernel over rows of the partition's table, in batches of one compiled size."""
     results = []
-    for start in range(0, len(boxes), size):
-        rows = np.arange(start, start + size).clip(max=len(boxes) - 1)
+    for rows in pieces_of(len(boxes), size):
         box = Interval(boxes["lower"][rows], boxes["upper"][rows])
         applies = problem.roots.applies[boxes["root"][rows]]
         more = (column[rows] for column in columns)
