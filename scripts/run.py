@@ -1,7 +1,8 @@
-"""Set up a virtual environment in `.venv`, then run a task in it.
+"""Set up a virtual environment for this Python, such as `.venv-3.11`, then run a task in it.
 
 python3 scripts/run.py demo [OPTIONS]        the demo
 python3 scripts/run.py test [OPTIONS]        the tests
+python3 scripts/run.py slow [OPTIONS]        the slow tests, the manual's examples and the notebooks
 python3 scripts/run.py lint                  Ruff and mypy
 python3 scripts/run.py python ARGUMENTS      anything else, such as a benchmark
 """
@@ -14,13 +15,16 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-ENVIRONMENT = ROOT / ".venv"
+ENVIRONMENT = ROOT / ".venv-{}.{}".format(*sys.version_info)
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+PYTEST = "-m pytest --numprocesses=2 --dist=loadfile"
 
 # For each task, the extras that it needs and its commands.
 TASKS = {
     "demo": ("", ["-m pacjax demo"]),
-    "test": ("[test]", ["-m pytest --numprocesses=2 --dist=loadfile"]),
+    "test": ("[test]", [PYTEST]),
+    "slow": ("[test,notebooks]", [f"{PYTEST} -m slow"]),
     "lint": ("[test,lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
     "python": ("[test]", [""]),
 }

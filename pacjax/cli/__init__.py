@@ -40,8 +40,7 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+def _app() -> App:
     app = App(
         name="pacjax",
         help="How often a neural network can be wrong, and how sure that is.",
@@ -63,10 +62,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sweep,
     ):
         app.command(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     jax.config.update("jax_enable_x64", True)
     _cache_compilations()
     try:
-        return app(arguments) or DONE
+        return _app()(arguments) or DONE
     except (CycloptsError, ValueError, OSError, MissingExtraError) as error:
         console(stderr=True).print(f"pacjax: {' '.join(str(error).split())}", soft_wrap=True)
         return BAD_INPUT

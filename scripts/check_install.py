@@ -1,0 +1,63 @@
+"""Install pacjax from a wheel and from a git URL, each in a clean environment, and run its demo.
+
+It takes the working tree as it stands, less what git ignores, and leaves nothing behind.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def run(*command: str | Path, cwd: Path) -> str:
+    # Nothing may reach the checkout, or compiled programs from an earlier run.
+    clean = {"PYTHONPATH": "", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return subprocess.check_output(command, cwd=cwd, env=os.environ | clean, text=True)
+
+
+def snapshot(work: Path) -> Path:
+    """A new repository with one commit of the working tree."""
+    repository = work / "source.git"
+    run("git", "init", "--quiet", "--bare", repository, cwd=work)
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}"]
+    run(*git, "add", "--all", cwd=work)
+    author = ["-c", "user.name=pacjax", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    run(*git, *author, "commit", "--quiet", "--message=Snapshot", cwd=work)
+    return repository
+
+
+def check(requirement: str, folder: Path) -> Path:
+    """Install into a new environment, run the demo, and return that environment's Python."""
+    venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+    programs = folder / ("Scripts" if os.name == "nt" else "bin")
+    python = programs / "python"
+    run(python, *PIP, "install", "--constraint", ROOT / "constraints.txt", requirement, cwd=folder)
+
+    package = Path(run(python, "-c", "import pacjax; print(*pacjax.__path__)", cwd=folder).strip())
+    if not package.is_relative_to(folder) or not (package / "py.typed").exists():
+        sys.exit(f"{package} is outside the new environment, or has no py.typed.")
+    certificate = json.loads(run(programs / "pacjax", "demo", "--json", cwd=folder))
+    if not (certificate["risk_upper"] < 0.01 and certificate["mass_lower"] > 0.7):
+        sys.exit(f"The demo gave a poor certificate: {certificate}")
+    print(f"From the {folder.name}: {certificate['claim']}")
+    return python
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name).resolve()
+        url = f"git+{snapshot(work).as_uri()}"
+        python = check(url, work / "repository")
+        run(python, *PIP, "wheel", "--no-deps", "--no-cache-dir", url, cwd=work)
+        (wheel,) = work.glob("*.whl")
+        check(str(wheel), work / "wheel")
+
+
+if __name__ == "__main__":
+    main()

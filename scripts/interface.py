@@ -1,0 +1,111 @@
+"""Write the record of the public interface, and the lists in the API page, from the package."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App
+
+import pacjax
+from pacjax.cli import _app
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORD, PAGE = ROOT / "tests" / "data" / "interface.txt", ROOT / "docs" / "api.md"
+MARK = "<!-- scripts/interface.py writes the rest. -->\n"
+# Their methods, and the fields of a Graph, serve only pacjax and JAX.
+OPAQUE = (pacjax.verify.Graph, pacjax.verify.Interval)
+PROTOCOL = ("tree_flatten", "tree_unflatten")
+
+
+def modules() -> list[Any]:
+    members = (getattr(pacjax, name) for name in sorted([*pacjax.__all__, "io"]))
+    return [pacjax, *filter(inspect.ismodule, members)]
+
+
+def _default(value: Any) -> str:
+    if value is None or type(value) in (bool, int, float, str) or value == ():
+        return repr(value)
+    return "..."
+
+
+def signature(function: Any) -> str:
+    """Without annotations, whose spelling depends on the versions of Python and JAX."""
+    parts = []
+    for p in inspect.signature(function).parameters.values():
+        if p.kind is p.KEYWORD_ONLY and not any(part.startswith("*") for part in parts):
+            parts.append("*")
+        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
+        if p.name != "self":
+            parts.append(stars + p.name + (p.default is not p.empty) * f"={_default(p.default)}")
+    return f"({', '.join(parts)})"
+
+
+def fields(kind: type) -> list[str]:
+    is_record = dataclasses.is_dataclass(kind) and kind not in OPAQUE
+    names = (
+        [f.name for f in dataclasses.fields(kind)] if is_record else getattr(kind, "_fields", ())
+    )
+    return [name for name in names if not name.startswith("_")]
+
+
+def entries(module: Any) -> Iterator[tuple[str, Any]]:
+    """Each public name with its arguments, and then for a class each of its own members."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        if not inspect.isclass(value):
+            if not inspect.ismodule(value):
+                yield name + (signature(value) if callable(value) else ""), value
+            continue
+        yield name, value
+        for key, member in {} if value in OPAQUE else vars(value).items():
+            if not key.startswith("_") and key not in (*fields(value), *PROTOCOL):
+                arguments = "" if isinstance(member, property) else signature(getattr(value, key))
+                yield f"{name}.{key}{arguments}", getattr(value, key)
+
+
+def commands(app: App, name: str) -> Iterator[str]:
+    if app.default_command is not None:
+        arguments = app.assemble_argument_collection(parse_docstring=False)
+        yield " ".join([name, *(n for a in arguments if not a.children for n in a.parameter.name)])
+    for key in sorted(key for key in app if not key.startswith("-")):
+        yield from commands(app[key], f"{name} {key}")
+
+
+def record() -> str:
+    lines = []
+    for module in modules():
+        for text, value in entries(module):
+            named = fields(value) if inspect.isclass(value) else []
+            lines.append(f"{module.__name__}.{text}" + bool(named) * f": {' '.join(named)}")
+    return "\n".join([*lines, *commands(_app(), "pacjax")]) + "\n"
+
+
+def summary(value: Any) -> str:
+    return (inspect.getdoc(value) or "").partition("\n")[0]
+
+
+def page() -> str:
+    lines, seen = [], {}
+    for module in modules():
+        items = []
+        for text, value in entries(module):
+            name = re.split(r"[(.]", text)[0]
+            if seen.setdefault(id(getattr(module, name)), module) is not module:
+                continue
+            indent = "  " * bool(re.match(r"\w+\.", text))
+            about = "The version, as a string." if isinstance(value, str) else summary(value)
+            if inspect.isclass(value) and fields(value):
+                about += f" Fields: {', '.join(f'`{name}`' for name in fields(value))}."
+            items.append(f"{indent}- `{text}`: {about}")
+        if items:
+            lines += ["", f"## `{module.__name__}`", "", summary(module), "", *items]
+    opening = PAGE.read_text("utf-8").partition(MARK)[0]
+    return opening + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    RECORD.write_text(record(), "utf-8")
+    PAGE.write_text(page(), "utf-8")

@@ -1,0 +1,43 @@
+"""The package keeps its layers and its public interface, and is harmless to import."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import interface
+
+ROOT = Path(__file__).parent.parent
+
+IMPORT = """
+import os, sys, jax
+
+settings, variables = dict(jax.config.values), dict(os.environ)
+import pacjax.cli
+
+assert {key: jax.config.values[key] for key in settings} == settings
+assert os.environ == variables
+assert not {"xarray", "zarr", "matplotlib", "onnx"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # refused if the import has started a backend
+"""
+
+
+def test_importing_changes_no_setting_and_loads_no_extra():
+    subprocess.run([sys.executable, "-c", IMPORT], check=True)
+
+
+def test_layers_import_in_one_direction():
+    """The contracts are in pyproject.toml."""
+    check = "from importlinter.cli import lint_imports_command; lint_imports_command()"
+    subprocess.run([sys.executable, "-c", check, "--no-cache"], cwd=ROOT, check=True)
+
+
+def test_the_public_interface_is_the_recorded_one():
+    """A line may gain fields, flags or optional arguments at its end, and must lose nothing.
+
+    After such a change, run scripts/interface.py.
+    """
+    assert interface.record().splitlines() == interface.RECORD.read_text("utf-8").splitlines()
+
+
+def test_the_api_page_is_current():
+    assert interface.page() == interface.PAGE.read_text("utf-8")
