@@ -196,3 +196,15 @@ def test_the_quantiser_picks_the_nearest_middle():
 def test_a_fixed_sequence_stops_at_nan_and_never_resumes():
     limits = np.array([[0.1, 0.2, 0.1], [0.1, np.nan, 0.1], [0.3, 0.1, 0.1]])
     assert noise.fixed_sequence(limits, 0.2).tolist() == [3, 1, 0]
+
+
+def test_a_fixed_sequence_does_not_round_a_bound_down_to_the_target():
+    with jax.enable_x64(False):
+        assert noise.fixed_sequence(np.array([0.05, 0.05 + 1e-12]), 0.05) == 1
+
+
+def test_weights_near_the_largest_float_keep_their_noise():
+    weights, x = np.float32([2e38, 1e38]), np.float32([0.5, 0])
+    found = noise.flip_probability(weights, np.float32(0), x, np.float32(1))
+    exact = special.ndtr(-1 / np.sqrt(5))
+    assert exact <= found <= exact * 1.001

@@ -155,6 +155,15 @@ def test_behind_a_softmax():
     assert_encloses(pacjax.quantify(model, likely, shape=(1, 2), **SMALL), 0.245, 0.2, 0.01)
 
 
+@pytest.fixture
+def usual_ctrl_c():
+    """A job that a shell put in the background starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("usual_ctrl_c")
 @pytest.mark.parametrize(("stage", "draws"), [("Splitting", 100_000), ("Sampling the", 0)])
 def test_ctrl_c_leaves_a_valid_result(stage, draws):
     pressed = []

@@ -194,3 +194,11 @@ def test_learning_leaves_a_vacuous_start_and_keeps_a_bad_case_to_itself():
     assert best <= float(found.risk_upper[0]) <= 1.1 * best  # Adam nears a vertex slowly
     assert found.posterior[0, 4] == 0
     assert np.isnan(found.risk_upper[1])
+
+
+def test_a_half_precision_delta_is_halved_exactly():
+    delta = np.float16(3 * 2.0**-24)  # half of it would round up, to two steps of 2**-24
+    ballots = np.tile(np.float32([1, 0]), (1000, 1, 1))
+    found = votes.certify(np.float32([1]), ballots, [0] * 1000, delta, noisy_ballots=ballots)
+    exact = 2 * (1 - (float(delta) / 2 / 40.3032) ** (1 / 1000))  # xi(1000) is 40.3032
+    assert exact * (1 - 1e-6) <= found.flip_rate_upper <= exact * 1.001

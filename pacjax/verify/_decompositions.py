@@ -33,7 +33,7 @@ def _dot(a: Array, b: Array, *, dimension_numbers: Any, **_: Any) -> Array:
 
 _ALWAYS: dict[Primitive, Callable[..., Array]] = {
     lax.clamp_p: lambda low, x, high: lax.min(lax.max(low, x), high),
-    lax.erfc_p: lambda x: 1 - lax.erf(x),
+    lax.erfc_p: lambda x, accuracy=None: 1 - lax.erf(x),
     lax.reduce_min_p: lambda x, **params: -lax.reduce_max_p.bind(-x, **params),
     lax.reduce_window_min_p: lambda x, **params: -lax.reduce_window_max_p.bind(-x, **params),
 }
