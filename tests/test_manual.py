@@ -1,21 +1,87 @@
-"""The examples in the README and the manual run, and the package keeps its shape."""
+"""The examples in the README and the manual run, and their links lead somewhere."""
 
+import os
 import re
+import shutil
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from pacjax.io._data.datasets import Layout, read_dataset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SETS_UP = "python3 scripts/run.py"
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+def blocks(page, language):
+    found = BLOCK.findall(page.read_text("utf-8"))
+    return [text for kind, text in found if kind == language and not text.startswith(SETS_UP)]
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def test_no_example_goes_unrun():
+    for page in PAGES:
+        for language, text in BLOCK.findall(page.read_text("utf-8")):
+            assert language in ("python", "sh") or (page.name, language) == ("files.md", "text")
+            if text.startswith(SETS_UP):
+                commands = {line.partition("#")[0].strip() for line in text.splitlines()}
+                assert commands <= {*(ROOT / ".ci" / "run").read_text().splitlines()}
+
+
+def test_the_sample_table_is_read(tmp_path):
+    (table,) = blocks(ROOT / "docs" / "files.md", "text")
+    (tmp_path / "table.csv").write_text(table)
+    data = read_dataset(tmp_path / "table.csv", Layout(n_features=2, n_classes=2))
+    expected = np.loadtxt(table.splitlines()[1:], delimiter=",")
+    np.testing.assert_equal(np.c_[data.x, data.y], expected)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text("utf-8"))
+    for file, anchor in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", line).replace(" ", "-") for line in headings]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pages_with("python")
+def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for example in examples(page):
+    for example in blocks(page, "python"):
         exec(compile(example, page.name, "exec"), {})
+
+
+@pytest.fixture(scope="module")
+def example_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    for pattern in ("*.py", "*.vnnlib"):
+        for path in (ROOT / "examples").glob(pattern):
+            shutil.copy(path, folder)
+    subprocess.run([sys.executable, "make_files.py"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.slow
+@pages_with("sh")
+def test_commands_run(page, example_files, tmp_path):
+    folder = shutil.copytree(example_files, tmp_path / "examples")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    script = "".join(blocks(page, "sh")).replace("127.0.0.1:9000", address)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path}
+    subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, check=True, timeout=900)
