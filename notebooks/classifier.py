@@ -1,6 +1,5 @@
 """What the notebooks share: real data, a small ReLU network, and safe rounding for print."""
 
-import decimal
 import gzip
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+
+import pacjax
 
 Layers = list[tuple[Array, Array]]
 
@@ -79,9 +80,9 @@ def train(design: Sample, *, hidden: Sequence[int], steps: int = 2000) -> Callab
 
 def up(limit: float) -> str:
     """An upper limit to three digits, rounded so that it still holds."""
-    return f"{decimal.Context(3, decimal.ROUND_CEILING).create_decimal(limit):g}"
+    return pacjax.rounded(limit, up=True, digits=3)
 
 
 def down(limit: float) -> str:
     """A lower limit to three digits, rounded so that it still holds."""
-    return f"{decimal.Context(3, decimal.ROUND_FLOOR).create_decimal(limit):g}"
+    return pacjax.rounded(limit, up=False, digits=3)

@@ -17,6 +17,7 @@ from pacjax import (
     votes,
 )
 from pacjax._numerics.roots import bisect
+from pacjax._outward import rounded
 from pacjax._version import __version__
 from pacjax.certificates import Certificate, certify, certify_noise, check, quantify, screen
 from pacjax.io import load_certificate, load_onnx, load_vnnlib, save_certificate
@@ -44,6 +45,7 @@ __all__ = [
     "published",
     "quantify",
     "regions",
+    "rounded",
     "save_certificate",
     "screen",
     "sweep",

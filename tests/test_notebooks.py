@@ -1,5 +1,6 @@
 """Each notebook runs from top to bottom, warns of nothing, and draws a figure."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -41,6 +42,8 @@ def private_environment(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs_without_warnings_and_draws(notebook, tmp_path):
+    if not importlib.util.find_spec("nbclient"):
+        pytest.skip("it needs the notebooks extra, which `scripts/run.py slow` installs")
     for path in (notebook, notebook.with_name("classifier.py")):
         shutil.copy(path, tmp_path)
     finished = subprocess.run(

@@ -39,10 +39,11 @@ class Selection(NamedTuple):
 
 
 def labelled_objective(empirical_risk: float, n: int, delta: float) -> Objective:
-    """The certificate to expect from `n` labelled test points, as a function of the mass.
+    """The bound to expect from `n` labelled test points, as a function of a known mass.
 
     The n(1 - p) points expected outside the regions shrink with the mass p too. Holding their
-    number fixed would overstate the slope many times over.
+    number fixed would overstate the slope many times over. The true slope is small, and a
+    certificate, which has to estimate the mass, comes out higher.
 
     Examples:
         >>> print(f"{labelled_objective(0.05, n=100, delta=0.05)(0.34):.4f}")

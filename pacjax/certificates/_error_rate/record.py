@@ -70,7 +70,8 @@ class Certificate:
         seed: It picked the regions and the rows to label.
         hashes: The SHA-256 of the model, the regions and each sample.
         versions: Those of the software that made it.
-        curves: For the report, how the mass grew in fitting, and how it grows with the radius.
+        curves: For the report, the "design_mass" at each "step" of fitting, and the "share_held"
+            of the points inside, were the regions cut to each "radius".
         source: The files that it was made from, and how they were read.
     """
 

@@ -59,11 +59,13 @@ class Quantification:
         draws: The sample from the undecided boxes.
         plain_draws: A separate sample from the whole distribution, for comparison.
         counterexamples: A few failing inputs, if any was found.
+        comparisons: Plain Monte Carlo's interval from `plain_draws`, if there are any; then, if
+            `draws` are more, the one that it would be expected to give from as many.
         unsafe: The property, as `Property.to_dict` gives it.
         distribution: The distribution, as `Distribution.to_dict` gives it.
         input_shape: The shape in which the model takes an input.
         regions: The record of every step of the splitting.
-        curves: The certain interval as the splitting went.
+        curves: The lists "proved_lower" and "proved_upper", after each number of "boxes".
 
     The other attributes are as in `Certificate`.
     """
@@ -103,7 +105,10 @@ class Quantification:
         if not self.draws.n:
             return claim
         likely = interval_in_words(self.risk_lower, self.risk_upper)
-        return f"{claim} With probability at least 1 - {self.delta:.15g}, it is {likely}."
+        chance = f"With probability at least 1 - {self.delta:.15g}"
+        if (self.proved_lower, self.proved_upper) == (0, 1):
+            return f"{chance}, the probability of a failure is {likely}."
+        return f"{claim} {chance}, it is {likely}."
 
     @functools.cached_property
     def _partition(self) -> Partition:
