@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads scipy.stats on first use, which saves every other command half a second
 from jax.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from pacjax._arguments import require
 from pacjax._domains import PROBABILITY
@@ -61,7 +62,9 @@ class _Outcomes(NamedTuple):
 
     def total(self, rate: float) -> float:
         """Their probability. Slower than the logs, which lose digits at large n."""
-        return float(self.weights @ stats.binom.pmf(self.errors, self.errors + self.correct, rate))
+        return float(
+            self.weights @ scipy.stats.binom.pmf(self.errors, self.errors + self.correct, rate)
+        )
 
 
 def _enumerate(bound: Bound, n: int, mass: float) -> tuple[_Outcomes, float]:
@@ -87,7 +90,7 @@ def _enumerate(bound: Bound, n: int, mass: float) -> tuple[_Outcomes, float]:
         # The bound ignores where the points fell, and the errors alone are Binomial(n, R).
         (errors, outside), bounds, weights, scale = everywhere, by_errors, np.ones(n + 1), 1.0
     else:
-        weights, scale = stats.binom.pmf(n - np.arange(n + 1), n, mass)[outside], 1 - mass
+        weights, scale = scipy.stats.binom.pmf(n - np.arange(n + 1), n, mass)[outside], 1 - mass
     correct = outside - errors
     with np.errstate(divide="ignore"):
         log_factors = np.log(weights / (outside + 1)) - special.betaln(errors + 1, correct + 1)

@@ -92,6 +92,7 @@ def export_keras(folder: Path, backend: str) -> None:
 
 def export_sklearn(folder: Path) -> None:
     from skl2onnx import to_onnx
+    from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
@@ -103,6 +104,9 @@ def export_sklearn(folder: Path) -> None:
     exported = to_onnx(model, x[:1], options={"zipmap": False})
     del exported.graph.output[0]
     onnx.save(exported, folder / "sklearn_scores.onnx")
+    for name, y in (("binary", (x[:, 0] > 1) * 1), ("linear", np.array([*"abc"])[x.argmax(1)])):
+        model = make_pipeline(StandardScaler(), LogisticRegression())
+        onnx.save(to_onnx(model.fit(x, y), x[:1]), folder / f"sklearn_{name}.onnx")
 
 
 def strip(message: object) -> None:

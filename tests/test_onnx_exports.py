@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from onnx_graphs import assert_matches
-from pacjax import load_onnx
+from pacjax import load_onnx, verify
 from shared_files import shared
 
 DATA = Path(__file__).parent / "data"
@@ -21,9 +23,34 @@ def test_exports_match_onnxruntime(name):
     assert_matches(load_onnx(DATA / f"{name}.onnx"), DATA / f"{name}.onnx")
 
 
-def test_a_classifier_that_outputs_labels_is_told_how_to_output_scores():
-    with pytest.raises(ValueError, match=r"ArgMax.*ZipMap; export scores.*'zipmap': False"):
-        load_onnx(DATA / "sklearn_labels.onnx")
+@pytest.mark.parametrize("name", ["labels", "binary", "linear"])
+def test_a_default_scikit_learn_export_gives_its_probabilities(name):
+    path = DATA / f"sklearn_{name}.onnx"
+    x = np.random.default_rng(0).normal(1, 2, (20, 3)).astype(np.float32)
+    labels, maps = onnxruntime.InferenceSession(path).run(None, {"X": x})
+    model = load_onnx(path)
+    scores = np.array([model(row) for row in x])
+
+    np.testing.assert_allclose(scores, [[*row.values()] for row in maps], atol=1e-6)
+    assert np.array([*maps[0]])[scores.argmax(axis=1)].tolist() == list(labels)
+    assert verify.margin(model, x[0], x[0], scores[0].argmax()) > 0
+
+
+def test_a_label_that_is_not_the_highest_score_is_not_dropped(tmp_path):
+    model = onnx.load(DATA / "sklearn_labels.onnx")
+    next(node for node in model.graph.node if node.op_type == "ArgMax").input[0] = "X"
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(ValueError, match=r"ArgMax.*scores as the only output"):
+        load_onnx(tmp_path / "model.onnx")
+
+
+def test_a_linear_classifier_with_another_transform_is_refused(tmp_path):
+    model = onnx.load(DATA / "sklearn_linear.onnx")
+    node = next(node for node in model.graph.node if node.op_type == "LinearClassifier")
+    next(a for a in node.attribute if a.name == "post_transform").s = b"LOGISTIC"
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(ValueError, match=r"LinearClassifier, ai.onnx.ml.Normalizer"):
+        load_onnx(tmp_path / "model.onnx")
 
 
 @pytest.mark.slow

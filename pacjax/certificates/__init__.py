@@ -5,7 +5,7 @@ from pacjax.certificates._error_rate.certify import certify
 from pacjax.certificates._error_rate.guards import AssumptionRejectedError
 from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._error_rate.screening import Screening, screen
-from pacjax.certificates._findings import Finding
+from pacjax.certificates._findings import Finding, Findings
 from pacjax.certificates._noise.certify import certify_noise
 from pacjax.certificates._noise.record import Claim, NoiseCertificate
 from pacjax.certificates._quantify.quantify import quantify
@@ -25,6 +25,7 @@ __all__ = [
     "Counterexample",
     "Draws",
     "Finding",
+    "Findings",
     "IntervalComparison",
     "NoiseCertificate",
     "Quantification",

@@ -4,7 +4,7 @@ from typing import Any
 
 from pacjax._progress import Progress, silent
 from pacjax.certificates._error_rate.record import Certificate
-from pacjax.certificates._findings import Finding
+from pacjax.certificates._findings import Findings
 from pacjax.certificates._kinds import kind_of
 from pacjax.certificates._noise.record import NoiseCertificate
 from pacjax.certificates._quantify.record import Quantification
@@ -17,7 +17,7 @@ def check(
     *,
     progress: Progress = silent,
     **given: Any,
-) -> list[Finding]:
+) -> Findings:
     """Recompute a certificate's bound, verify its regions again, and recount what data is given.
 
     No check can show that a sample was drawn independently, or that it was not looked at before.
@@ -30,8 +30,8 @@ def check(
             noise certificate, also your own `codec` or `noise`. A quantification needs none.
 
     Returns:
-        A finding for each check. The certificate stands if none has the status "failed"; those
-        that are "unchecked" say what had to be taken on trust.
+        A list with a finding for each check, which is true only if none has the status "failed".
+        Those that are "unchecked" say what had to be taken on trust.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -41,4 +41,4 @@ def check(
         >>> [found[:2] for found in check(certify(model, (x, x[:, 0] > 0)), model)]
         [('bound', 'passed'), ('model', 'passed'), ('test', 'unchecked')]
     """
-    return kind_of(certificate).check(certificate, model, progress=progress, **given)
+    return Findings(kind_of(certificate).check(certificate, model, progress=progress, **given))

@@ -18,6 +18,21 @@ class Finding(NamedTuple):
     detail: str
 
 
+class Findings(list[Finding]):
+    """A list of findings, which is true only if none has failed."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether none has failed. Some may be unchecked."""
+        return all(found.status != "failed" for found in self)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {status}. {detail}" for name, status, detail in self)
+
+
 def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:
     return Finding(name, "passed", passed) if holds else Finding(name, "failed", failed)
 

@@ -38,6 +38,24 @@ def _described(node: Node) -> tuple:
 
 
 @dataclass(frozen=True)
+class Thresholded:
+    """A model with a score per class. A single output gets the threshold as its rival."""
+
+    network: Any
+    threshold: float | None
+
+    @property
+    def sha256(self) -> str | None:
+        return getattr(self.network, "sha256", None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scores = self.network(x)
+        if self.threshold is None or scores.size != 1:
+            return scores
+        return jnp.concatenate([jnp.full_like(scores, self.threshold), scores])
+
+
+@dataclass(frozen=True)
 class Subject:
     """A model, traced once in the caller's precision, so that its weights are those that it runs.
 
@@ -65,6 +83,8 @@ class Subject:
     def as_certified(cls, model: Model, certificate: Any) -> "Subject":
         """A model that was only run then is only run now, even if it can be verified since."""
         shape, verified = certificate.input_shape, certificate.verifier is not None
+        if (threshold := certificate.source.get("choices", {}).get("threshold")) is not None:
+            model = Thresholded(model, threshold)
         subject = cls.of(model, shape, certificate.precision or float, verified=verified)
         return subject if verified else replace(subject, traced=None)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from pacjax import __version__
 from pacjax._extras import MissingExtraError
@@ -72,5 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _app()(arguments) or DONE
     except (CycloptsError, ValueError, OSError, MissingExtraError) as error:
-        console(stderr=True).print(f"pacjax: {' '.join(str(error).split())}", soft_wrap=True)
+        message = " ".join(str(error).split())
+        if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+            message = f"{error.unused_tokens[0]} needs a flag before it; --help lists them"
+        console(stderr=True).print(f"pacjax: {message}", soft_wrap=True)
         return BAD_INPUT

@@ -7,8 +7,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from pacjax._outward import rounded
+from pacjax.certificates._warnings import delta_warnings
 from pacjax.cli._names import PUBLISHED, SOUND, named
 from pacjax.cli._output import Json, check_target, console, print_json, status
+from pacjax.cli._results import warn
 
 # What the number is, where it is not an upper bound on the risk.
 _QUANTITIES = {
@@ -96,13 +98,19 @@ def bound(
     function, name = named(name, _FUNCTIONS), name.replace("_", "-")
     quantity, sound = _QUANTITIES.get(name, "risk_upper"), name in SOUND
     goal = given.pop("target", None) if quantity == "risk_upper" else None
-    check_target(goal)
+    check_target(goal, most=given.get("loss_range", 1))
     arguments = _arguments(name, given)
     if not all(map(math.isfinite, arguments.values())):
         raise ValueError(
             f"{_flags([k for k, v in arguments.items() if not math.isfinite(v)])} must be finite"
         )
+    for key in ("errors", "hits"):
+        if 0 < arguments.get(key, 0) < 1:
+            raise ValueError(
+                f"--{key} is a count, but {arguments[key]:g} is a rate; give the count"
+            )
     value = float(function(**arguments))
+    warn(delta_warnings(arguments.get("delta", arguments.get("alpha", 0))))
 
     if as_json:
         print_json({"bound": name, "arguments": arguments, "sound": sound, quantity: value})

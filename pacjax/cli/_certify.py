@@ -19,16 +19,26 @@ from pacjax.cli._output import (
     print_table,
     status,
 )
-from pacjax.cli._results import deliver, print_assumptions, warn
+from pacjax.cli._results import check_out, deliver, print_assumptions, say_notes, warn
 from pacjax.cli._steps import first_step, second_step
-from pacjax.io import _certificates, _screenings
+from pacjax.io import _screenings
 from pacjax.io._folders import require_free
-from pacjax.io._reports.wording import bounds_side_by_side, evidence, plain_claim
+from pacjax.io._reports.wording import bounds_side_by_side, evidence, plain_claim, whose_bounds
+
+_WILL_NOT_PAY = (
+    "The regions hold so little that a plain test, of as many random rows, should do better. "
+    "--max-radius is in the inputs' own units, or in standard deviations as 2sd; a screening with "
+    "another radius needs a fresh pool."
+)
+_MOSTLY_WRONG = (
+    "The model is wrong on most test points. If that is a surprise, check the order of the inputs "
+    "(--features) and of the classes (--classes), and the inputs' units."
+)
 
 
 def print_certificate(certificate: Certificate) -> None:
     print_table(f"\nProtocol: {certificate.method}", ("count", "value"), evidence(certificate))
-    title = f"Upper bounds, at delta = {certificate.delta:.15g}"
+    title = f"Upper bounds, at delta = {certificate.delta:.15g}. {whose_bounds(certificate)}"
     print_table(title, ("bound", "at most", ""), bounds_side_by_side(certificate))
     chance = f"The chance of a false claim is at most {certificate.delta:.15g}."
     print_assumptions(f"{plain_claim(certificate)} {chance}", certificate.assumptions)
@@ -37,6 +47,11 @@ def print_certificate(certificate: Certificate) -> None:
 def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool) -> None:
     sheet, pool = out / _screenings.SHEET, screening.draft.screened
     assert pool is not None
+    # Drawn at random, so many labels would have put as many outside the regions.
+    outside = int((~screening.inside).sum())
+    worth = int(outside * pool.n_pool / max(pool.n_pool - pool.n_pool_inside, 1))
+    if outside and worth <= len(screening.rows):
+        say_notes([_WILL_NOT_PAY])
     command = shlex.join(["pacjax", "certify", str(model), "--labels", str(sheet), "--out"])
     if as_json:
         counts = {"n_pool": pool.n_pool, "n_pool_inside": pool.n_pool_inside}
@@ -46,6 +61,7 @@ def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool)
         return
     console().print(
         f"{pool.n_pool_inside:,} of the pool's {pool.n_pool:,} rows lie in verified regions. "
+        f"So the {outside:,} labels outside them do the work of about {worth:,} random ones. "
         f"There is no certificate yet.\nFill in the label of each of the {len(screening.rows):,} "
         f"rows in {sheet}, then run:\n\n  {command} certificate",
         soft_wrap=True,
@@ -86,9 +102,9 @@ def certify(
         overwrite: Replace a certificate that is already in that folder.
     """
     check_target(target)
-    if out is not None:
-        waits = pool is not None and test is None and labels is None
-        require_free(out, _certificates.FILES if overwrite and not waits else ())
+    if out is not None and pool is not None and test is None and labels is None:
+        require_free(out)  # a screening replaces nothing
+    check_out(out, overwrite)
     given = {"design": design, "test": test, "pool": pool}
     paths = {role: path for role, path in given.items() if path is not None}
     step: Any = first_step
@@ -105,8 +121,10 @@ def certify(
         return MISSED
 
     if isinstance(found, Screening):
-        warn(found.draft)
+        warn(found.draft.warnings)
         _ask_for_labels(found, model, out or Path(), as_json)
         return DONE
+    if found.screened is None and found.errors > found.n / 2:
+        say_notes([_MOSTLY_WRONG])
     deliver(found, print_certificate, as_json=as_json, out=out, overwrite=overwrite, points=points)
     return status(found.risk_upper, target)

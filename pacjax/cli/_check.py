@@ -12,11 +12,14 @@ from pacjax.certificates._kinds import kind_of
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
 from pacjax.cli._sources import Classifier, located, recorded_layout
 from pacjax.cli._user_code import load_codec
-from pacjax.io._certificates import examine
+from pacjax.io import _screenings
+from pacjax.io._certificates import RECORD, examine
 from pacjax.io._data.datasets import read_dataset
 
 
 def _another(role: str, error: ValueError) -> Finding:
+    if isinstance(error.__cause__, OSError):
+        raise error  # a file that cannot be read says nothing against the certificate
     return Finding(role, "failed", f"It is not the one certified: {error}.")
 
 
@@ -118,6 +121,9 @@ def check(
     for role, path in given.items():
         if not path.is_file():
             raise ValueError(f"{path} is not a file; check the path after --{role}")
+    folder = folder.parent if folder.name == RECORD and folder.is_file() else folder
+    if (folder / _screenings.RECORD).exists() and not (folder / RECORD).exists():
+        raise ValueError(f"{folder} waits for labels; finish it with pacjax certify --labels")
     certificate, findings = examine(folder)
     # What a changed record says of its files cannot be trusted.
     if certificate is not None and findings[0].status == "passed":

@@ -8,8 +8,9 @@ import numpy as np
 from cyclopts import Parameter
 
 from pacjax.certificates._record import plain_data
+from pacjax.cli._results import say_notes
 from pacjax.cli._sources import Classifier, Reader, described
-from pacjax.io._data.datasets import Layout
+from pacjax.io._data.datasets import Dataset, Layout
 from pacjax.io._data.layout import class_key
 from pacjax.verify._propagation import Method
 
@@ -49,6 +50,9 @@ class Reading:
     def start(self, model: Path, out: Path | None) -> tuple[Classifier, Reader]:
         """The model, and a reader for its data."""
         classifier = Classifier.load(model, self.threshold)
+        if len(shape := classifier.network.input_shape) > 1 and shape[0] > 1:
+            whole = f"{model}: one input has the shape {shape}."
+            say_notes([f"{whole} If {shape[0]} is a batch, export the model with a batch of 1."])
         listed = {"classes": names(self.classes), "features": names(self.features)}
         files = {"model": described(model, classifier.sha256, out)}
         return classifier, Reader(classifier.layout(label=self.label, **listed), out, files)
@@ -72,10 +76,12 @@ class Choices(Reading):
         delta: The total probability that the certificate is wrong; 0.05 by default.
         seed: Sets the regions, and the rows to label; 0 by default.
         method: How to verify the regions; crown by default.
-        cubes: Put cubes around design points, rather than fit boxes by gradient.
+        cubes: Put cubes around design points, rather than fit boxes by gradient. They need
+            standardised inputs, and hold little beyond about ten of them.
         domain: The least and the greatest value of any input.
         max_radius: How far a region may reach from a design point: one number, or one for each
-            feature, with commas between.
+            feature, with commas between. With sd after it, as 2sd, it is in standard deviations of
+            the design rows.
         risk_inside: With a pool, the share of inputs in the regions that you assume, at most, to
             have another label than their region's.
         max_regions: The most regions to make. Fewer are faster.
@@ -107,16 +113,25 @@ class Choices(Reading):
         """For JSON, which has no infinity."""
         return plain_data(self) | {"domain": self.domain and [*map(str, self.domain)]}
 
-    def arguments(self, layout: Layout) -> dict[str, Any]:
+    def _radii(self, design: Dataset | None) -> np.ndarray | None:
+        radii = numbers("max-radius", self.max_radius and self.max_radius.removesuffix("sd"))
+        if radii is None or not (self.max_radius or "").endswith("sd"):
+            return None if radii is None else radii.squeeze()
+        if design is None or self.cubes or len(radii) not in (1, design.x.shape[1]):
+            raise ValueError(
+                "--max-radius in sd needs --design, no --cubes, and one number or one a feature"
+            )
+        return radii * design.x.std(axis=0)
+
+    def arguments(self, layout: Layout, design: Dataset | None) -> dict[str, Any]:
         """Those that `pacjax.certify` and `pacjax.screen` share."""
-        radii = numbers("max-radius", self.max_radius)
         same = {
             name: getattr(self, name)
             for name in ("delta", "seed", "method", "domain", "risk_inside", "max_regions")
         }
         return same | {
             "of_class": self.class_index(layout),
-            "max_radius": None if radii is None else radii.squeeze(),
+            "max_radius": self._radii(design),
         }
 
 

@@ -1,6 +1,7 @@
 """`pacjax demo`: from real data to a certificate."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,7 +25,8 @@ from pacjax.cli._output import (
     progress_bars,
     status,
 )
-from pacjax.cli._results import print_assumptions
+from pacjax.cli._results import print_assumptions, save
+from pacjax.io._folders import require_free
 from pacjax.regions._selection import Cubes
 
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
@@ -131,7 +133,12 @@ def print_report(record: dict[str, Any]) -> None:
 
 
 def demo(
-    *, delta: float = 0.05, seed: int = 0, target: Target = None, as_json: Json = False
+    *,
+    delta: float = 0.05,
+    seed: int = 0,
+    out: Path | None = None,
+    target: Target = None,
+    as_json: Json = False,
 ) -> int:
     """Train a small network on space shuttle sensor data, and certify its error rate.
 
@@ -140,11 +147,14 @@ def demo(
     Args:
         delta: The total probability that the certificate is wrong.
         seed: Sets the split of the data and the training.
+        out: A new folder for the certificate and its report.
     """
     check_target(target)
     if seed < 0:
         raise ValueError(f"--seed must be at least 0, but it is {seed}")
     CONFIDENCE.check("delta", delta)
+    if out is not None:
+        require_free(out)
     design, test = _shuttle.load(seed)
     with progress_bars() as progress:
         layers = _shuttle.train(design, seed, progress)
@@ -162,4 +172,6 @@ def demo(
         "selections": [_summary(*pair) for pair in chosen.items()],
     }
     (print_json if as_json else print_report)(record)
+    if out is not None:
+        save(certificate, out, overwrite=False, points=test.x)
     return status(certificate.risk_upper, target)

@@ -11,10 +11,8 @@ from pacjax.certificates._noise.conclusion import concluded
 from pacjax.certificates._record import plain_data
 from pacjax.cli._choices import Domain, Flag, Reading, names, numbers
 from pacjax.cli._output import Json, console, print_table, progress_bars, status
-from pacjax.cli._results import deliver, print_assumptions, say_notes
+from pacjax.cli._results import check_out, deliver, print_assumptions, say_notes
 from pacjax.cli._user_code import load_codec
-from pacjax.io import _certificates
-from pacjax.io._folders import require_free
 from pacjax.io._reports import noise as report
 from pacjax.verify import UnsupportedPrimitiveError
 from pacjax.verify._propagation import Method
@@ -63,7 +61,6 @@ def _certified(
     test = reader.read("test", data, labelled=required or None)
     if test.y is None:
         reader.notes.append(f"{data.name}: only flips are bounded; if it has labels, give --label.")
-    say_notes(reader.notes)
     with progress_bars() as progress:
         found = pacjax.certify_noise(
             classifier,
@@ -122,11 +119,11 @@ def noise(
         overwrite: Replace a certificate that is already in that folder.
     """
     choices = choices or NoiseChoices()
-    if out is not None:
-        require_free(out, _certificates.FILES if overwrite else ())
+    check_out(out, overwrite)
     try:
         found = _certified(model, data, design, choices, out)
     except UnsupportedPrimitiveError as error:
         raise ValueError(f"{model} cannot be verified ({error}); leave out that claim") from None
+    say_notes(found.source["notes"])
     deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
     return status(found.risk_upper, choices.target)

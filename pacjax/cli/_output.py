@@ -21,9 +21,9 @@ Target = Annotated[float | None, Parameter(help="Exit with status 1 unless the b
 DONE, MISSED, BAD_INPUT = 0, 1, 2
 
 
-def check_target(target: float | None) -> None:
-    if target is not None and not target >= 0:
-        raise ValueError(f"--target must be at least 0, but it is {target}")
+def check_target(target: float | None, most: float = 1) -> None:
+    if target is not None and not 0 <= target <= most:
+        raise ValueError(f"--target must be at least 0 and at most {most:g}, but it is {target}")
 
 
 def status(risk_upper: float, target: float | None) -> int:

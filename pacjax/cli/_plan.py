@@ -49,6 +49,8 @@ def labels(
         f"{math.ceil(found):,} labels{' outside the region' if mass else ''} certify {target:g}, "
         f"if errors come at no more than the overall rate of {risk:g}."
     )
+    if risk:
+        sentence += " If that is the true rate, a real test meets it about half the time."
     return _answer({"labels": math.ceil(found)}, sentence, as_json)
 
 

@@ -20,14 +20,17 @@ from pacjax.cli._output import (
     progress_bars,
     status,
 )
-from pacjax.cli._results import deliver, print_assumptions
+from pacjax.cli._results import check_out, deliver, print_assumptions, say_notes
 from pacjax.cli._sources import described
 from pacjax.distributions import Distribution, truncated_normal
-from pacjax.io import _certificates
 from pacjax.io._files import read_bytes
-from pacjax.io._folders import require_free
 from pacjax.io._reports.quantify import evidence, intervals, numbers
 from pacjax.properties import Property
+
+_SLOW_TO_PAY = (
+    "Splitting decided almost nothing, so this is about as good as Monte Carlo. It pays when few "
+    "inputs vary, and on logits or comparisons of two outputs, rather than limits on a probability."
+)
 
 
 def _with_normals(specifications: list[str], limits: tuple[Any, Any]) -> Distribution:
@@ -110,8 +113,7 @@ def quantify(
         overwrite: Replace a certificate that is already in that folder.
     """
     check_target(target)
-    if out is not None:
-        require_free(out, _certificates.FILES if overwrite else ())
+    check_out(out, overwrite)
     network, unsafe = pacjax.load_onnx(model), pacjax.load_vnnlib(property)
     if (network.input_size, network.output_size) != (unsafe.n_inputs, unsafe.n_outputs):
         raise ValueError(
@@ -130,5 +132,7 @@ def quantify(
         "choices": budget,
     }
     found = replace(found, source=source)
+    if found.mass_lower < 0.01:
+        say_notes([_SLOW_TO_PAY])
     deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
     return status(found.risk_upper, target)

@@ -7,19 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
-
-from pacjax.io import OnnxModel, load_onnx
+from pacjax.certificates._subject import Thresholded
+from pacjax.io import load_onnx
 from pacjax.io._data.datasets import Dataset, Layout, read_dataset
+from pacjax.io._data.layout import NoLabelColumnError
 
 
-@dataclass(frozen=True)
-class Classifier:
-    """An ONNX model with a score per class. A single output gets a threshold as its rival."""
-
-    network: OnnxModel
-    threshold: float | None
+class Classifier(Thresholded):
+    """An ONNX model as a classifier."""
 
     @classmethod
     def load(cls, path: Path, threshold: float | None) -> "Classifier":
@@ -33,18 +28,8 @@ class Classifier:
             raise ValueError(f"{path} has {network.output_size} outputs, so leave out --threshold")
         return cls(network, threshold)
 
-    @property
-    def sha256(self) -> str | None:
-        return self.network.sha256
-
     def layout(self, **choices: Any) -> Layout:
         return Layout(self.network.input_size, max(self.network.output_size, 2), **choices)
-
-    def __call__(self, x: Array) -> Array:
-        scores = self.network(x)
-        if self.threshold is None:
-            return scores
-        return jnp.concatenate([jnp.full_like(scores, self.threshold), scores])
 
 
 def recorded_layout(source: dict[str, Any], classifier: Classifier) -> Layout:
@@ -98,6 +83,8 @@ class Reader:
             if labelled is not None:
                 raise
             data = read_dataset(path, self.layout, labelled=False)
+            if isinstance(error, NoLabelColumnError):
+                return data
             return replace(data, notes=(*data.notes, f"Found no usable labels: {error}."))
 
     def read(self, role: str, path: Path, *, labelled: bool | None) -> Dataset:

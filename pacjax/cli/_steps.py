@@ -11,6 +11,7 @@ import pacjax
 from pacjax import Certificate
 from pacjax.certificates import Screening
 from pacjax.certificates._samples import digest
+from pacjax.certificates._warnings import CertificateWarning
 from pacjax.cli._choices import Choices, check_protocol
 from pacjax.cli._output import progress_bars
 from pacjax.cli._results import say_notes
@@ -29,9 +30,9 @@ def first_step(
     say_notes(reader.notes)
     source = reader.source(choices.to_dict())
     samples = {role: d.x if role == "pool" else (d.x, d.y) for role, d in data.items()}
-    options: dict[str, Any] = samples | choices.arguments(reader.layout)
+    options: dict[str, Any] = samples | choices.arguments(reader.layout, data.get("design"))
     with progress_bars() as progress, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*are also design rows")  # the certificate has them
+        warnings.simplefilter("ignore", CertificateWarning)  # the certificate has them
         if "test" in data:
             found = pacjax.certify(classifier, fit=not choices.cubes, progress=progress, **options)
             return replace(found, source=source), data.get("pool", data["test"]).x
@@ -52,6 +53,11 @@ def second_step(
     sheet: Path,
     folder: Path,
 ) -> tuple[Certificate, np.ndarray | None]:
+    if not (folder / _screenings.RECORD).exists():
+        raise ValueError(
+            f"{folder.resolve()} holds no {_screenings.RECORD}; give the folder that the pool was "
+            "screened to with --screening"
+        )
     screening = _screenings.load_screening(folder)
     source, fixed = screening.draft.source, f"when the pool was screened to {folder}"
     stated = source.get("choices", {})

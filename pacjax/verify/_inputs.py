@@ -51,6 +51,11 @@ def is_label(label: Any, classes: int) -> Any:
 
 def check_labels(name: str, labels: Any, shape: tuple[int, ...], model: Graph | int | None) -> Any:
     """Labels as numbers, of the shape given. Concrete ones must be among the model's classes."""
+    if not is_traced(labels) and np.asarray(labels).dtype.kind in "OSU":
+        raise TypeError(
+            f"{name} must be indices of the model's outputs, not names; for classes in sorted "
+            "order, numpy.searchsorted(classes, names) gives them"
+        )
     labels = as_numbers(name, labels)
     classes = class_count(model) if isinstance(model, Graph) else model or 2**31
     if labels.shape != shape:

@@ -190,6 +190,10 @@ def trace(model: Model, example: ArrayLike) -> Graph:
         >>> [node.primitive for node in graph.nodes]
         [dot_general, sub, max]
     """
+    if not callable(model):
+        raise TypeError(
+            f"the model must be a function, not {model!r:.60}; see load_onnx for a file"
+        )
     shape = np.shape(example)
     if isinstance(model, Graph):
         if model.input_shape != shape:

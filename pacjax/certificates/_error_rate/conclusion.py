@@ -48,6 +48,8 @@ def _assumptions(counts: Certificate) -> tuple[str, ...]:
 def concluded(counts: Certificate) -> Certificate:
     """The certificate with its bounds and sentences worked out afresh from its counts."""
     if (pool := counts.screened) is not None:
+        if not pool.rows:
+            guards.require_alike((pool.n_pool_inside, pool.n_pool), (counts.n_inside, counts.n))
         guards.require_not_rejected(pool.errors_inside, counts.n_inside, pool.risk_inside)
     with double_precision():
         mass = limits.mass_lower(counts)

@@ -46,6 +46,8 @@ def growth(boxes: Boxes, x: np.ndarray, y: np.ndarray | None) -> dict[str, list[
     with double_precision():
         found = _nearest_centres(boxes.select(some), x[rows], None if y is None else y[rows])
     distances = np.asarray(found)[: len(points)]
+    # A point that is a centre is off it by the rounding of the corners.
+    distances = np.where(distances > 1e-6 * np.median(boxes.upper - boxes.lower), distances, 0)
     if not distances.any():
         return {}
     radii = np.geomspace(np.quantile(distances[distances > 0], 0.01) / 2, distances.max(), _RADII)

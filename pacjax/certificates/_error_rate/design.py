@@ -1,7 +1,6 @@
 """Everything that is fixed before a test point or a pool is looked at: the regions, and delta."""
 
 import secrets
-import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -21,6 +20,7 @@ from pacjax.certificates._error_rate.record import Certificate
 from pacjax.certificates._record import software
 from pacjax.certificates._samples import Sample
 from pacjax.certificates._subject import Subject
+from pacjax.certificates._warnings import announce, delta_warnings
 from pacjax.regions import Boxes, Fit
 from pacjax.regions._fit import N_BOXES
 from pacjax.verify._inputs import Limits, check_labels, check_method, check_radius
@@ -140,14 +140,13 @@ def drafted(
         union = protocol == "screened" and of_class is not None
         deltas = split_delta(options.delta, options.mass_share, union=union)
     hashes, curves = {"model": subject.digests()[0]}, {}
-    alarms: list[str] = []
+    alarms = [*delta_warnings(options.delta)]
     if design is not None:
         design = subject.checked("design", _samples.unpack("design", design))
         hashes["design"] = _samples.digest(*design)
         for name, x in later.items():
             alarms += _samples.overlap_warnings(name, design.x, x)
-    for alarm in alarms:
-        warnings.warn(alarm, stacklevel=3)
+    announce(alarms)
 
     offered = _offered(subject, design, deltas[1], min(map(len, later.values())), options)
     if isinstance(offered, Fit):

@@ -14,6 +14,8 @@ from pacjax.regions._boxes import flat, points_per_pass
 
 # An assumption that is only just true is rejected this often. That costs a certificate, not delta.
 TEST_LEVEL = 0.05
+# The level of each limit by which two samples' shares in the regions are told apart.
+_SHARE_LEVEL = 1e-4
 
 
 class AssumptionRejectedError(Exception):
@@ -27,7 +29,8 @@ class AssumptionRejectedError(Exception):
         return (
             f"{self.errors} of the {self.checked} points labelled inside the regions have another "
             f"label than their region's, which rejects the assumed share of {self.risk_inside:g}; "
-            "state a larger one or a smaller radius, and start again with a fresh pool and labels"
+            "unless labels are on the wrong rows or the classes are out of order, state a larger "
+            "one or a smaller radius, and start again with a fresh pool and labels"
         )
 
 
@@ -35,6 +38,33 @@ def require_not_rejected(errors: int, checked: int, risk_inside: float) -> None:
     with double_precision():
         if bounds.clopper_pearson_lower(errors, checked, TEST_LEVEL) > risk_inside:
             raise AssumptionRejectedError(errors, checked, risk_inside)
+
+
+def _surely_above(hits: int, n: int, other_hits: int, other_n: int) -> bool:
+    with double_precision():
+        least = bounds.mass_lower(hits, n, _SHARE_LEVEL)
+        return bool(least + bounds.mass_lower(other_n - other_hits, other_n, _SHARE_LEVEL) > 1)
+
+
+def require_alike(pool: tuple[int, int], test: tuple[int, int]) -> None:
+    """Each pair is the points in the regions, and all the points."""
+    if _surely_above(*pool, *test) or _surely_above(*test, *pool):
+        raise ValueError(
+            f"the regions hold {pool[0] / pool[1]:.1%} of the pool but {test[0] / test[1]:.1%} of "
+            "the test points, so the two are not from one distribution; check their units and the "
+            "order of their columns, and draw both alike"
+        )
+
+
+def pool_warnings(pool: tuple[int, int], design: tuple[int, int]) -> tuple[str, ...]:
+    """Regions hold more of the data that they were fitted to than of any that is like it."""
+    if not _surely_above(*pool, *design):
+        return ()
+    return (
+        f"The regions hold {pool[0] / pool[1]:.1%} of the pool, but only "
+        f"{design[0] / design[1]:.1%} of the design rows. If the pool is in other units, or is not "
+        "what the model will meet, the certificate is void.",
+    )
 
 
 @jax.jit

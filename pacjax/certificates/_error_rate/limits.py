@@ -1,5 +1,6 @@
 """The bound that a certificate's counts give. `docs/certificates.md` has the proofs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,13 @@ def mass_lower(counts: Certificate) -> float:
     return float(bounds.mass_lower(counts.screened.n_pool_inside, counts.screened.n_pool, alpha))
 
 
-def screened_risk(
-    counts: Certificate, mass: Any, delta: float, risk_inside: float, dilution: Any = 1.0
-) -> Any:
-    """The `screened` bound, with the errors outside scaled by `dilution`."""
+def screened_risk(counts: Certificate, mass: Any, delta: float, risk_inside: float) -> Any:
     assert counts.screened is not None
 
     def limit(errors: int, delta: float) -> Any:
         outside = counts.n - counts.n_inside
         return np.asarray(
-            bounds.verified_clopper_pearson(
-                errors * dilution, outside, mass, delta, risk_inside=risk_inside
-            )
+            bounds.verified_clopper_pearson(errors, outside, mass, delta, risk_inside=risk_inside)
         )
 
     if counts.of_class is None:
@@ -55,9 +51,14 @@ def against_radius(certificate: Certificate) -> dict[str, np.ndarray]:
     alpha = counts.delta_mass / (2 if pool is not None and counts.of_class is not None else 1)
     mass, delta = np.asarray(bounds.mass_lower(held, n, alpha)), counts.delta_risk
     if pool is not None:
-        # The same number of labels would be spread over more inputs, with no more errors there.
-        dilution = (n - inside) / np.maximum(n - held, 1)
-        risk = screened_risk(counts, mass, delta, pool.risk_inside, dilution)
+        # The same number of labels would be spread over what is cut off too, with its errors.
+        kept = (n - inside) / np.maximum(n - held, 1)
+        wrong = pool.errors_inside if counts.of_class is None else pool.misses_inside
+        outside = counts.n - counts.n_inside
+        errors = kept * counts.errors + (1 - kept) * outside * wrong / max(counts.n_inside, 1)
+        pool = replace(pool, false_picks=kept * pool.false_picks)
+        cut = replace(counts, errors=np.minimum(errors, outside), screened=pool)
+        risk = screened_risk(cut, mass, delta, pool.risk_inside)
         return {"mass": mass, "certificate": risk}
     rate = counts.errors / np.maximum(n - held, 1)
     return {

@@ -12,11 +12,12 @@ from pacjax._domains import RATE
 from pacjax._progress import Progress, silent
 from pacjax._random import stream
 from pacjax.certificates import _samples
-from pacjax.certificates._error_rate import counting
+from pacjax.certificates._error_rate import counting, guards
 from pacjax.certificates._error_rate.conclusion import concluded
 from pacjax.certificates._error_rate.design import Options, drafted
 from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._subject import Subject
+from pacjax.certificates._warnings import announce
 from pacjax.regions import Boxes, Fit
 from pacjax.verify._inputs import Limits, check_labels, check_size
 from pacjax.verify._propagation import Method
@@ -161,6 +162,10 @@ def screen(
     draft = drafted("screened", subject, design, {"pool": x}, options)
     # Only now does the pool have any effect.
     draft, inside = with_statement(draft, statement, subject, x, progress)
+    held = draft.regions.contains(design[0])
+    alarms = guards.pool_warnings((int(inside.sum()), len(x)), (int(held.sum()), len(held)))
+    announce(alarms)
+    draft = replace(draft, warnings=draft.warnings + alarms)
     checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
     rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
     picks = subject.picks(x[rows], draft.regions, progress)

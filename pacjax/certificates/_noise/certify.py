@@ -18,6 +18,7 @@ from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate
 from pacjax.certificates._record import software
 from pacjax.certificates._samples import digest, overlap_warnings
 from pacjax.certificates._subject import Subject
+from pacjax.certificates._warnings import delta_warnings
 from pacjax.verify._inputs import Limits, check_labels, check_method
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
@@ -38,7 +39,7 @@ def _with_range(
     if design is not None:
         x = subject.checked_inputs("design", Points.of("design", design).x)
         c = replace(c, range_from="design", hashes=c.hashes | {"design": digest(x)})
-        c = replace(c, warnings=overlap_warnings("test", x, points.x))
+        c = replace(c, warnings=c.warnings + overlap_warnings("test", x, points.x))
     else:
         x, _ = plans.split(points, c.seed)
         c = replace(c, range_from="set aside", n_set_aside=len(x))
@@ -127,6 +128,7 @@ def certify_noise(
         delta=float(delta),
         target=float(target),
         claims=(),
+        warnings=delta_warnings(float(delta)),
         of_class=of_class,
         closed_form="sigma" in claims and noise is None and is_linear(subject),
         codec=_name(codec),

@@ -84,7 +84,11 @@ def _recounted(c: NoiseCertificate, points: Points, counter: Counter) -> Iterato
         again = replace(again, lower=lower, upper=upper, n_set_aside=len(aside))
     wrong = _differences(c, again)
     passed = "The test data is the one certified, and with the stated seed gives the stated counts."
-    yield finding("test", not wrong, passed, f"The test data does not give the stated {wrong}.")
+    failed = f"The test data does not give the stated {wrong}."
+    for option in ("codec", "noise"):
+        if getattr(counter, option) is not None:
+            failed += f" The {option} may not be the one certified, {getattr(c, option)}."
+    yield finding("test", not wrong, passed, failed)
     for option in lacking.values():
         doubt = f"The {option} {getattr(c, option)} is absent, so its flips are taken on trust."
         yield Finding(option, "unchecked", doubt)

@@ -104,7 +104,7 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
         yield (
             "The quantiser cuts each feature's recorded range into 2^bits equal cells, and gives "
             f"the middle of the nearest, or on an edge the one above. It computes in "
-            f"{c.precision} or better. The ranges are `lower` and `upper` in the JSON."
+            f"{c.precision} or better. The JSON has the ranges, as lower and upper."
         )
     if "verified" in names:
         yield (

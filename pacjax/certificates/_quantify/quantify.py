@@ -19,6 +19,7 @@ from pacjax.certificates._quantify.record import Quantification
 from pacjax.certificates._record import software
 from pacjax.certificates._samples import digest
 from pacjax.certificates._subject import Subject
+from pacjax.certificates._warnings import delta_warnings
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
 from pacjax.regions._splitting.partition import Partition
@@ -143,7 +144,7 @@ def quantify(
     stated = (distribution or uniform_over(unsafe)).to_dict()
     subject = subject_of(model, (unsafe.n_inputs,) if shape is None else tuple(shape))
     problem = Problem.of(subject.graph, unsafe, Distribution.from_dict(stated))
-    partition, alarms = Partition(problem.roots, problem.distribution), []
+    partition, alarms = Partition(problem.roots, problem.distribution), [*delta_warnings(delta)]
 
     def report() -> None:
         clock.note_round()

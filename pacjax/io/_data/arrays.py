@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from pacjax.io._data.cells import fold, listed, shown
 from pacjax.io._data.labels import Examples
-from pacjax.io._data.layout import LABEL_NAMES, Layout, choose_columns
+from pacjax.io._data.layout import LABEL_NAMES, Layout, NoLabelColumnError, choose_columns
 from pacjax.io._files import MAX_BYTES, WORKBOOK, check_size
 
 NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
@@ -125,7 +125,8 @@ def _from_one_array(
     if not labelled and (values.ndim != 2 or values.shape[1] != layout.n_features + 1):
         return _examples(str(path), _inputs(str(path), values, layout, notes), [], layout)
     if values.ndim != 2 or values.shape[1] != layout.n_features + 1:
-        raise ValueError(
+        unlabelled = math.prod(values.shape[1:]) == layout.n_features
+        raise (NoLabelColumnError if unlabelled else ValueError)(
             f"{path} has shape {values.shape}, but needs {layout.n_features + 1} columns, for the "
             "model's inputs and a label; add the labels as a column, or use "
             "numpy.savez(path, x=inputs, y=labels)"

@@ -108,5 +108,5 @@ def _complaint(cell: str) -> str:
         return f"{shown(cell)} is not a finite number; write the number that the model is given"
     return (
         f"{shown(cell)} is not a number; write it in digits with no unit or thousands separator, "
-        "or delete the line if it is not an example"
+        "give --label if it is a label, or delete the line if it is not an example"
     )

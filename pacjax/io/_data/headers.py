@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from statistics import median_high, mode
 
-from pacjax.io._data.cells import fold, is_missing, is_number, shown
+from pacjax.io._data.cells import fold, is_missing, is_number, shown, whole
 from pacjax.io._data.layout import LABEL_NAMES, SURE_LABEL_NAMES, Layout
 from pacjax.io._data.text import Row, Text
 
@@ -80,6 +80,10 @@ def _is_title(row: Row, rows: list[Row]) -> bool:
     )
 
 
+def _is_all_digits(row: Row) -> bool:
+    return all(cell.isdecimal() for cell in row.cells)
+
+
 def _is_header(path: Path, row: Row, below: list[Row], layout: Layout) -> bool:
     # A header that is repeated further down is reported there.
     below = [other for other in below if other.cells != row.cells]
@@ -100,7 +104,14 @@ def _is_header(path: Path, row: Row, below: list[Row], layout: Layout) -> bool:
     names = (LABEL_NAMES if counting else SURE_LABEL_NAMES) | {fold(layout.label or "label")}
     if (names - classes) & {*words.values()}:
         return True
-    if counting:
+    # Numbers may be the names that another file gave the inputs, or stand out above fractions.
+    known = len(row.cells) > 1 and {*map(fold, row.cells)} == {*map(fold, layout.features or ())}
+    if known and (words or not any(map(_is_all_digits, below))):
+        return True
+    distinct = len({*row.cells}) == len(row.cells) > 1
+    fractions = all(is_number(cell) and whole(cell) is None for r in below for cell in r.cells)
+    stands_out = _is_all_digits(row) and distinct and fractions and len(below) >= 10
+    if counting or known or stands_out:
         raise ValueError(
             f"{path}, line {row.line}: {shown(','.join(row.cells))} could be column numbers or "
             "an example; start the file with a header of names, in place of that line or above it"

@@ -13,6 +13,14 @@ SURE_LABEL_NAMES = frozenset({"label", "class", "target"})
 LABEL_NAMES = SURE_LABEL_NAMES | {"y"}
 
 
+# What pandas calls an index that has become a column.
+_INDEX_NAMES = ("index", "level_0")
+
+
+class NoLabelColumnError(ValueError):
+    """A file has the model's inputs, and nothing else."""
+
+
 def class_key(label: str) -> str | int:
     """Equal for two spellings of one class, such as Cat and cat, or 1 and 1.0."""
     number = whole(label)
@@ -84,6 +92,10 @@ def choose_columns(
     first = min(free)
     if headed and not features and free[first] in ("", "unnamed: 0"):
         del free[first]
+    for column in [column for column, name in free.items() if name in _INDEX_NAMES]:
+        surplus = not features and len(free) > layout.n_features + 1
+        if surplus and free[column] != fold(layout.label or ""):
+            del free[column]
     for column in features:
         del free[column]
 
@@ -105,7 +117,7 @@ def choose_columns(
                 f"{path}: took the model's inputs to be {listed(names[c] for c in features)}, in "
                 "that order; --features gives another."
             )
-    if ignored := [names[c] or c + 1 for c in sorted(set(names) - {*features, label})]:
+    if ignored := [names[c] or f"column {c + 1}" for c in sorted(set(names) - {*features, label})]:
         notes.append(f"{path}: ignored columns that are not inputs: {listed(ignored)}.")
 
     if not headed and label is not None and layout.needs_header:
@@ -155,7 +167,9 @@ def _label(
             f"{listed(names.values())}; give the name of the label's column"
         )
     if not free:
-        raise ValueError(f"{path} has no column besides the features; add a column of labels")
+        raise NoLabelColumnError(
+            f"{path} has no column besides the features; add a column of labels"
+        )
     last = max(free)
     found = [c for c, name in free.items() if name and name == fold(layout.label_heading or "")]
     found = found or [column for column, name in free.items() if name in LABEL_NAMES]
@@ -178,7 +192,8 @@ def _check_count(
     remedy = "name the inputs with --features" + ("" if any(names.values()) else " and a header")
     if len(features) < layout.n_features:
         remedy = "add the missing columns, or check --label and --features"
-    raise ValueError(
+    unlabelled = label is not None and len(features) + 1 == layout.n_features
+    raise (NoLabelColumnError if unlabelled else ValueError)(
         f"{path}: the model takes {layout.n_features} inputs, but the file has {len(features)}"
         f"{besides} (columns: {listed(names[c] or c + 1 for c in features) or 'none'}); {remedy}"
     )

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from pacjax.io._onnx.classifiers import keep_only_scores
 from pacjax.io._onnx.compiler import compile_model
 from pacjax.io._onnx.errors import OnnxError
 from pacjax.io._onnx.files import ModelFiles
@@ -15,7 +16,8 @@ def load_onnx(path: str | os.PathLike[str]) -> OnnxModel:
     """Read an ONNX network as a JAX function from one example to a flat output.
 
     Needs the `onnx` extra. Weights in external data files are read from the model's own folder,
-    and from nowhere else. `docs/onnx.md` lists the operators and the limits.
+    and from nowhere else. Of a scikit-learn classifier's outputs, only the scores are kept.
+    `docs/onnx.md` lists the operators and the limits.
 
     Args:
         path: A file with one float32 or float64 input, of fixed shape but for its batch axis.
@@ -29,6 +31,7 @@ def load_onnx(path: str | os.PathLike[str]) -> OnnxModel:
     """
     try:
         files = ModelFiles(Path(path))
+        keep_only_scores(files.model)
         program, weights = compile_model(files)
     except OnnxError as error:
         raise OnnxError(f"{os.fspath(path)}: {error}") from error.__cause__

@@ -90,7 +90,8 @@ def _the_input(graph: Any) -> Any:
         names = ", ".join(repr(value.name) for value in inputs[:8]) + ", ..." * (len(inputs) > 8)
         raise OnnxError(
             f"the model has {len(inputs)} inputs ({names}), but only one is supported; "
-            "export it with its inputs joined into a single tensor"
+            "export it with its inputs joined into a single tensor (give skl2onnx an array, not a "
+            "data frame)"
         )
     return inputs[0]
 

@@ -101,10 +101,7 @@ def _unsupported(names: set[str]) -> str:
     if any(_QUANTISED.search(name) for name in names):
         remedy = "export the model in float32, before it is quantised"
     elif names & _LABELS:
-        remedy = (
-            "export scores and no labels (with skl2onnx, pass options={'zipmap': False} and then "
-            "del model.graph.output[0])"
-        )
+        remedy = "export the model with its scores as the only output, and no labels"
     listed = ", ".join(name if name.isprintable() else repr(name) for name in sorted(names))
     return f"unsupported operator{'s' * (len(names) > 1)} {listed}; {remedy}"
 

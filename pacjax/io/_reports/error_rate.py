@@ -9,7 +9,7 @@ import numpy as np
 from pacjax.certificates import Certificate
 from pacjax.io._reports import error_rate_figures as figures
 from pacjax.io._reports.page import bullets, figure, page, table, tag
-from pacjax.io._reports.wording import bounds_side_by_side, evidence, plain_claim
+from pacjax.io._reports.wording import bounds_side_by_side, evidence, plain_claim, whose_bounds
 
 _PROTOCOLS = {
     "plain": "The model was run on labelled test points, and its errors were counted.",
@@ -26,6 +26,7 @@ _PROTOCOLS = {
         "first assumption below."
     ),
 }
+_COMPARISONS = "These are for comparison. Picking the lowest would void the stated confidence."
 
 
 def _pictures(certificate: Certificate, points: np.ndarray | None) -> Iterable[str]:
@@ -35,7 +36,7 @@ def _pictures(certificate: Certificate, points: np.ndarray | None) -> Iterable[s
             "worked out again. The curves explain the certificate; no point but the last is one."
         )
         if certificate.screened is not None:
-            caption += " They take the same number of labels, and no errors in what is cut off."
+            caption += " They keep the labels outside, and the rate of errors seen inside."
         draw = functools.partial(figures.bound_against_radius, certificate)
         yield figure("The bound against the radius", draw, caption)
     if certificate.curves.get("step"):
@@ -66,7 +67,7 @@ def report(certificate: Certificate, points: np.ndarray | None) -> str:
         tag("h2", "What it assumes") + bullets(certificate.assumptions),
         tag("h2", "The evidence") + table(("Count", "Value"), evidence(certificate)),
         tag("h2", "Other bounds"),
-        tag("p", "These are for comparison. Picking the lowest would void the stated confidence."),
+        tag("p", f"{_COMPARISONS} {whose_bounds(certificate)}"),
         table(("Bound", "At most", "Standing"), bounds_side_by_side(certificate)),
         *_pictures(certificate, points),
     ]
@@ -74,4 +75,9 @@ def report(certificate: Certificate, points: np.ndarray | None) -> str:
         f"{certificate.delta_mass:.6g} for the mass, {certificate.delta_risk:.6g} for the errors"
     )
     settings = {"Split of δ": split, "Verifier": certificate.verifier, "Seed": certificate.seed}
-    return page(certificate, plain_claim(certificate), body, settings.items())
+    return page(
+        certificate,
+        plain_claim(certificate),
+        body,
+        () if certificate.method == "plain" else settings.items(),
+    )

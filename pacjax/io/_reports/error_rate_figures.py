@@ -31,7 +31,7 @@ def bound_against_radius(certificate: Certificate) -> bytes:
                 other.risk_upper, color="0.3", linestyle=":", label="plain Clopper-Pearson"
             )
     right.set(xlabel="radius ε", ylabel="upper bound")
-    right.set_ylim(bottom=0)
+    right.set_ylim(0, 1.08 * right.dataLim.y1)
     left.set_xscale("log")
     right.set_xscale("log")
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
@@ -50,7 +50,12 @@ def _telling_features(centres: np.ndarray, labels: np.ndarray) -> list[int]:
     spread = centres.std(axis=0)
     means = np.stack([centres[labels == label].mean(axis=0) for label in np.unique(labels)])
     apart = means.std(axis=0) / np.where(spread > 0, spread, 1)
-    return sorted(np.lexsort((-spread, -apart))[:2].tolist())
+    first = np.lexsort((-spread, -apart))[0]
+    # A second feature that follows the first would put everything on a line.
+    scaled = (centres - centres.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    new = (scaled - scaled[:, [first]] * (scaled * scaled[:, [first]]).mean(axis=0)).std(axis=0)
+    others = [i for i in np.lexsort((-spread, -apart * new)).tolist() if i != first]
+    return sorted([int(first), *others[:1]])
 
 
 def _view(values: np.ndarray) -> tuple[float, float]:

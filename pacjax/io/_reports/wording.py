@@ -60,3 +60,8 @@ def bounds_side_by_side(certificate: Certificate) -> list[tuple[str, str, str]]:
     own = (f"Certificate ({certificate.method})", certificate.risk_upper, note)
     others = ((other.name, other.risk_upper, other.note) for other in certificate.comparisons)
     return [(name, rounded(value, up=True), note) for name, value, note in (own, *others)]
+
+
+def whose_bounds(certificate: Certificate) -> str:
+    published = any(other.name.startswith("Published") for other in certificate.comparisons)
+    return published * "The published ones are Walker and Lomuscio's."
