@@ -10,6 +10,8 @@ import onnx
 import pytest
 from scipy import stats
 
+import pacjax
+
 NETWORK = """
 <ir_version: 10, opset_import: ["": 18]>
 net (float[batch, 2] x) => (float[batch, {width}] y) <float[2, {width}] w = {{{weights}}}> {{
@@ -171,3 +173,43 @@ def test_noise_takes_the_order_of_columns_from_the_design_file_too(run):
     line = "noise model.onnx --data test.csv --design design.csv --claims bits --json"
     record = json.loads(run(line)[1])
     assert (record["source"]["layout"]["features"], record["errors"]) == (["a", "b"], ERRORS)
+
+
+def test_a_threshold_is_kept_for_a_check_from_python(run):
+    save_network("one.onnx", "1, 0", 1, "Sigmoid")
+    line = "certify one.onnx --test test.csv --features a,b --label kind --threshold 0.5 --out out"
+    assert run(line)[0] == 0
+    test = np.array([row[:2] for row in TEST]), [row[2] == "positive" for row in TEST]
+    findings = pacjax.check(pacjax.load_certificate("out"), pacjax.load_onnx("one.onnx"), test=test)
+    assert {found.status for found in findings} == {"passed"}
+    assert run("check out/certificate.json")[0] == 0
+    assert "give --overwrite" in run(line)[2]
+
+
+def test_likely_slips_are_pointed_out(run):
+    line = "certify model.onnx --test test.csv --features a,b --label kind"
+    assert "wrong on most test points" in run(f"{line} --classes positive,negative")[2]
+    assert run(f"{line} --delta 0.95")[2].count("Warning: With delta = 0.95") == 1
+    assert "Warning: With delta" in run("bound clopper-pearson --errors 1 --n 9 --delta 0.95")[2]
+
+
+def test_absent_weights_are_bad_input_and_no_failure(run):
+    model = onnx.load("model.onnx")
+    weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
+    assert run("certify split.onnx --test test.csv --features a,b --label kind --out out")[0] == 0
+    Path("w.data").unlink()
+    status, _, err = run("check out")
+    assert (status, "'w.data' cannot be read" in err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_screening_that_will_not_pay_says_so_before_any_label(run):
+    line = "certify model.onnx --design design.csv --pool pool.csv --risk-inside 0.03 --budget 100"
+    status, _, err = run(f"{line} --max-radius 0.2sd --max-regions 2 --out waiting")
+    assert (status, "a plain test, of as many random rows, should do better" in err) == (0, True)
+    spread = np.std([row[:2] for row in rows(0, 200)], axis=0)
+    stated = pacjax.io.load_screening("waiting").draft.screened.max_radius
+    np.testing.assert_allclose(stated, 0.2 * spread)
+    assert "waits for labels" in run("check waiting")[2]

@@ -329,3 +329,26 @@ def test_labels_come_back_from_a_spreadsheet(write):
 def test_a_faulty_sheet_of_labels_is_refused(write, content, message):
     with pytest.raises(ValueError, match=message):
         read_labels(write(content), LAYOUT)
+
+
+def test_numbers_are_a_header_if_another_file_gave_the_inputs_those_names(read):
+    layout = read("1,2,label\n" + BODY).layout
+    pool = read("2,1\n-2.25,1.5\n0.5,7\n", layout, labelled=False)
+    assert pool.x.tolist() == [[1.5, -2.25], [7, 0.5]]
+    with pytest.raises(ValueError, match="column numbers or an example"):
+        read("1,2\n3,4\n", layout, labelled=False)
+    assert read("b,a\n3,4\n", read(CLEAN).layout, labelled=False).x.tolist() == [[4, 3]]
+
+
+def test_whole_numbers_above_nothing_but_fractions_are_doubted(read):
+    fractions = "0.25,0.5\n" * 10
+    with pytest.raises(ValueError, match="column numbers or an example"):
+        read("400,410\n" + fractions, labelled=False)
+    assert len(read("0,0\n" + fractions, labelled=False).x) == 11
+    assert len(read("400,410\n" + fractions + "0.5,3\n", labelled=False).x) == 12
+
+
+def test_a_column_called_index_is_ignored_only_if_it_is_surplus(read):
+    numbered = "".join(f"{i},{line}\n" for i, line in enumerate(BODY.split(), start=5))
+    assert read("index,a,b,label\n" + numbered).x.tolist() == X
+    assert read("index,b,label\n" + BODY).x.tolist() == X

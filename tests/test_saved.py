@@ -164,3 +164,29 @@ def test_the_report_stands_alone_and_keeps_text_as_text(labelled, tmp_path):
     assert [link.partition(",")[0] for link in page.links] == ["data:image/svg+xml;base64"] * 2
     assert page.text.count(hostile) == 5
     assert all(assumption in page.text for assumption in labelled.assumptions)
+
+
+def test_a_check_is_true_only_if_nothing_failed(labelled):
+    unchecked, wrong = (pacjax.check(labelled, TRAP.model, test=test) for test in (None, DESIGN))
+    assert (bool(unchecked), unchecked.passed, bool(wrong), wrong.passed) == (
+        True,
+        True,
+        False,
+        False,
+    )
+    assert "\ntest: failed. The test data is not the one certified." in str(wrong)
+
+
+def test_mistakes_of_a_first_call_are_named():
+    with pytest.raises(TypeError, match="see load_onnx"):
+        pacjax.certify("model.onnx", TEST)
+    with pytest.raises(TypeError, match="not names"):
+        pacjax.certify(TRAP.model, (TEST[0], np.where(TEST[1], "cat", "dog")))
+    with pytest.warns(UserWarning, match=r"For a confidence of 0\.95, delta is 0\.05"):
+        assert pacjax.certify(TRAP.model, TEST, delta=0.95).warnings
+
+
+def test_centres_alone_draw_no_curve():
+    x = np.array([[0.1], [0.3]], np.float32)
+    cubes = Boxes(x - np.float32(0.07), x + np.float32(0.07), np.array([0, 0]))
+    assert "radius" not in pacjax.certify(TRAP.model, (x, [0, 0]), regions=cubes).curves

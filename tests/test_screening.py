@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -136,3 +138,18 @@ def test_the_whole_pipeline_covers_the_truth(name):
         assert stats.binom.sf(misses - 1, len(outcomes), 0.2) > 0.01, protocol
         if protocol != "overconfident":
             assert np.median([outcome.limit or np.inf for outcome in outcomes]) < 2.5, protocol
+
+
+def test_a_pool_unlike_the_test_sample_gives_no_certificate():
+    # In the wrong units it lies wholly in the regions, which would hide the model's errors.
+    with pytest.raises(ValueError, match=r"100\.0% of the pool but .* not from one distribution"):
+        pacjax.certify(MODEL, TEST, pool=POOL / 10, **STATED)
+    found = pacjax.certify(MODEL, TEST, pool=POOL, **STATED)
+    forged = replace(found, screened=replace(found.screened, n_pool_inside=len(POOL)))
+    assert "one distribution" in pacjax.check(forged, MODEL)[0].detail
+
+
+def test_a_pool_that_the_regions_hold_better_than_the_design_rows_gets_a_warning():
+    with pytest.warns(UserWarning, match="If the pool is in other units"):
+        screening = pacjax.screen(MODEL, POOL / 10, n_labels=50, **STATED)
+    assert "100.0% of the pool" in screening.certify(np.zeros(len(screening.rows))).warnings[0]

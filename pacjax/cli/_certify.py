@@ -39,7 +39,7 @@ _MOSTLY_WRONG = (
 def print_certificate(certificate: Certificate) -> None:
     print_table(f"\nProtocol: {certificate.method}", ("count", "value"), evidence(certificate))
     title = f"Upper bounds, at delta = {certificate.delta:.15g}. {whose_bounds(certificate)}"
-    print_table(title, ("bound", "at most", ""), bounds_side_by_side(certificate))
+    print_table(title.strip(), ("bound", "at most", ""), bounds_side_by_side(certificate))
     chance = f"The chance of a false claim is at most {certificate.delta:.15g}."
     print_assumptions(f"{plain_claim(certificate)} {chance}", certificate.assumptions)
 

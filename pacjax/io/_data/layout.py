@@ -117,8 +117,8 @@ def choose_columns(
                 f"{path}: took the model's inputs to be {listed(names[c] for c in features)}, in "
                 "that order; --features gives another."
             )
-    if ignored := [names[c] or f"column {c + 1}" for c in sorted(set(names) - {*features, label})]:
-        notes.append(f"{path}: ignored columns that are not inputs: {listed(ignored)}.")
+    if ignored := [names[c] or c + 1 for c in sorted(set(names) - {*features, label})]:
+        notes.append(f"{path}: ignored the columns with these names or numbers: {listed(ignored)}.")
 
     if not headed and label is not None and layout.needs_header:
         raise ValueError(

@@ -36,7 +36,10 @@ def _pictures(certificate: Certificate, points: np.ndarray | None) -> Iterable[s
             "worked out again. The curves explain the certificate; no point but the last is one."
         )
         if certificate.screened is not None:
-            caption += " They keep the labels outside, and the rate of errors seen inside."
+            caption += (
+                " They assume as many labels outside, and errors in what is cut off at the rate "
+                "seen inside."
+            )
         draw = functools.partial(figures.bound_against_radius, certificate)
         yield figure("The bound against the radius", draw, caption)
     if certificate.curves.get("step"):
