@@ -1,5 +1,6 @@
 """Users' arguments as numbers, and errors that quote the first bad one."""
 
+import operator
 from typing import Any
 
 import jax
@@ -62,3 +63,17 @@ def check_box(lower: Any, upper: Any) -> None:
     if not is_traced(lower, upper):
         holds = np.asarray(lower) <= np.asarray(upper)
         require(holds, "lower must not exceed upper", lower=lower, upper=upper)
+
+
+def check_points(name: str, x: Any) -> Any:
+    """A stack of one or more finite points."""
+    x = as_numbers(name, x)
+    if x.ndim == 0 or x.size == 0:
+        raise ValueError(f"{name} must stack one or more points, but has shape {x.shape}")
+    check_finite(**{name: x})
+    return x
+
+
+def check_count(name: str, count: int, least: int) -> None:
+    if not hasattr(count, "__index__") or operator.index(count) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but is {count!r}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacjax.regions._batches import check_points
+from pacjax._arguments import check_points
 from pacjax.regions._boxes import flat
 
 

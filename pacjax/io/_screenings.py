@@ -10,7 +10,7 @@ import numpy as np
 from pacjax.certificates import Screening
 from pacjax.io import _records
 from pacjax.io._data.datasets import Dataset, Layout, read_labels
-from pacjax.io._data.tables import POOL_LINE
+from pacjax.io._data.sheets import POOL_LINE
 from pacjax.io._folders import write_folder
 from pacjax.io._records import REGIONS
 

@@ -6,7 +6,8 @@ from pacjax.regions._finish import finish_boxes
 from pacjax.regions._fit import Fit, fit
 from pacjax.regions._loss import box_loss
 from pacjax.regions._mass import smooth_mass
-from pacjax.regions._selection import Selection, labelled_objective, select_radius
+from pacjax.regions._objectives import labelled_objective
+from pacjax.regions._selection import Selection, select_radius
 
 __all__ = [
     "Anchors",

@@ -1,12 +1,11 @@
 """Boxes that grow from design points: their parameters, and where they start."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from pacjax._arguments import as_numbers, require
+from pacjax._arguments import as_numbers, check_count, require
 from pacjax.regions._boxes import flat
 from pacjax.regions._design import Design, check_design, leads, precision
 from pacjax.verify import Graph
@@ -44,11 +43,6 @@ class Sizes(NamedTuple):
 
     shape: Any
     scale: Any
-
-
-def check_count(name: str, count: int, least: int) -> None:
-    if not hasattr(count, "__index__") or operator.index(count) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, but is {count!r}")
 
 
 def rounded_towards(anchor: np.ndarray, value: np.ndarray) -> np.ndarray:

@@ -3,27 +3,16 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from pacjax import verify
-from pacjax._arguments import as_numbers, check_finite
 from pacjax._numerics.batching import pieces_of
 from pacjax.regions._boxes import Boxes
 from pacjax.verify import Graph, Interval
 from pacjax.verify._propagation import Method
-
-
-def check_points(name: str, x: Any) -> Any:
-    """A stack of one or more finite points."""
-    x = as_numbers(name, x)
-    if x.ndim == 0 or x.size == 0:
-        raise ValueError(f"{name} must stack one or more points, but has shape {x.shape}")
-    check_finite(**{name: x})
-    return x
 
 
 def batch_size(graph: Graph) -> int:

@@ -1,21 +1,16 @@
 """Gradient descent on one radius that all regions share."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from jax.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from pacjax._arguments import require
 from pacjax._precision import double_precision
 from pacjax.regions._boxes import flat
 from pacjax.regions._mass import NOWHERE, depth, log_length, soft_share
-
-Objective = Callable[[Array], Array]
+from pacjax.regions._objectives import Goal
 
 # The counted mass drops each time a region stops verifying, so it has many local peaks.
 _STARTS = 24
@@ -49,32 +44,6 @@ def rivals(
     table = np.full((2, len(x), slot.max(initial=0) + 1), -1.0)
     table[:, row, slot] = np.concatenate(distances), limits[np.concatenate(columns)]
     return table[0], table[1]
-
-
-class Goal:
-    """An objective and its slope, compiled once for all the masses that a search will try."""
-
-    def __init__(self, objective: Objective) -> None:
-        def one(mass: Array) -> tuple[Array, Array]:
-            value, slope = jax.jvp(objective, (mass,), (jnp.ones_like(mass),))
-            if jnp.ndim(value) != 0:
-                raise ValueError(f"the objective must return one number, not shape {value.shape}")
-            return value, slope
-
-        self._compiled = jax.jit(jax.vmap(one))
-
-    def __call__(self, masses: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        masses = np.asarray(masses, np.float64).clip(0, 1)
-        rows = np.resize(masses, (-(-len(masses) // _STARTS), _STARTS))
-        # In single precision, the slope of a nearly flat bound would be rounding noise.
-        with double_precision():
-            values, slopes = np.hstack([self._compiled(row) for row in rows])[:, : len(masses)]
-        require(~np.isnan(values), "the objective must not be NaN", mass=masses)
-        return values, slopes
-
-    def ranking(self, masses: ArrayLike) -> np.ndarray:
-        """The order of the masses, best first. Ties go to the larger."""
-        return np.lexsort((-np.asarray(masses), self(masses)[0]))
 
 
 @jax.jit

@@ -6,9 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from pacjax._arguments import float_type
+from pacjax._arguments import check_points, float_type
 from pacjax._numerics.batching import pieces_of
-from pacjax.regions._batches import check_points
 from pacjax.regions._boxes import flat
 from pacjax.verify import Graph
 from pacjax.verify._inputs import check_labels, prepare

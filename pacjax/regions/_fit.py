@@ -9,20 +9,14 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from pacjax._arguments import check_count
 from pacjax._progress import Progress, silent
-from pacjax.regions._anchors import (
-    N_BOXES,
-    Sites,
-    check_count,
-    first_rows,
-    first_scales,
-    first_sizes,
-)
+from pacjax.regions._anchors import N_BOXES, Sites, first_rows, first_scales, first_sizes
 from pacjax.regions._boxes import Boxes
-from pacjax.regions._descent import Goal, Objective
 from pacjax.regions._design import check_design, leads, precision
 from pacjax.regions._finish import Family, finished, largest
 from pacjax.regions._loss import in_precision
+from pacjax.regions._objectives import Goal, Objective
 from pacjax.regions._steps import Pace, State, step
 from pacjax.regions._tally import Census, Tally
 from pacjax.regions._weights import Weights

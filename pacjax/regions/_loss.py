@@ -12,13 +12,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pacjax import verify
-from pacjax._arguments import as_float, float_type, is_traced, require
+from pacjax._arguments import as_float, check_points, float_type, is_traced, require
 from pacjax._numerics.batching import pieces_of
 from pacjax.regions._anchors import Anchors, Sizes
-from pacjax.regions._batches import batch_size, check_points
+from pacjax.regions._batches import batch_size
 from pacjax.regions._boxes import flat, points_per_pass
-from pacjax.regions._descent import Objective
 from pacjax.regions._design import lead_at
+from pacjax.regions._objectives import Objective, surprise
 from pacjax.verify import Graph
 from pacjax.verify._inputs import check_labels, prepare
 from pacjax.verify._propagation import Method
@@ -203,8 +203,3 @@ def box_loss(
     pull = -(growth * (sizes.scale - lax.stop_gradient(sizes.scale))).mean()
     valid = jnp.isfinite(points).all() & (temperature > 0)
     return jnp.where(valid, value + slope * (mass - held) + pull, jnp.nan)
-
-
-def surprise(mass: Array) -> Array:
-    """-ln(mass), which pulls as hard when the boxes hold next to nothing as later."""
-    return -jnp.log(mass + 1e-12)

@@ -9,9 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from pacjax import verify
-from pacjax._arguments import as_float, check_finite, float_type, is_traced, require
+from pacjax._arguments import as_float, check_finite, check_points, float_type, is_traced, require
 from pacjax._numerics.elementary import negligible
-from pacjax.regions._batches import batch_size, check_points
+from pacjax.regions._batches import batch_size
 from pacjax.regions._boxes import flat, points_per_pass
 from pacjax.verify import Graph, Interval
 from pacjax.verify._inputs import (

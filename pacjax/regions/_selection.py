@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax import bounds, planning
-from pacjax._arguments import float_type
+from pacjax._arguments import check_points, float_type
 from pacjax._progress import Progress, silent
-from pacjax.regions._batches import are_verified, check_points, largest_radii
+from pacjax.regions._batches import are_verified, largest_radii
 from pacjax.regions._boxes import Boxes, flat
-from pacjax.regions._descent import Goal, Objective, descend, rivals
+from pacjax.regions._descent import descend, rivals
+from pacjax.regions._objectives import Goal, Objective
 from pacjax.verify._inputs import Limits, check_domain, check_labels, check_radius, cube, prepare
 from pacjax.verify._propagation import Method
 from pacjax.verify._tracing import Model
@@ -36,25 +35,6 @@ class Selection(NamedTuple):
     boxes: Boxes
     mass: float
     value: float | None
-
-
-def labelled_objective(empirical_risk: float, n: int, delta: float) -> Objective:
-    """The bound to expect from `n` labelled test points, as a function of a known mass.
-
-    The n(1 - p) points expected outside the regions shrink with the mass p too. Holding their
-    number fixed would overstate the slope many times over. The true slope is small, and a
-    certificate, which has to estimate the mass, comes out higher.
-
-    Examples:
-        >>> print(f"{labelled_objective(0.05, n=100, delta=0.05)(0.34):.4f}")
-        0.1008
-    """
-    bounds.hoeffding(empirical_risk, n, delta)  # its checks, before anything is traced
-
-    def objective(mass: Array) -> Array:
-        return planning.expected_bound(n * (1 - mass), delta, mass=mass, risk=empirical_risk)
-
-    return objective
 
 
 class Cubes:

@@ -11,7 +11,8 @@ import optax
 from jax import Array
 
 from pacjax.regions._anchors import Anchors, Sizes
-from pacjax.regions._loss import LOG_RANGE, per_box, soft_mass, surprise
+from pacjax.regions._loss import LOG_RANGE, per_box, soft_mass
+from pacjax.regions._objectives import surprise
 from pacjax.verify import Graph
 from pacjax.verify._propagation import Method
 

@@ -10,7 +10,8 @@ import numpy as np
 from pacjax.io._data.arrays import NPY, ZIP, read_npy, read_npz
 from pacjax.io._data.labels import class_indices
 from pacjax.io._data.layout import Layout
-from pacjax.io._data.tables import read_filled_labels, read_table
+from pacjax.io._data.sheets import read_filled_labels
+from pacjax.io._data.tables import read_table
 from pacjax.io._files import read_bytes
 
 __all__ = ["Dataset", "Layout", "read_dataset", "read_labels"]

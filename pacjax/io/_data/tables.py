@@ -1,4 +1,4 @@
-"""Examples, or labels alone, from a table in a text file."""
+"""Examples from a table in a text file."""
 
 import re
 import sys
@@ -11,17 +11,14 @@ from statistics import mode
 import numpy as np
 
 from pacjax.io._data.cells import Numbers, fold, is_number, listed, shown, whole
-from pacjax.io._data.headers import note_titles, split_top
+from pacjax.io._data.headers import split_top
 from pacjax.io._data.labels import Examples
 from pacjax.io._data.layout import Layout, choose_columns, column_name
-from pacjax.io._data.text import Row, Text
+from pacjax.io._data.text import Row, Text, check_width
 from pacjax.io._files import check_size
 
 _CELLS_PER_BATCH = 4096
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|gesamt|mean|average|avg|median|count):?")
-
-# A column of the sheet that is written for labelling. It rises with the row numbers.
-POOL_LINE = "line in the pool"
 
 
 def read_table(
@@ -42,7 +39,7 @@ def read_table(
     rows = text.rows(opening[0].line, notes)
     while batch := list(islice(rows, 1 + _CELLS_PER_BATCH // len(model.cells))):
         for row in batch:
-            _check_width(path, row, model)
+            check_width(path, row, model)
 
         def place(index: int, batch: list[Row] = batch) -> str:
             row, feature = divmod(index, len(features))
@@ -65,57 +62,6 @@ def read_table(
     return examples
 
 
-def read_filled_labels(
-    path: Path, data: bytes, notes: list[str]
-) -> tuple[dict[int, int], list[str]]:
-    """The line of each number in the column `row`, and the labels in the same order."""
-    text = Text(path, data)
-    opening = text.opening()
-    for top, header in enumerate(opening):
-        names = [*map(fold, header.cells)]
-        if names.count("row") == names.count("label") == 1:
-            note_titles(text, opening[:top], notes)
-            break
-    else:
-        raise ValueError(
-            f"{path} has no header with one column 'row' and one column 'label'; "
-            "restore the header that the file was written with"
-        )
-    row_column, label_column = names.index("row"), names.index("label")
-    for row in opening[:top]:
-        if any(map(is_number, row.cells[row_column : row_column + 1])):
-            raise ValueError(f"{path}, line {row.line} is above the header; move the header up")
-    lines: dict[int, int] = {}
-    places: dict[int, int] = {}
-    labels = []
-    for row in text.rows(header.line + 1, notes):
-        _check_width(path, row, header)
-        cell = row.cells[row_column].strip()
-        # Row 1.000 may be the thousandth.
-        number = None if re.search(r"[.,]\d{3}$", cell) else whole(cell)
-        if number is None or not 0 <= number < 2**53:
-            raise ValueError(
-                f"{path}, line {row.line}: the row {shown(cell)} is not a whole number in plain "
-                "digits; restore the number that the file was written with"
-            )
-        if lines.setdefault(number, row.line) != row.line:
-            raise ValueError(
-                f"{path}, line {row.line}: row {number} is also on line {lines[number]}; "
-                "keep one of the two"
-            )
-        labels.append(row.cells[label_column])
-        if POOL_LINE in names and (place := whole(row.cells[names.index(POOL_LINE)].strip())):
-            places[number] = place
-    if (in_order := [places[number] for number in sorted(places)]) != sorted(in_order):
-        raise ValueError(
-            f"{path}: the columns 'row' and '{POOL_LINE}' no longer match, as if only some columns "
-            "were sorted; put each label back beside its own row"
-        )
-    if not labels:
-        raise ValueError(f"{path} has a header but no rows; restore the rows and label them")
-    return lines, labels
-
-
 def _usual_row(path: Path, header: Row | None, opening: list[Row]) -> Row:
     """A row as wide as all must be. Only the header may differ, by empty cells at its end."""
     width = mode(len(row.cells) for row in [*opening, header] if row)
@@ -123,17 +69,8 @@ def _usual_row(path: Path, header: Row | None, opening: list[Row]) -> Row:
         width = len(header.cells)
     model = next(row for row in [header, *opening] if row and len(row.cells) == width)
     for row in opening:
-        _check_width(path, row, model)
+        check_width(path, row, model)
     return model
-
-
-def _check_width(path: Path, row: Row, model: Row) -> None:
-    if len(row.cells) != len(model.cells):
-        raise ValueError(
-            f"{path}, line {row.line} has a cell count of {len(row.cells)}, but line {model.line} "
-            f"has {len(model.cells)}; give each line one cell a column, and delete any line that "
-            "is not an example"
-        )
 
 
 def _names(
@@ -154,7 +91,7 @@ def _names(
         notes.append(f"{text.path}: skipped empty columns: {listed(c + 1 for c in sorted(blank))}.")
     names = {column: name for column, name in names.items() if column not in blank}
     if header and max(names) >= len(header.cells):
-        _check_width(text.path, opening[0], header)
+        check_width(text.path, opening[0], header)
     return names
 
 

@@ -94,3 +94,12 @@ def _count_numbers(lines: list[str], delimiter: str) -> int:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             count += sum(map(is_number, cells))
     return count
+
+
+def check_width(path: Path, row: Row, model: Row) -> None:
+    if len(row.cells) != len(model.cells):
+        raise ValueError(
+            f"{path}, line {row.line} has a cell count of {len(row.cells)}, but line {model.line} "
+            f"has {len(model.cells)}; give each line one cell a column, and delete any line that "
+            "is not an example"
+        )
