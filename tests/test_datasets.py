@@ -333,10 +333,12 @@ def test_a_faulty_sheet_of_labels_is_refused(write, content, message):
 
 def test_numbers_are_a_header_if_another_file_gave_the_inputs_those_names(read):
     layout = read("1,2,label\n" + BODY).layout
-    pool = read("2,1\n-2.25,1.5\n0.5,7\n", layout, labelled=False)
+    pool = read("1,2\n1.5,-2.25\n7,0.5\n", layout, labelled=False)
     assert pool.x.tolist() == [[1.5, -2.25], [7, 0.5]]
-    with pytest.raises(ValueError, match="column numbers or an example"):
-        read("1,2\n3,4\n", layout, labelled=False)
+    for doubtful in ("1,2\n3,4\n", "2,1\n0.5,0.25\n"):
+        with pytest.raises(ValueError, match="column numbers or an example"):
+            read(doubtful, layout, labelled=False)
+    assert read("2,1,1\n" + BODY, layout).x.tolist() == [[2, 1], *X]
     assert read("b,a\n3,4\n", read(CLEAN).layout, labelled=False).x.tolist() == [[4, 3]]
 
 
@@ -348,7 +350,11 @@ def test_whole_numbers_above_nothing_but_fractions_are_doubted(read):
     assert len(read("400,410\n" + fractions + "0.5,3\n", labelled=False).x) == 12
 
 
-def test_a_column_called_index_is_ignored_only_if_it_is_surplus(read):
+def test_a_column_called_index_is_no_input_unless_it_is_named_as_one(read):
     numbered = "".join(f"{i},{line}\n" for i, line in enumerate(BODY.split(), start=5))
     assert read("index,a,b,label\n" + numbered).x.tolist() == X
-    assert read("index,b,label\n" + BODY).x.tolist() == X
+    assert read("index,a,b\n7,0.5,1\n8,2.5,0\n", labelled=False).x.tolist() == [[0.5, 1], [2.5, 0]]
+    assert read("index,b,label\n" + BODY, features=("index", "b")).x.tolist() == X
+    for doubtful in ("index,b,label\n" + BODY, "id,index,b,label\n" + numbered):
+        with pytest.raises(ValueError, match="--features"):
+            read(doubtful)

@@ -44,6 +44,20 @@ def test_a_label_that_is_not_the_highest_score_is_not_dropped(tmp_path):
         load_onnx(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("name", ["labels", "binary"])
+def test_classes_in_another_order_are_not_dropped(name, tmp_path):
+    model = onnx.load(DATA / f"sklearn_{name}.onnx")
+    if name == "labels":
+        table = next(tensor for tensor in model.graph.initializer if tensor.name == "classes")
+        table.CopyFrom(onnx.numpy_helper.from_array(np.int32([2, 1, 0]), "classes"))
+    else:
+        node = next(node for node in model.graph.node if node.op_type == "LinearClassifier")
+        next(a for a in node.attribute if a.name == "classlabels_ints").ints[:] = [1, 0]
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(ValueError, match="unsupported operator"):
+        load_onnx(tmp_path / "model.onnx")
+
+
 def test_a_linear_classifier_with_another_transform_is_refused(tmp_path):
     model = onnx.load(DATA / "sklearn_linear.onnx")
     node = next(node for node in model.graph.node if node.op_type == "LinearClassifier")

@@ -38,3 +38,8 @@ def plain_data(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain_data(item) for key, item in value.items()}
     return [plain_data(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def threshold_of(certificate: Any) -> float | None:
+    """Above which the model's one output meant class 1, if the command line was told so."""
+    return (certificate.source.get("choices") or {}).get("threshold")

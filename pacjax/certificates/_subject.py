@@ -12,6 +12,7 @@ import numpy as np
 from pacjax._arguments import as_numbers, check_box
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
+from pacjax.certificates._record import threshold_of
 from pacjax.certificates._samples import Sample, digest
 from pacjax.regions import Boxes
 from pacjax.regions._batches import are_verified
@@ -83,7 +84,7 @@ class Subject:
     def as_certified(cls, model: Model, certificate: Any) -> "Subject":
         """A model that was only run then is only run now, even if it can be verified since."""
         shape, verified = certificate.input_shape, certificate.verifier is not None
-        if (threshold := certificate.source.get("choices", {}).get("threshold")) is not None:
+        if (threshold := threshold_of(certificate)) is not None:
             model = Thresholded(model, threshold)
         subject = cls.of(model, shape, certificate.precision or float, verified=verified)
         return subject if verified else replace(subject, traced=None)

@@ -9,6 +9,7 @@ import pacjax
 from pacjax.certificates import Finding, Quantification
 from pacjax.certificates._findings import finding
 from pacjax.certificates._kinds import kind_of
+from pacjax.certificates._record import threshold_of
 from pacjax.cli._output import DONE, MISSED, Json, console, print_json, print_table, progress_bars
 from pacjax.cli._sources import Classifier, located, recorded_layout
 from pacjax.cli._user_code import load_codec
@@ -55,7 +56,7 @@ def _against_the_data(
 ) -> list[Finding]:
     source, labelled = certificate.source, kind_of(certificate).samples_of(certificate)
     try:
-        classifier = Classifier.load(model, source.get("choices", {}).get("threshold"))
+        classifier = Classifier.load(model, threshold_of(certificate))
     except ValueError as error:
         return [_another("model", error)]
     # Code is run only if the user names it, never because a certificate does.

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._outward import rounded
-from pacjax.certificates._record import FORMAT_VERSION, Comparison, plain_data
+from pacjax.certificates._record import FORMAT_VERSION, Comparison, plain_data, threshold_of
 from pacjax.regions import Boxes
 
 
@@ -151,7 +151,7 @@ def class_name(c: Certificate, label: int) -> str:
 
 def decision_rule(c: Certificate) -> str:
     """For a model with one output, a sentence on how that becomes a class."""
-    threshold = c.source.get("choices", {}).get("threshold")
+    threshold = threshold_of(c)
     if threshold is None:
         return ""
     return f" An output above {threshold:.15g} is taken to mean {class_name(c, 1)}."

@@ -13,7 +13,7 @@ from pacjax._domains import CONFIDENCE
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
 from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate, subject_of
-from pacjax.certificates._record import Comparison
+from pacjax.certificates._record import Comparison, threshold_of
 from pacjax.noise._flips import ceiling
 
 
@@ -90,7 +90,7 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
         yield "The claims are about the model as it was run here, in its own precision."
     else:
         yield "The claims are about the network in real arithmetic."
-    if (threshold := c.source.get("choices", {}).get("threshold")) is not None:
+    if (threshold := threshold_of(c)) is not None:
         yield f"The decision is whether the model's one output is above {threshold:.15g}."
     names = {claim.name for claim in c.claims}
     if "sigma" in names and c.noise is None:

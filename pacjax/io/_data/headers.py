@@ -105,8 +105,9 @@ def _is_header(path: Path, row: Row, below: list[Row], layout: Layout) -> bool:
     if (names - classes) & {*words.values()}:
         return True
     # Numbers may be the names that another file gave the inputs, or stand out above fractions.
-    known = len(row.cells) > 1 and {*map(fold, row.cells)} == {*map(fold, layout.features or ())}
-    if known and (words or not any(map(_is_all_digits, below))):
+    cells, features = [*map(fold, row.cells)], [*map(fold, layout.features or ())]
+    known = len(cells) > 1 and sorted(cells) == sorted(features)
+    if known and (words or (cells == features and not any(map(_is_all_digits, below)))):
         return True
     distinct = len({*row.cells}) == len(row.cells) > 1
     fractions = all(is_number(cell) and whole(cell) is None for r in below for cell in r.cells)

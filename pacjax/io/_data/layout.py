@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ SURE_LABEL_NAMES = frozenset({"label", "class", "target"})
 LABEL_NAMES = SURE_LABEL_NAMES | {"y"}
 
 
-# What pandas calls an index that has become a column.
-_INDEX_NAMES = ("index", "level_0")
+# The headings that pandas gives an index, which it writes first.
+_INDEX_NAMES = ("", "unnamed: 0", "index", "level_0")
 
 
 class NoLabelColumnError(ValueError):
@@ -89,12 +90,8 @@ def choose_columns(
     headed = any(names.values())
     free = {column: fold(name) for column, name in names.items()}
     features = _named_features(path, free, layout.features) if headed and layout.features else []
-    first = min(free)
-    if headed and not features and free[first] in ("", "unnamed: 0"):
-        del free[first]
-    for column in [column for column, name in free.items() if name in _INDEX_NAMES]:
-        surplus = not features and len(free) > layout.n_features + 1
-        if surplus and free[column] != fold(layout.label or ""):
+    if headed and not features:
+        for column in [*takewhile(lambda column: free[column] in _INDEX_NAMES, free)]:
             del free[column]
     for column in features:
         del free[column]

@@ -4,6 +4,7 @@ Each rewrite keeps the scores as they are in real arithmetic. What does not matc
 left alone, and is then refused by the name of its operator.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from pacjax._extras import optional
 from pacjax.io._onnx.nodes import operator_name
 
 _LINEAR, _ZIP = "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.ZipMap"
+_LOOK_UP = "ai.onnx.ml.ArrayFeatureExtractor"
 # For each operator that only passes on a value or names a class, the input that it comes from.
 _COPIES = {"Identity": 0}
-_NAMING = _COPIES | {"Cast": 0, "Reshape": 0, "ai.onnx.ml.ArrayFeatureExtractor": 1}
+_NAMING = _COPIES | {"Cast": 0, "Reshape": 0, _LOOK_UP: 1}
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -50,6 +52,18 @@ class _Graph:
         linear = self.maker(label, _LINEAR)
         scores = self.origin(scores, _COPIES | {"ai.onnx.ml.Normalizer": 0})
         return linear is not None and list(linear.output) == [label, scores]
+
+
+def _has_sorted_classes(graph: Any) -> bool:
+    """Labels are matched to scores in sorted order, so a table in another must not be dropped."""
+    tensors = {t.name: t for t in graph.initializer if t.data_location != t.EXTERNAL}
+    tables = []
+    for node in graph.node:
+        if operator_name(node) in (_LINEAR, _ZIP):
+            tables += [v for k, v in _attributes(node).items() if k.startswith("classlabels")]
+        elif operator_name(node) == _LOOK_UP:
+            tables.append(optional("onnx").numpy_helper.to_array(tensors[node.input[0]]).tolist())
+    return all(a < b for table in tables for a, b in itertools.pairwise(table))
 
 
 def _drop_labels(graph: _Graph) -> None:
@@ -94,8 +108,10 @@ def keep_only_scores(model: Any) -> None:
         return  # they could redefine any of these operators
     graph = _Graph(model.graph)
     try:
-        _drop_labels(graph)
-        for node in [node for node in model.graph.node if operator_name(node) == _LINEAR]:
-            _spell_out(graph, node)
+        if _has_sorted_classes(model.graph):
+            _drop_labels(graph)
+            if len(model.graph.output) == 1:
+                for node in [node for node in model.graph.node if operator_name(node) == _LINEAR]:
+                    _spell_out(graph, node)
     except (ValueError, TypeError, LookupError):
-        pass  # the node is damaged, and is refused as it stands
+        pass  # not as scikit-learn writes it, so it is refused as it stands

@@ -101,7 +101,10 @@ def _unsupported(names: set[str]) -> str:
     if any(_QUANTISED.search(name) for name in names):
         remedy = "export the model in float32, before it is quantised"
     elif names & _LABELS:
-        remedy = "export the model with its scores as the only output, and no labels"
+        remedy = (
+            "export the model with its scores as the only output, and no labels (skl2onnx may "
+            "instead need a float32 example, or options={'raw_scores': True})"
+        )
     listed = ", ".join(name if name.isprintable() else repr(name) for name in sorted(names))
     return f"unsupported operator{'s' * (len(names) > 1)} {listed}; {remedy}"
 
