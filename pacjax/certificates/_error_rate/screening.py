@@ -25,6 +25,8 @@ from pacjax.verify._tracing import Model
 
 # One label in this many is spent inside the regions, to test the assumption.
 _LABELS_PER_CHECK = 5
+# So many design rows are enough to tell a pool that is unlike them.
+_DESIGN_ROWS = 4096
 
 
 def check_statement(design: Any, risk_inside: Any, max_radius: Any, shape: tuple) -> Screened:
@@ -162,7 +164,8 @@ def screen(
     draft = drafted("screened", subject, design, {"pool": x}, options)
     # Only now does the pool have any effect.
     draft, inside = with_statement(draft, statement, subject, x, progress)
-    held = draft.regions.contains(design[0])
+    fitted_to = np.asarray(design[0])
+    held = draft.regions.contains(fitted_to[:: math.ceil(len(fitted_to) / _DESIGN_ROWS)])
     alarms = guards.pool_warnings((int(inside.sum()), len(x)), (int(held.sum()), len(held)))
     announce(alarms)
     draft = replace(draft, warnings=draft.warnings + alarms)
