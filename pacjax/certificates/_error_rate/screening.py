@@ -164,8 +164,8 @@ def screen(
     draft = drafted("screened", subject, design, {"pool": x}, options)
     # Only now does the pool have any effect.
     draft, inside = with_statement(draft, statement, subject, x, progress)
-    fitted_to = np.asarray(design[0])
-    held = draft.regions.contains(fitted_to[:: math.ceil(len(fitted_to) / _DESIGN_ROWS)])
+    shuffled = stream(options.seed, "design rows to compare").random_raw(len(design[0])).argsort()
+    held = draft.regions.contains(np.asarray(design[0])[shuffled[:_DESIGN_ROWS]])
     alarms = guards.pool_warnings((int(inside.sum()), len(x)), (int(held.sum()), len(held)))
     announce(alarms)
     draft = replace(draft, warnings=draft.warnings + alarms)
