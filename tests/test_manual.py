@@ -59,10 +59,13 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.slow
 @pages_with("python")
-def test_python_examples_run(page, tmp_path, monkeypatch):
+def test_python_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for example in blocks(page, "python"):
         exec(compile(example, page.name, "exec"), {})
+        printed = capsys.readouterr().out
+        for comment in re.findall(r"^print\(.*  # (.*)", example, re.MULTILINE):
+            assert all(part in printed for part in comment.split("...")), printed
 
 
 @pytest.fixture(scope="module")
