@@ -41,7 +41,9 @@ def install(extras: str) -> None:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     target = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
-    subprocess.run([*pip, *target], cwd=ROOT, stdout=sys.stderr, check=True)
+    subprocess.run([*pip, "--no-compile", *target], cwd=ROOT, stdout=sys.stderr, check=True)
+    # pip would compile on one core. Like pip, pass over a file that does not compile.
+    subprocess.run([PYTHON, "-m", "compileall", "-qq", "-j0", ENVIRONMENT], check=False)
     stamp.touch()
 
 

@@ -17,6 +17,7 @@ def boxes(count, features=4):
     return centres - radii, centres + radii
 
 
+@pytest.mark.slow
 def test_each_row_of_a_batch_has_its_own_result():
     layers, (lower, upper) = random_layers(0, (4, 40, 35, 20, 3)), boxes(300)
     expected = [

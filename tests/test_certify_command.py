@@ -62,6 +62,7 @@ def test_plain_from_a_model_with_one_output(run):
     assert (record["of_class"], record["n"]) == (0, sum(row[2] == "negative" for row in TEST))
 
 
+@pytest.mark.slow
 def test_labelled_is_saved_and_checked(run, tmp_path):
     line = "certify model.onnx --test test.csv --design design.csv --cubes --domain -1 1 --out out"
     status, out, err = run(line)
