@@ -164,8 +164,9 @@ def screen(
     draft = drafted("screened", subject, design, {"pool": x}, options)
     # Only now does the pool have any effect.
     draft, inside = with_statement(draft, statement, subject, x, progress)
-    shuffled = stream(options.seed, "design rows to compare").random_raw(len(design[0])).argsort()
-    held = draft.regions.contains(np.asarray(design[0])[shuffled[:_DESIGN_ROWS]])
+    fitted_to = np.asarray(design[0])
+    shuffled = stream(options.seed, "design rows to compare").random_raw(len(fitted_to)).argsort()
+    held = draft.regions.contains(fitted_to[shuffled[:_DESIGN_ROWS]])
     alarms = guards.pool_warnings((int(inside.sum()), len(x)), (int(held.sum()), len(held)))
     announce(alarms)
     draft = replace(draft, warnings=draft.warnings + alarms)
