@@ -157,7 +157,7 @@ def test_a_pool_that_the_regions_hold_better_than_the_design_rows_gets_a_warning
 
 def test_the_order_of_the_design_rows_raises_no_warning():
     x, y = TRAP.sample(np.random.default_rng(0), 8000)
-    outside_first = np.argsort((x[:, 0] <= 0.45) | (x[:, 0] >= 0.65))
+    outside_first = np.argsort(HONEST.contains(x))
     alternating = outside_first.reshape(2, -1).T.ravel()
     stated = STATED | {"design": (x[alternating], y[alternating])}
     assert pacjax.screen(MODEL, POOL, n_labels=50, **stated).draft.warnings == ()

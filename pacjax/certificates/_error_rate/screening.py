@@ -57,9 +57,13 @@ def with_statement(
     return draft, inside
 
 
+def _random_order(n: int, seed: int, purpose: str) -> np.ndarray:
+    return stream(seed, purpose).random_raw(n).argsort(kind="stable")
+
+
 def drawn_rows(inside: np.ndarray, n_inside: int, n_outside: int, seed: int) -> np.ndarray:
     """At most so many rows from each side, at random, in the pool's order."""
-    order = stream(seed, "rows to label").random_raw(len(inside)).argsort(kind="stable")
+    order = _random_order(len(inside), seed, "rows to label")
     return np.sort(np.r_[order[inside[order]][:n_inside], order[~inside[order]][:n_outside]])
 
 
@@ -165,7 +169,7 @@ def screen(
     # Only now does the pool have any effect.
     draft, inside = with_statement(draft, statement, subject, x, progress)
     fitted_to = np.asarray(design[0])
-    shuffled = stream(options.seed, "design rows to compare").random_raw(len(fitted_to)).argsort()
+    shuffled = _random_order(len(fitted_to), options.seed, "design rows to compare")
     held = draft.regions.contains(fitted_to[shuffled[:_DESIGN_ROWS]])
     alarms = guards.pool_warnings((int(inside.sum()), len(x)), (int(held.sum()), len(held)))
     announce(alarms)
