@@ -49,9 +49,19 @@ def test_products_of_mixtures_and_their_json():
     ("part", "message"),
     [
         ({"lower": 2}, "lower must not exceed upper"),
-        ({"upper": "high"}, "must be real numbers"),
-        ({"upper": [1, 2, 3]}, "one for each feature"),
-        ({"weight": 0}, "weights must be positive"),
+        ({"lower": [0, 2]}, "lower is 2 and upper is 1 at index 1$"),
+        ({"lower": None}, "lower is missing"),
+        ({"lower": -1e301}, "limits must be under 1e300"),
+        ({"upper": 10**400}, "too large"),
+        ({"upper": "high"}, "upper must be a number or a list of numbers"),
+        ({"upper": [1, [1]]}, "upper must be a number or a list of numbers"),
+        ({"upper": [[1], [1]]}, "upper must be a number or a list of numbers"),
+        ({"upper": [1, None]}, "upper must be a number or a list of numbers"),
+        ({"upper": [1, 2, 3]}, "upper has 3 numbers; give one, or one for each of 2 features"),
+        ({"mean": [0, 0], "std": []}, "std has 0 numbers"),
+        ({"weight": 0}, "weight must be one positive number"),
+        ({"weight": [1, 2]}, "weight must be one positive number"),
+        ({"weight": True}, "weight must be one positive number"),
         ({"std": 1}, "needs a mean too"),
         ({"mean": 0.5}, "needs a std too"),
         ({"mean": 0, "std": -1}, "std must be positive"),
@@ -61,5 +71,19 @@ def test_products_of_mixtures_and_their_json():
     ],
 )
 def test_bad_components(part, message):
-    with pytest.raises(ValueError, match=message):
-        Distribution.from_dict({"components": [part]}, ([0, 0], [1, 1]))
+    with pytest.raises(ValueError, match=f"in component 2, .*{message}"):
+        Distribution.from_dict({"components": [{}, part]}, ([0, 0], [1, 1]), features=2)
+
+
+def test_one_number_stands_for_every_feature():
+    parts = [{"lower": -1, "upper": 2}, {"lower": 0, "upper": [1, 2, 3], "mean": 0, "std": 1}]
+    found = Distribution.from_dict({"components": parts}, features=3)
+    assert found.lower.tolist() == [[-1, -1, -1], [0, 0, 0]]
+    assert found.upper.tolist() == [[2, 2, 2], [1, 2, 3]]
+    assert found.std.tolist() == [[np.inf] * 3, [1] * 3]
+
+
+@pytest.mark.parametrize("data", [[{}], {"components": []}, {"components": [1]}, {"parts": [{}]}])
+def test_a_distribution_is_a_list_of_components(data):
+    with pytest.raises(ValueError, match="must have the form"):
+        Distribution.from_dict(data, ([0], [1]))

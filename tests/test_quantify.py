@@ -225,7 +225,9 @@ def test_the_command(run, tmp_path, monkeypatch):
     text = "(declare-const X_0 Real)(declare-const X_1 Real)(declare-const Y_0 Real)"
     text += "(assert (and (>= X_0 -1) (<= X_0 1) (>= X_1 -1) (<= X_1 1) (<= Y_0 0.15)))"
     Path("near.vnnlib").write_text(text)
-    Path("normal.json").write_text('{"components": [{"mean": 0, "std": 0.1}]}')
+    component = '"lower": -1, "upper": 1, "mean": 0, "std": 0.1'
+    Path("normal.json").write_text('{"components": [{' + component + "}]}")
+    Path("twice.json").write_text('{"components": [{' + component + ', "std": 9}]}')
 
     line = "quantify model.onnx near.vnnlib --boxes 300 --samples 1e4"
     by_flags = json.loads(run(f"{line} --normal X_0=0,0.1 --normal 1=0,0.1 --json")[1])
@@ -240,7 +242,8 @@ def test_the_command(run, tmp_path, monkeypatch):
     assert "FAILED: property." in run("check out")[1]
     for flags, message in [
         ("--normal X_2=0,1", "cannot use --normal"),
-        ("--distribution near.vnnlib", "near.vnnlib is not a distribution"),
+        ("--distribution near.vnnlib", "near.vnnlib is not valid JSON"),
+        ("--distribution twice.json", "not a distribution: the key 'std' stands 2 times"),
     ]:
         status, _, err = run(f"{line} {flags}")
         assert (status, message in err) == (2, True)

@@ -1,6 +1,7 @@
 """`pacjax quantify`: how likely a model is to break a property."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -50,6 +51,14 @@ def _with_normals(specifications: list[str], limits: tuple[Any, Any]) -> Distrib
     return truncated_normal(mean, std, lower=limits[0], upper=limits[1])
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. By itself, `json` would keep the last value of a repeated key."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} stands {count} times in one object; give it once")
+    return dict(pairs)
+
+
 def _distribution(unsafe: Property, file: Path | None, normal: list[str]) -> Distribution | None:
     if file is not None and normal:
         raise ValueError("give --distribution or --normal, not both")
@@ -60,7 +69,10 @@ def _distribution(unsafe: Property, file: Path | None, normal: list[str]) -> Dis
         return _with_normals(normal, limits) if normal else None
     data = read_bytes(file)
     try:
-        return Distribution.from_dict(json.loads(data), limits)
+        written = json.loads(data, object_pairs_hook=_without_repeats)
+        return Distribution.from_dict(written, limits, features=unsafe.n_inputs)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{file} is not valid JSON ({error})") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is not a distribution: {error}") from None
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, check_box, check_finite, require
+from pacjax.distributions._components import read_component
 
 # Within these, a truncated normal's mass does not underflow and keeps nine digits or so.
 _FURTHEST, _NARROWEST = 30, 1e-4
@@ -47,28 +48,29 @@ class Distribution:
             or not self.lower.size
         ):
             raise ValueError("a distribution needs a weight and a row of features per component")
-        check_box(self.lower, self.upper)
-        check_finite(weights=self.weights, mean=self.mean)
-        require(
-            abs(np.r_[self.lower, self.upper]) < 1e300,
-            "limits must be under 1e300",
-            it=np.r_[self.lower, self.upper],
-        )
+        check_finite(weights=self.weights)
         require(
             (self.weights > 0) & (self.weights < 1e300), "weights must be positive", it=self.weights
         )
-        require(self.std > 0, "std must be positive", it=self.std)
-        a, b = (scores(end, self.mean, self.std) for end in (self.lower, self.upper))
-        flat = ~is_normal(self)
+        # Of a single component, an error names just the feature.
+        rows = 0 if len(self.weights) == 1 else slice(None)
+        lower, upper, mean, std = (part[rows] for part in _columns(self))
+        check_box(lower, upper)
+        check_finite(mean=mean)
+        size = np.maximum(abs(lower), abs(upper))
+        require(size < 1e300, "limits must be under 1e300", it=size)
+        require(std > 0, "std must be positive", it=std)
+        a, b = (scores(end, mean, std) for end in (lower, upper))
+        flat = ~is_normal(self)[rows]
         require(
             flat | ((a < _FURTHEST) & (b > -_FURTHEST)),
             f"a normal's mean must be within {_FURTHEST} standard deviations of its limits",
-            mean=self.mean,
+            mean=mean,
         )
         require(
             flat | (b - a >= _NARROWEST),
             "a normal that is 10,000 times as wide as its limits must be given as uniform",
-            std=self.std,
+            std=std,
         )
 
     def __str__(self) -> str:
@@ -101,32 +103,25 @@ class Distribution:
         return {"components": [dict(zip(names, row, strict=True)) for row in rows]}
 
     @classmethod
-    def from_dict(cls, data: Any, limits: tuple[Any, Any] = (None, None)) -> "Distribution":
-        """The inverse of `to_dict`. Any key may be left out; `limits` stand in for missing ones."""
+    def from_dict(
+        cls, data: Any, limits: tuple[Any, Any] = (None, None), *, features: int | None = None
+    ) -> "Distribution":
+        """The inverse of `to_dict`. Any key may be left out; `limits` stand in for missing ones.
+
+        One number stands for all `features`: by default, as many as a component's longest list has.
+        """
         parts = data.get("components") if isinstance(data, dict) and len(data) == 1 else None
-        if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
+        if not (isinstance(parts, list) and parts and all(isinstance(p, dict) for p in parts)):
             raise ValueError('a distribution must have the form {"components": [{...}, ...]}')
-        defaults = {"weight": 1, "lower": limits[0], "upper": limits[1], "mean": None, "std": None}
-        if unknown := [key for part in parts for key in part if key not in defaults]:
-            raise ValueError(f"a component has the key {unknown[0]!r}; use {', '.join(defaults)}")
-
-        def component(part: dict[str, Any]) -> "Distribution":
-            mean, std = np.broadcast_arrays(
-                *(np.array(part[key], object) for key in ("mean", "std"))
-            )
-            flat = np.equal(std, np.array(None))
-            if (np.equal(mean, np.array(None)) != flat).any():
-                raise ValueError("a std needs a mean too, and a mean needs a std too")
-            filled = (
-                np.where(flat, fill, given).tolist() for fill, given in ((0, mean), (np.inf, std))
-            )
-            return truncated_normal(*filled, lower=part["lower"], upper=part["upper"])
-
-        try:
-            parts = [defaults | part for part in parts]
-            return mixture([*map(component, parts)], [part["weight"] for part in parts])
-        except TypeError as error:
-            raise ValueError(str(error)) from None
+        components, weights = [], []
+        for number, part in enumerate(parts, 1):
+            try:
+                weight, columns = read_component(part, limits, features)
+                components.append(truncated_normal(**columns))
+            except (ValueError, OverflowError) as error:
+                raise ValueError(f"in component {number}, {error}") from None
+            weights.append(weight)
+        return mixture(components, weights)
 
 
 def is_normal(d: Distribution) -> np.ndarray:
