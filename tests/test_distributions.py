@@ -75,6 +75,15 @@ def test_bad_components(part, message):
         Distribution.from_dict({"components": [{}, part]}, ([0, 0], [1, 1]), features=2)
 
 
+def test_bad_arguments_from_python():
+    with pytest.raises(TypeError, match="must be real numbers"):
+        uniform([0, 0], "high")
+    with pytest.raises(ValueError, match="one for each feature"):
+        uniform([0, 0], [1, 2, 3])
+    with pytest.raises(ValueError, match="weights must be positive"):
+        mixture([uniform(0, 1)], [0])
+
+
 def test_one_number_stands_for_every_feature():
     parts = [{"lower": -1, "upper": 2}, {"lower": 0, "upper": [1, 2, 3], "mean": 0, "std": 1}]
     found = Distribution.from_dict({"components": parts}, features=3)

@@ -225,9 +225,9 @@ def test_the_command(run, tmp_path, monkeypatch):
     text = "(declare-const X_0 Real)(declare-const X_1 Real)(declare-const Y_0 Real)"
     text += "(assert (and (>= X_0 -1) (<= X_0 1) (>= X_1 -1) (<= X_1 1) (<= Y_0 0.15)))"
     Path("near.vnnlib").write_text(text)
-    component = '"lower": -1, "upper": 1, "mean": 0, "std": 0.1'
-    Path("normal.json").write_text('{"components": [{' + component + "}]}")
-    Path("twice.json").write_text('{"components": [{' + component + ', "std": 9}]}')
+    Path("normal.json").write_text('{"components": [{"mean": 0, "std": 0.1}]}')
+    Path("limits.json").write_text('{"components": [{"lower": -0.5, "upper": 0.5}]}')
+    Path("twice.json").write_text('{"components": [{"mean": 0, "std": 0.1, "std": 9}]}')
 
     line = "quantify model.onnx near.vnnlib --boxes 300 --samples 1e4"
     by_flags = json.loads(run(f"{line} --normal X_0=0,0.1 --normal 1=0,0.1 --json")[1])
@@ -236,6 +236,8 @@ def test_the_command(run, tmp_path, monkeypatch):
     assert (status, "It fails at x = " in out) == (1, True)
     assert pacjax.load_certificate("out").risk_upper == by_flags["risk_upper"]
     assert Path("out/report.html").read_text("utf-8").count("<img") == 2
+    square = json.loads(run(f"{line} --distribution limits.json --json")[1])
+    assert square["distribution"]["components"][0]["upper"] == [0.5, 0.5]
 
     assert run("check out")[0] == 0
     Path("near.vnnlib").write_text(text.replace("0.15", "0.2"))
