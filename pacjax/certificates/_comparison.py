@@ -282,7 +282,7 @@ def plain_claim(c: ModelComparison) -> str:
     return claim + f", or below it by at most {points(-lower, True)}" * c.two_sided + "."
 
 
-def _draw(c: ModelComparison, _: Any, axes: Any) -> None:
+def _draw(c: ModelComparison, axes: Any) -> None:
     lower = c.difference_lower if c.two_sided else None
     base.draw_intervals(axes, [("new less old", lower, c.estimate, c.difference_upper)])
     axes.axvline(0, color="0.3", linestyle=":")
@@ -296,7 +296,9 @@ def _report(c: ModelComparison, _: np.ndarray | None) -> base.Report:
         "nothing of how good either model is.",
         base.Bullets("What it assumes", c.assumptions),
         base.Table("The evidence", ("Count", "Value"), evidence(c)),
-        base.Figure("The difference", functools.partial(_draw, c), base.INTERVALS, height=1.6),
+        base.Figure(
+            "The difference", {"interval": functools.partial(_draw, c)}, base.INTERVALS, height=1.6
+        ),
     ]
     given = ", ".join(
         f"pacjax.predict({name}_model, pool_x)"

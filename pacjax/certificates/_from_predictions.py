@@ -215,7 +215,7 @@ def _report(c: PredictionCertificate, _: np.ndarray | None) -> base.Report:
         base.Table("The evidence", ("Count", "Value"), evidence(c)),
         base.Figure(
             "The bounds",
-            lambda _, axes: base.draw_intervals(axes, bars),
+            {"interval": lambda axes: base.draw_intervals(axes, bars)},
             caption,
             height=1 + 0.25 * len(bars),
         ),

@@ -410,32 +410,35 @@ def plain_claim(c: StratifiedCertificate) -> str:
     return f"The model is wrong on {share} of inputs.{stable}"
 
 
-def _draw(c: StratifiedCertificate, figure: Any, left: Any, right: Any) -> None:
+def _draw_strata(c: StratifiedCertificate, axes: Any) -> None:
     mass = c.hits / c.n_pool
     errors = mass * c.errors_inside / c.n_inside / c.estimate if c.estimate else np.nan
     inside = np.array([mass, c.n_inside / c.n, errors])
     names = ["inputs", "labels", "errors"]
-    left.barh(names, inside, label=f"{c.score} ≥ {c.epsilon:.6g}")
-    left.barh(names, 1 - inside, left=inside, label="the others")
-    left.set(xlim=(0, 1), xlabel="share on each side")
-    left.invert_yaxis()
+    axes.barh(names, inside, label=f"{c.score} ≥ {c.epsilon:.6g}")
+    axes.barh(names, 1 - inside, left=inside, label="the others")
+    axes.set(xlim=(0, 1), xlabel="share on each side")
+    axes.yaxis.set_inverted(True)
+
+
+def _draw_plan(c: StratifiedCertificate, axes: Any) -> None:
     with double_precision():
         plain = bounds.clopper_pearson(c.expected_risk * c.n, c.n, base.side_delta(c))
-    right.plot(c.curves["mass"], c.curves["expected"], color="C2", label="with the best split")
-    right.axhline(float(plain), color="0.3", linestyle=":", label="plain Clopper-Pearson")
+    axes.plot(c.curves["mass"], c.curves["expected"], color="C2", label="with the best split")
+    axes.axhline(float(plain), color="0.3", linestyle=":", label="plain Clopper-Pearson")
     at = np.searchsorted(c.curves["threshold"], c.epsilon or 0)
-    right.plot(c.curves["mass"][at], c.expected, "o", color="C2", label="the plan")
-    right.set(xlim=(0, 1), xlabel="mass above the threshold", ylabel="bound foreseen")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    axes.plot(c.curves["mass"][at], c.expected, "o", color="C2", label="the plan")
+    axes.set(xlim=(0, 1), xlabel="mass above the threshold", ylabel="bound foreseen")
 
 
-def _draw_plain(c: StratifiedCertificate, _: Any, axes: Any) -> None:
+def _draw_plain(c: StratifiedCertificate, axes: Any) -> None:
     base.draw_intervals(axes, [("error rate", c.risk_lower, c.estimate, c.risk_upper)])
 
 
 def _report(c: StratifiedCertificate, _: np.ndarray | None) -> base.Report:
     summary = "Stratifying would have gained nothing, so random rows of the pool were labelled."
-    figure = base.Figure("The bound", functools.partial(_draw_plain, c), base.INTERVALS, height=1.4)
+    draw = functools.partial(_draw_plain, c)
+    figure = base.Figure("The bound", {"interval": draw}, base.INTERVALS, height=1.4)
     if c.stratified:
         summary = (
             f"A threshold on the {c.score} cut the inputs in two. An unlabelled pool measured how "
@@ -446,9 +449,8 @@ def _report(c: StratifiedCertificate, _: np.ndarray | None) -> base.Report:
             "Left: the errors are estimated from the labels. Right: what the plan foresaw for each "
             f"threshold, from the planning rows' {c.planned_on}. That steered it, and is no claim."
         )
-        figure = base.Figure(
-            "Where the labels went", functools.partial(_draw, c), caption, columns=2
-        )
+        strata, plan = functools.partial(_draw_strata, c), functools.partial(_draw_plan, c)
+        figure = base.Figure("Where the labels went", {"strata": strata, "plan": plan}, caption)
     body: list[base.Section] = [
         summary,
         base.Bullets("What it assumes", c.assumptions),

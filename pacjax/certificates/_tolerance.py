@@ -259,14 +259,13 @@ def each_input(c: ToleranceCertificate, most: int = _MOST_LISTED) -> base.Table:
     return base.Table("Each input", ("Row", "Noise certified"), rows, rest)
 
 
-def _draw(c: ToleranceCertificate, _: Any, axes: Any) -> None:
+def _draw(c: ToleranceCertificate, axes: Any) -> None:
     scales = np.sort(c.scales)
     reached = 1 - np.arange(len(scales)) / len(scales)
     axes.step([0, *scales], [1, *reached], where="pre", color="0.6", label="each input's own scale")
     axes.plot(c.levels, np.divide(c.counts, len(scales)), "o", label="verified at this level")
     share = "certified accuracy" if c.labelled else "share of the inputs certified"
     axes.set(xlim=0, ylim=(0, 1.03), ylabel=share, xlabel=_noise(c).replace(" of the", ":"))
-    axes.legend(frameon=False)
 
 
 def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
@@ -279,7 +278,8 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
         base.Bullets("What it assumes", c.assumptions),
     ]
     if c.levels:
-        body += [base.Figure("Against the noise", functools.partial(_draw, c), caption), curve(c)]
+        draw = functools.partial(_draw, c)
+        body += [base.Figure("Against the noise", {"tolerance": draw}, caption), curve(c)]
     settings: dict[str, object] = {"Largest scale tried": f"{c.max_scale:.15g}"}
     if c.domain:
         single = not (c.domain[0][1:] or c.domain[1][1:])

@@ -47,11 +47,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _svg(drawing: Figure) -> bytes:
-    figure = optional("matplotlib.figure").Figure((8, drawing.height), layout="constrained")
-    for axes in (panels := np.ravel(figure.subplots(1, drawing.columns))):
-        axes.spines[["top", "right"]].set_visible(False)
-    drawing.draw(figure, *panels)
-    file = io.BytesIO()
+    figure, file = drawing.drawn(), io.BytesIO()
     # The browser draws the text, so it has the letters that Matplotlib's font lacks.
     style = {"svg.fonttype": "none", "svg.hashsalt": "pacjax"}
     with optional("matplotlib").rc_context(style), warnings.catch_warnings():

@@ -1,10 +1,11 @@
 """What a kind of certificate tells the rest of pacjax: how to save, check and report it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pacjax._extras import optional
 from pacjax._outward import rounded
 from pacjax.certificates._base.findings import Finding
 from pacjax.certificates._base.record import Record
@@ -24,13 +25,36 @@ class Table(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """`draw` takes a Matplotlib figure and each of its axes. It may import Matplotlib."""
+    """Some panels side by side, with one legend.
+
+    Attributes:
+        title: Its heading in the report.
+        panels: Functions that each draw in the Matplotlib axes they are given, and nowhere else.
+            They may import Matplotlib. Their names are public, through `pacjax.plot`.
+        caption: What the report says below it.
+        height: In inches.
+        legend: Where the legend of all that the panels label goes, outside them.
+    """
 
     title: str
-    draw: Callable[..., None]
+    panels: dict[str, Callable[[Any], None]]
     caption: str
-    columns: int = 1
     height: float = 3.2
+    legend: Literal["lower center", "right upper"] = "lower center"
+
+    def drawn(self) -> Any:
+        """A new Matplotlib figure, 8 inches wide."""
+        figure = optional("matplotlib.figure").Figure((8, self.height), layout="constrained")
+        row = figure.subplots(1, len(self.panels), squeeze=False)[0]
+        for draw, axes in zip(self.panels.values(), row, strict=True):
+            axes.spines[["top", "right"]].set_visible(False)
+            draw(axes)
+        if any(axes.get_legend_handles_labels()[0] for axes in row):
+            columns = 1 if self.legend == "right upper" else 1 + len(row)
+            place = {"loc": f"outside {self.legend}", "ncols": columns, "frameon": False}
+            for text in figure.legend(**place).get_texts():
+                text.set_parse_math(False)
+        return figure
 
 
 Section = str | Bullets | Table | Figure

@@ -62,17 +62,16 @@ def _figures(c: Certificate, points: np.ndarray | None) -> Iterator[base.Figure]
             "Each region is cut down to within ε of its centre, in every feature, and the bound is "
             "worked out again. The curves explain the certificate; no point but the last is one."
         ) + protocol_of(c).curve_caveat
-        draw = functools.partial(_draw_bound, c)
-        yield base.Figure("The bound against the radius", draw, caption, columns=2)
+        mass, bound = functools.partial(_draw_mass, c), functools.partial(_draw_bound, c)
+        yield base.Figure("The bound against the radius", {"mass": mass, "bound": bound}, caption)
     if c.curves.get("step"):
         caption = (
             "Counted on the design data, which overstates the mass. The certificate never uses it."
         )
         if c.of_class is not None:
             caption += " The points and the regions here are those of every class."
-        yield base.Figure(
-            "Fitting the regions", functools.partial(_draw_fitting, c), caption, height=2.6
-        )
+        draw = functools.partial(_draw_fitting, c)
+        yield base.Figure("Fitting the regions", {"fitting": draw}, caption, height=2.6)
     if len(c.regions.labels):
         caption = "At most 300 regions are drawn. The model's decision is proved throughout each."
         if (size := math.prod(c.input_shape)) > 2:
@@ -80,33 +79,35 @@ def _figures(c: Certificate, points: np.ndarray | None) -> Iterator[base.Figure]
                 f" This shows 2 of {size} features, so regions can seem to overlap, and to hold "
                 "points that lie outside them in another feature."
             )
-        draw = functools.partial(_draw_regions, c, points)
-        yield base.Figure("The regions", draw, caption, height=4.6 if size > 1 else 2.2)
+        draw, height = functools.partial(_draw_regions, c, points), 4.6 if size > 1 else 2.2
+        yield base.Figure("The regions", {"regions": draw}, caption, height, "right upper")
 
 
-def _draw_bound(c: Certificate, figure: Any, left: Any, right: Any) -> None:
+def _draw_mass(c: Certificate, axes: Any) -> None:
     with double_precision():
         mass, curves = protocol_of(c).against_radius()
+    axes.plot(c.curves["radius"], curves["mass"])
+    axes.set(xscale="log", xlabel="radius ε", ylabel=f"{mass}, at least", ylim=(0, 1))
+
+
+def _draw_bound(c: Certificate, axes: Any) -> None:
+    with double_precision():
+        _, curves = protocol_of(c).against_radius()
     radii = c.curves["radius"]
-    left.plot(radii, curves["mass"])
-    left.set(xlabel="radius ε", ylabel=f"{mass}, at least", ylim=(0, 1))
-    right.plot(radii, curves["certificate"], label="this protocol")
-    right.plot(radii[-1], c.risk_upper, "o", color="C0", label="the certificate")
+    (line,) = axes.plot(radii, curves["certificate"], label="this protocol")
+    axes.plot(radii[-1], c.risk_upper, "o", color=line.get_color(), label="the certificate")
     if "hoeffding" in curves:
-        right.plot(radii, curves["hoeffding"], label="Hoeffding, with the regions")
+        axes.plot(radii, curves["hoeffding"], label="Hoeffding, with the regions")
     for other in c.comparisons:
         if other.name == "Clopper-Pearson":
-            right.axhline(
+            axes.axhline(
                 other.risk_upper, color="0.3", linestyle=":", label="plain Clopper-Pearson"
             )
-    right.set(xlabel="radius ε", ylabel="upper bound")
-    right.set_ylim(0, 1.08 * right.dataLim.y1)
-    left.set_xscale("log")
-    right.set_xscale("log")
-    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    axes.set(xscale="log", xlabel="radius ε", ylabel="upper bound")
+    axes.set_ylim(0, 1.08 * axes.dataLim.y1)
 
 
-def _draw_fitting(c: Certificate, _: Any, axes: Any) -> None:
+def _draw_fitting(c: Certificate, axes: Any) -> None:
     axes.plot(c.curves["step"], c.curves["design_mass"], marker=".")
     axes.set(xlabel="step", ylabel="share of design points held", ylim=(0, 1.02))
 
@@ -131,7 +132,7 @@ def _view(values: np.ndarray) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_regions(c: Certificate, points: np.ndarray | None, figure: Any, axes: Any) -> None:
+def _draw_regions(c: Certificate, points: np.ndarray | None, axes: Any) -> None:
     from matplotlib.patches import Rectangle
 
     boxes = c.regions.select(slice(None, None, -(-len(c.regions.labels) // _MOST_BOXES)))
@@ -141,13 +142,13 @@ def _draw_regions(c: Certificate, points: np.ndarray | None, figure: Any, axes: 
     if len(shown) == 1:
         lower, upper = np.c_[lower, np.zeros(len(lower))], np.c_[upper, np.ones(len(upper))]
         axes.set_yticks([])
-    keys = {}
     for low, high, label in zip(lower, upper, labels.tolist(), strict=True):
         colour = f"C{label % _MOST_CLASSES}"
         style: Any = {"facecolor": (colour, min(0.2, 3 / len(labels))), "edgecolor": (colour, 0.7)}
         axes.add_patch(Rectangle(low, *(high - low), linewidth=0.7, **style))
-        keys[label] = Rectangle((0, 0), 1, 1, facecolor=(colour, 0.3), edgecolor=colour)
-    entries = [(keys[k], f"proved {base.class_name(c, k)}") for k in sorted(keys)[:_MOST_CLASSES]]
+    for label in np.unique(labels)[:_MOST_CLASSES].tolist():
+        colour, name = f"C{label % _MOST_CLASSES}", f"proved {base.class_name(c, label)}"[:40]
+        axes.fill([], [], facecolor=(colour, 0.3), edgecolor=colour, label=name)
 
     seen = np.r_[lower, upper]
     if points is not None and len(points):
@@ -155,15 +156,12 @@ def _draw_regions(c: Certificate, points: np.ndarray | None, figure: Any, axes: 
         held, seen = c.regions.contains(points), flat(points)[:, shown]
         if len(shown) == 1:
             seen = np.c_[seen, np.random.default_rng(0).random(len(seen))]
-        inside = axes.scatter(*seen[held].T, s=4, color="0.3", linewidths=0)
-        outside = axes.scatter(*seen[~held].T, s=14, color="black", marker="x", linewidths=0.7)
-        entries += [(inside, "input in a region"), (outside, "input outside them")]
+        axes.scatter(*seen[held].T, s=4, color="0.3", linewidths=0, label="input in a region")
+        crosses: Any = {"s": 14, "color": "black", "marker": "x", "linewidths": 0.7}
+        axes.scatter(*seen[~held].T, label="input outside them", **crosses)
     axes.set(xlim=_view(seen[:, 0]), ylim=_view(seen[:, 1]))
     features = c.source.get("layout", {}).get("features")
     for set_label, feature in zip((axes.set_xlabel, axes.set_ylabel), shown, strict=False):
         set_label(
             features[feature][:60] if features else f"feature {feature + 1}", parse_math=False
         )
-    handles, names = zip(*((key, name[:40]) for key, name in entries), strict=True)
-    for text in figure.legend(handles, names, loc="outside right upper", frameon=False).get_texts():
-        text.set_parse_math(False)

@@ -50,7 +50,7 @@ def estimates(c: NoiseCertificate) -> list[tuple[str, str]]:
     return [(_ESTIMATES[name], f"about {c.estimates[name]:.1f}") for name in known]
 
 
-def _draw(c: NoiseCertificate, claims: list[Claim], figure: Any, axes: Any) -> None:
+def _draw(c: NoiseCertificate, claims: list[Claim], axes: Any) -> None:
     for index, claim in enumerate(claims):
         colour, what = f"C{index}", what_changes(c, claim)[:60]
         axes.plot(claim.levels, claim.bounds, color=colour, label=f"bound, {what}")
@@ -69,8 +69,6 @@ def _draw(c: NoiseCertificate, claims: list[Claim], figure: Any, axes: Any) -> N
         axes.set(xscale="log", xlabel="noise σ")  # noqa: RUF001
     else:
         axes.xaxis.get_major_locator().set_params(integer=True)
-    for text in figure.legend(loc="outside lower center", ncols=2, frameon=False).get_texts():
-        text.set_parse_math(False)
 
 
 def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:
@@ -86,9 +84,8 @@ def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:
     ]
     for title, noisy in (("Flips against noise", True), ("Flips against the bit rate", False)):
         if claims := [claim for claim in c.claims if (claim.name == "sigma") == noisy]:
-            body.append(
-                base.Figure(title, functools.partial(_draw, c, claims), _CURVES, height=3.6)
-            )
+            name, draw = "noise" if noisy else "rate", functools.partial(_draw, c, claims)
+            body.append(base.Figure(title, {name: draw}, _CURVES, height=3.6))
     if c.estimates:
         body.append(base.Table(ESTIMATES_TITLE, ("Code", "Bits a feature"), estimates(c)))
     if rows := [(o.name, rounded(o.risk_upper, up=True), o.note) for o in c.comparisons]:

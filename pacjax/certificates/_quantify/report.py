@@ -116,40 +116,50 @@ def report(q: Quantification, _: np.ndarray | None) -> base.Report:
     if q.proved_upper < masses_of(q).proved[1]:
         return base.Report(str(q), standing, body, {"Seed": q.seed})
     if len(q.curves.get("boxes", ())) > 2:
-        draw, caption = partial(_draw_closing, q), "The proved interval holds at every stage."
-        body.append(base.Figure("The interval closing", draw, caption, columns=2))
+        closing, width = partial(_draw_closing, q), partial(_draw_width, q)
+        caption = "The proved interval holds at every stage."
+        body.append(
+            base.Figure("The interval closing", {"closing": closing, "width": width}, caption)
+        )
     point, shown, _ = _slice(q)
     if shown:
         caption = "What is proved at each input."
         if len(point) > len(shown):
             caption = f"One slice, through ({numbers(point.tolist())})."
-        height = 4.6 if len(shown) == 2 else 1.8
+        draw, height = partial(_draw_partition, q), 4.6 if len(shown) == 2 else 1.8
         body.append(
-            base.Figure("The partition", partial(_draw_partition, q), caption, height=height)
+            base.Figure("The partition", {"partition": draw}, caption, height, "right upper")
         )
     return base.Report(str(q), standing, body, {"Seed": q.seed})
 
 
-def _draw_closing(q: Quantification, figure: Any, left: Any, right: Any) -> None:
-    boxes, lower, upper = (
-        np.array(q.curves[k][1:]) for k in ("boxes", "proved_lower", "proved_upper")
-    )
-    left.fill_between(boxes, lower, upper, alpha=0.3, label="proved")
-    right.plot(boxes, upper - lower)
+def _stages(q: Quantification) -> list[np.ndarray]:
+    return [np.array(q.curves[name][1:]) for name in ("boxes", "proved_lower", "proved_upper")]
+
+
+def _draw_closing(q: Quantification, axes: Any) -> None:
+    boxes, lower, upper = _stages(q)
+    axes.fill_between(boxes, lower, upper, alpha=0.3, label="proved")
     if q.draws.n:
-        left.plot(
+        axes.plot(
             [boxes[-1]] * 2, [q.risk_lower, q.risk_upper], "_-", color="C3", label="with sampling"
         )
-        right.plot(boxes[-1], q.risk_upper - q.risk_lower, "o", color="C3")
-    left.set(xscale="log", xlabel="boxes bounded", ylabel="probability of a failure")
+    axes.set(xscale="log", xlabel="boxes bounded", ylabel="probability of a failure")
     # Linear near 0, which a lower end starts at, and a safe model's upper end reaches.
-    left.set_yscale(
+    axes.set_yscale(
         "symlog", linthresh=10 ** np.floor(np.log10(max(upper[upper > 0].min(initial=1), 1e-12)))
     )
-    left.set_ylim(0, 1)
-    right.set(xscale="log", xlabel="boxes bounded", ylabel="width of the interval")
-    right.set_yscale("log" if upper[-1] > lower[-1] else "linear")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    axes.set_ylim(0, 1)
+
+
+def _draw_width(q: Quantification, axes: Any) -> None:
+    boxes, lower, upper = _stages(q)
+    axes.plot(boxes, upper - lower)
+    if q.draws.n:
+        width = q.risk_upper - q.risk_lower
+        axes.plot(boxes[-1], width, "o", color="C3", label="its width with sampling")
+    axes.set(xscale="log", xlabel="boxes bounded", ylabel="width of the interval")
+    axes.set_yscale("log" if upper[-1] > lower[-1] else "linear")
 
 
 def _slice(q: Quantification) -> tuple[np.ndarray, list[int], np.ndarray]:
@@ -168,9 +178,8 @@ def _slice(q: Quantification) -> tuple[np.ndarray, list[int], np.ndarray]:
     return point, sorted([i for i in order.tolist() if limits[i, 0] < limits[i, 1]][:2]), limits
 
 
-def _draw_partition(q: Quantification, figure: Any, axes: Any) -> None:
+def _draw_partition(q: Quantification, axes: Any) -> None:
     from matplotlib.colors import ListedColormap
-    from matplotlib.patches import Patch
 
     point, shown, limits = _slice(q)
     pixels = max(min(_PIXELS, int((2**20 / len(point)) ** 0.5)), 8)
@@ -187,7 +196,7 @@ def _draw_partition(q: Quantification, figure: Any, axes: Any) -> None:
     )
     axes.set_xlabel(f"x{shown[0]}")
     axes.set(ylabel=f"x{shown[1]}") if shown[1:] else axes.set(yticks=[])
-    keys = [Patch(color=_COLOURS[name], label=name) for name in ("safe", "undecided", "unsafe")]
+    for name in ("safe", "undecided", "unsafe"):
+        axes.fill([], [], color=_COLOURS[name], label=name)
     if q.counterexamples:
-        keys += axes.plot(*[*point[shown], 0.5][:2], "kx", label="counterexample")
-    figure.legend(handles=keys, loc="outside right upper", frameon=False)
+        axes.plot(*[*point[shown], 0.5][:2], "kx", label="counterexample")
