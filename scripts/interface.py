@@ -90,7 +90,9 @@ def record() -> str:
         for text, value in entries(module):
             named = fields(value) if inspect.isclass(value) else []
             lines.append(f"{module.__name__}.{text}" + bool(named) * f": {' '.join(named)}")
-    return "\n".join([*lines, *commands(_commands.app(), "pacjax")]) + "\n"
+    for name in sorted(name for names in _commands.QUESTIONS.values() for name in names):
+        lines += commands(_commands.app([name])[name], f"pacjax {name}")
+    return "\n".join(lines) + "\n"
 
 
 def summary(value: Any) -> str:

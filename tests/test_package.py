@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import interface
 
 ROOT = Path(__file__).parent.parent
@@ -12,7 +14,9 @@ IMPORT = """
 import os, sys, jax
 
 settings, variables = dict(jax.config.values), dict(os.environ)
-import pacjax.cli._commands
+import pacjax.cli._running
+
+pacjax.cli._commands.app().resolved_commands()
 
 assert {key: jax.config.values[key] for key in settings} == settings
 assert os.environ == variables
@@ -28,6 +32,16 @@ def test_importing_changes_no_setting_and_loads_no_extra():
 def test_a_command_takes_charge_of_ctrl_c_before_anything_slow_is_imported():
     program = "import sys, pacjax.cli; assert not {'jax', 'numpy', 'cyclopts'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_the_overview_does_not_wait_for_jax(flag):
+    program = (
+        f"import sys, pacjax.cli; assert pacjax.cli.main([{flag!r}]) == 0;"
+        "assert not {'jax', 'numpy'} & set(sys.modules)"
+    )
+    said = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout
+    assert (b"How often is my model wrong?" in said) == (flag == "--help")
 
 
 def test_layers_import_in_one_direction():

@@ -16,9 +16,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     interrupts = Command()
     # With arguments, the caller is another program, and the process is not ours to end.
     with interrupts if arguments is None else nullcontext():
-        from pacjax.cli._commands import run
+        words = sys.argv[1:] if arguments is None else list(arguments)
+        if words in ([], ["--help"], ["-h"], ["--version"]):
+            from pacjax.cli._commands import app
 
-        status = run(arguments, interrupts)
+            return app()(words) or 0
+        from pacjax.cli._running import run
+
+        status = run(words, interrupts)
     if arguments is None and work_is_abandoned():
         # Python would wait for the compiler, long after the time limit.
         sys.stdout.flush()

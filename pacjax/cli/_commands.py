@@ -1,84 +1,63 @@
-"""The table of commands, the settings that they run under, and what becomes of their errors."""
+"""The table of commands. Listing them imports none, and so does not wait for JAX."""
 
-import os
-import warnings
+import pkgutil
 from collections.abc import Sequence
-from pathlib import Path
 
-import jax
-from cyclopts import App, CycloptsError, UnusedCliTokensError
+from cyclopts import App, Group
 
-from pacjax._extras import MissingExtraError
-from pacjax._interrupts import Command
-from pacjax._jaxprs import UntraceableError
-from pacjax._precision import double_precision
 from pacjax._version import __version__
-from pacjax.certificates import CertificateWarning
-from pacjax.cli._audit import audit
-from pacjax.cli._bound import bound
-from pacjax.cli._certify import certify
-from pacjax.cli._check import check
-from pacjax.cli._compare import compare
-from pacjax.cli._demo import demo
-from pacjax.cli._noise import noise
-from pacjax.cli._output import BAD_INPUT, DONE, console
-from pacjax.cli._plan import plan_commands
-from pacjax.cli._quantify import quantify
-from pacjax.cli._stratify import stratify
-from pacjax.cli._sweep import sweep
-from pacjax.cli._tables import tables
-from pacjax.cli._tolerance import tolerance
-from pacjax.cli._verify import verify
+
+# Each command is the object of its own name in the module of that name.
+QUESTIONS = {
+    "How often is my model wrong?": {
+        "certify": "Bound its error rate, from an ONNX file or from its predictions.",
+        "stratify": "Do so with fewer labels, by spending them where it is unsure.",
+        "compare": "Bound how much worse a new model is than an old one.",
+    },
+    "Can it break a property, and how likely is that?": {
+        "verify": "Prove a VNN-LIB property, or find an input that breaks it.",
+        "quantify": "Bound the probability that it is broken.",
+    },
+    "How much noise or compression can it bear?": {
+        "noise": "Find the most noise and fewest bits at which decisions rarely change.",
+        "tolerance": "Find the noise at which each input fails once in a billion.",
+    },
+    "Can I trust this certificate, or this bound?": {
+        "check": "Verify a saved certificate again, and recompute its bound.",
+        "audit": "Compute exactly how often each bound is below the true risk.",
+        "tables": "Print Walker and Lomuscio's tables beside what their formulas give.",
+    },
+    "What will a test need, or show?": {
+        "plan": "Work out the labels or the mass that a target needs.",
+        "bound": "Evaluate one bound from numbers.",
+        "sweep": "Evaluate a bound, a plan or your own JAX function over a grid.",
+    },
+    "Where do I start?": {
+        "demo": "Train a network on real data, and certify it with fewer labels.",
+    },
+}
 
 
-def _cache_compilations() -> None:
-    """Keep compiled programs between runs, unless the user has set up JAX's cache, or cannot."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacjax"
-        # The cache holds code that will be run, so it is private.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        # Most kernels compile in under the second that JAX asks for by default.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def app() -> App:
+def app(words: Sequence[str] = ()) -> App:
+    """The command that these words name, with its own help; or else the list of all."""
+    homes = {name: f"pacjax.cli._{name}:{name}" for names in QUESTIONS.values() for name in names}
+    chosen = next((word for word in words if not word.startswith("-")), None)
     made = App(
         name="pacjax",
         help="How often a neural network can be wrong, and how sure that is.",
+        # Loading the Markdown renderer would take as long as all the rest of the list.
+        help_format="markdown" if chosen in homes else "plaintext",
         version=__version__,
         result_action="return_value",
         exit_on_error=False,
         print_error=False,
     )
-    certifying = demo, certify, stratify, compare, verify, quantify, noise, tolerance, check
-    for command in (*certifying, bound, plan_commands(), tables, audit, sweep):
-        made.command(command)
+    if chosen in homes:
+        made.command(pkgutil.resolve_name(homes[chosen]))
+        return made
+    for order, (question, commands) in enumerate(QUESTIONS.items()):
+        group = Group(question, sort_key=order)
+        for place, (name, summary) in enumerate(commands.items()):
+            made.command(homes[name], name=name, help=summary, group=group, sort_key=place)
+    made["--help"].group = made["--version"].group = Group("Options", sort_key=len(QUESTIONS))
     return made
-
-
-def run(arguments: Sequence[str] | None, interrupts: Command) -> int:
-    commands = app()
-    jax.config.update("jax_enable_x64", True)
-    _cache_compilations()
-    try:
-        # A certificate holds its warnings, and they are printed with it.
-        with (
-            double_precision(),
-            warnings.catch_warnings(action="ignore", category=CertificateWarning),
-        ):
-            interrupts.started = True
-            return commands(arguments) or DONE
-    except (CycloptsError, ValueError, OSError, MissingExtraError, UntraceableError) as error:
-        if interrupts.pressed:
-            raise  # whatever it says, its cause is Ctrl-C
-        message = " ".join(str(error).split())
-        if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
-            message = f"{error.unused_tokens[0]} needs a flag before it; --help lists them"
-        console(stderr=True).print(f"pacjax: {message}", soft_wrap=True)
-        return BAD_INPUT

@@ -168,12 +168,10 @@ def stratified(
     return _answer(dict(record), sentence, as_json)
 
 
-def plan_commands() -> App:
-    app = App(
-        name="plan",
-        help="Work out what a target needs, before testing.\n\n"
-        "Example: `pacjax plan labels --target 0.01 --json`",
-    )
-    for command in (labels, mass, split, stratified):
-        app.command(command)
-    return app
+plan = App(
+    name="plan",
+    help="Work out what a target needs, before testing.\n\n"
+    "Example: `pacjax plan labels --target 0.01 --json`",
+)
+for command in (labels, mass, split, stratified):
+    plan.command(command)

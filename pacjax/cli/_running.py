@@ -1,0 +1,55 @@
+"""The settings that commands run under, and what becomes of their errors."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+from cyclopts import CycloptsError, UnusedCliTokensError
+
+from pacjax._extras import MissingExtraError
+from pacjax._interrupts import Command
+from pacjax._jaxprs import UntraceableError
+from pacjax._precision import double_precision
+from pacjax.certificates import CertificateWarning
+from pacjax.cli._commands import app
+from pacjax.cli._output import BAD_INPUT, DONE, console
+
+
+def _cache_compilations() -> None:
+    """Keep compiled programs between runs, unless the user has set up JAX's cache, or cannot."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacjax"
+        # The cache holds code that will be run, so it is private.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        # Most kernels compile in under the second that JAX asks for by default.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def run(arguments: Sequence[str], interrupts: Command) -> int:
+    commands = app(arguments)
+    jax.config.update("jax_enable_x64", True)
+    _cache_compilations()
+    try:
+        # A certificate holds its warnings, and they are printed with it.
+        with (
+            double_precision(),
+            warnings.catch_warnings(action="ignore", category=CertificateWarning),
+        ):
+            interrupts.started = True
+            return commands(arguments) or DONE
+    except (CycloptsError, ValueError, OSError, MissingExtraError, UntraceableError) as error:
+        if interrupts.pressed:
+            raise  # whatever it says, its cause is Ctrl-C
+        message = " ".join(str(error).split())
+        if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+            message = f"{error.unused_tokens[0]} needs a flag before it; --help lists them"
+        console(stderr=True).print(f"pacjax: {message}", soft_wrap=True)
+        return BAD_INPUT
