@@ -14,9 +14,11 @@ IMPORT = """
 import os, sys, jax
 
 settings, variables = dict(jax.config.values), dict(os.environ)
-import pacjax.cli._running
+from pacjax.cli import _commands, _running
 
-pacjax.cli._commands.app().resolved_commands()
+for names in _commands.QUESTIONS.values():
+    for name in names:
+        _commands.app([name])
 
 assert {key: jax.config.values[key] for key in settings} == settings
 assert os.environ == variables

@@ -40,24 +40,24 @@ QUESTIONS = {
 
 def app(words: Sequence[str] = ()) -> App:
     """The command that these words name, with its own help; or else the list of all."""
-    homes = {name: f"pacjax.cli._{name}:{name}" for names in QUESTIONS.values() for name in names}
     chosen = next((word for word in words if not word.startswith("-")), None)
+    known = any(chosen in commands for commands in QUESTIONS.values())
     made = App(
         name="pacjax",
         help="How often a neural network can be wrong, and how sure that is.",
         # Loading the Markdown renderer would take as long as all the rest of the list.
-        help_format="markdown" if chosen in homes else "plaintext",
+        help_format="markdown" if known else "plaintext",
         version=__version__,
         result_action="return_value",
         exit_on_error=False,
         print_error=False,
     )
-    if chosen in homes:
-        made.command(pkgutil.resolve_name(homes[chosen]))
+    if known:
+        made.command(pkgutil.resolve_name(f"pacjax.cli._{chosen}:{chosen}"))
         return made
     for order, (question, commands) in enumerate(QUESTIONS.items()):
         group = Group(question, sort_key=order)
         for place, (name, summary) in enumerate(commands.items()):
-            made.command(homes[name], name=name, help=summary, group=group, sort_key=place)
+            made.command(App(name=name, help=summary, group=group, sort_key=place))
     made["--help"].group = made["--version"].group = Group("Options", sort_key=len(QUESTIONS))
     return made
