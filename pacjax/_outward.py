@@ -21,6 +21,28 @@ def rounded(value: float, *, up: bool, digits: int = 4) -> str:
     return f"{float(context.create_decimal(repr(float(value)))):.{digits}g}"
 
 
+def confidence_level(delta: float) -> str:
+    """1 - delta as a percentage, which is never rounded up.
+
+    It keeps three digits of delta, or of a confidence under one half. Past a dozen nines, which
+    nobody can count, it gives delta itself.
+
+    Examples:
+        >>> for delta in (0.05, 0.05 / 3, 1e-9, 1e-30):
+        ...     print(confidence_level(delta))
+        95% confidence
+        98.33% confidence
+        99.9999999% confidence
+        over 99.9999999999% confidence (delta = 1e-30)
+    """
+    if delta < 1e-12:
+        return f"over 99.9999999999% confidence (delta = {rounded(delta, up=True)})"
+    with decimal.localcontext(decimal.Context(40, decimal.ROUND_FLOOR)):
+        chance = decimal.Decimal(repr(float(delta)))
+        last_digit = decimal.Decimal(1).scaleb(min(chance, 1 - chance).adjusted() - 2)
+        return f"{(100 * (1 - chance).quantize(last_digit)).normalize():f}% confidence"
+
+
 def directed_float(exact: Fraction, *, up: bool) -> float:
     """The nearest float on the given side of an exact number."""
     near = float(exact)

@@ -1,7 +1,9 @@
 """What is printed and reported says what was certified."""
 
 import html
+import re
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pacjax
 from known_risks import PROBLEMS
 from onnx_graphs import graph, node, save
 from pacjax import distributions, properties
+from pacjax._outward import confidence_level
 from pacjax.certificates._quantify.record import concluded
 from pacjax.io import _report
 from pacjax.regions import Boxes
@@ -52,6 +55,20 @@ def test_the_mass_within_a_class_is_called_that():
     assert "Mass of the regions" not in page
 
 
+def test_a_confidence_is_never_rounded_up_and_loses_little():
+    random = 10 ** np.random.default_rng(0).uniform(-14, 0, 500)
+    for delta in [0.05, 0.05 / 3, 1e-9, 1e-12, 1e-30, 5e-324, 0.5, *random, *(1 - random)]:
+        text, exact = confidence_level(delta), Fraction(repr(float(delta)))
+        lost = 1 - exact - Fraction(re.search(r"([\d.]+)% confidence", text)[1]) / 100
+        assert 0 <= lost <= max(Fraction(delta < 1e-12, 10**12), min(exact, 1 - exact) / 100)
+
+
+def test_the_confidence_is_the_only_percentage_in_a_report():
+    found = pacjax.certify(TRAP.model, TEST)
+    assert str(found).startswith("With 95% confidence, the error rate is at most 0.")
+    assert set(re.findall(r"[\d.]+%", report(found).partition("</style>")[2])) == {"95%"}
+
+
 def test_a_bound_of_one_has_no_chance_of_being_false():
     found = pacjax.certify(TRAP.model, (TEST[0], TEST[0][:, 0] < 0.6))
     assert str(found) == "The data gives no bound on the error rate below 1."
@@ -71,7 +88,7 @@ def test_only_a_sampled_interval_may_be_false(sampled):
         certain = concluded(replace(sampled, plain_draws=none, **change))
         assert "rests on no sample" in report(certain)
         assert "δ" not in report(certain)
-        assert "0.05" not in str(certain)
+        assert "confidence" not in str(certain)
 
 
 def test_a_distribution_that_is_cut_short_points_to_the_json(sampled):

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pacjax import bounds
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
@@ -32,7 +32,7 @@ _OFTEN = 10
 
 @base.record_class()
 class ModelComparison(base.PoolRecord):
-    """With probability at least 1 - delta, new error rate less old is at most `difference_upper`.
+    """With confidence 1 - delta, new error rate less old is at most `difference_upper`.
 
     It says nothing of either error rate alone, so `risk_upper` is 1.
 
@@ -77,8 +77,8 @@ class ModelComparison(base.PoolRecord):
         if self.two_sided:
             claim = f"at least {rounded(self.difference_lower, up=False)} and {claim}"
         return (
-            f"With probability at least 1 - {self.delta:.15g} over the pool and the labels, the "
-            f"new model's error rate less the old one's is {claim}."
+            f"With {confidence_level(self.delta)}, the new model's error rate less the old one's "
+            f"is {claim}."
         )
 
     def _outlook(self) -> tuple[int, str]:
@@ -269,17 +269,16 @@ def evidence(c: ModelComparison) -> list[tuple[str, str]]:
 
 
 def plain_claim(c: ModelComparison) -> str:
-    def points(share: float, up: bool = False) -> str:
-        return f"{base.percent(share, up=up).removesuffix('%')} percentage points"
-
+    """With no negative number."""
     upper, lower = c.difference_upper, c.difference_lower
+    opening = f"With {confidence_level(c.delta)}, the new model's error rate is"
     if upper < 0:
-        claim = f"The new model's error rate is below the old one's by at least {points(-upper)}"
-        return claim + f", and by at most {points(-lower, True)}" * c.two_sided + "."
-    claim = f"The new model's error rate is above the old one's by at most {points(upper, True)}"
+        claim = f"{opening} below the old one's by at least {rounded(-upper, up=False)}"
+        return claim + f", and by at most {rounded(-lower, up=True)}" * c.two_sided + "."
+    claim = f"{opening} above the old one's by at most {rounded(upper, up=True)}"
     if c.two_sided and lower > 0:
-        return f"{claim}, and by at least {points(lower)}."
-    return claim + f", or below it by at most {points(-lower, True)}" * c.two_sided + "."
+        return f"{claim}, and by at least {rounded(lower, up=False)}."
+    return claim + f", or below it by at most {rounded(abs(lower), up=True)}" * c.two_sided + "."
 
 
 def _draw(c: ModelComparison, axes: Any) -> None:

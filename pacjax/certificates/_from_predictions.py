@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import bounds
-from pacjax._outward import directed_float, rounded
+from pacjax._outward import confidence_level, directed_float, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
@@ -37,7 +37,7 @@ class MissRate:
 
 @base.record_class()
 class PredictionCertificate(base.Record):
-    """With probability at least 1 - delta, the error rate is at most `risk_upper`.
+    """With confidence 1 - delta, the error rate is at most `risk_upper`.
 
     Attributes:
         n: The number of test rows; with `of_class`, of that class.
@@ -64,7 +64,7 @@ class PredictionCertificate(base.Record):
         if self.miss_rates:
             worst = rounded(max(one.upper for one in self.miss_rates), up=True)
             claim += f", and the miss rate of each class in the sample is at most {worst}"
-        return f"With probability at least 1 - {self.delta:.15g} over the test sample, {claim}."
+        return f"With {confidence_level(self.delta)}, {claim}."
 
 
 def _concluded(c: PredictionCertificate) -> PredictionCertificate:
@@ -192,15 +192,6 @@ def miss_rate_table(c: PredictionCertificate) -> base.Table:
     )
 
 
-def plain_claim(c: PredictionCertificate) -> str:
-    if c.risk_upper >= 1:
-        return str(c)
-    share = base.percent(c.risk_upper, up=True)
-    if c.of_class is None:
-        return f"The model is wrong on at most {share} of inputs."
-    return f"The model misses at most {share} of the inputs of class {c.of_class}."
-
-
 def _report(c: PredictionCertificate, _: np.ndarray | None) -> base.Report:
     worst = sorted(c.miss_rates, key=lambda one: -one.upper)[:_MOST_DRAWN]
     name = "error rate" if c.of_class is None else f"class {c.of_class}"
@@ -223,7 +214,7 @@ def _report(c: PredictionCertificate, _: np.ndarray | None) -> base.Report:
     ]
     given = "pacjax.predict(model, test_x)" if "model" in c.hashes else "predictions"
     standing = base.confidence(c) if c.risk_upper < 1 or c.miss_rates else ""
-    return base.Report(plain_claim(c), standing, body, {}, f"{given}, labels=labels")
+    return base.Report(str(c), standing, body, {}, f"{given}, labels=labels")
 
 
 KIND = base.Kind(

@@ -14,7 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import bounds, planning
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
@@ -29,7 +29,7 @@ _MASS_SHARE = 1 / 200
 
 @base.record_class()
 class StratifiedCertificate(base.PoolRecord):
-    """With probability at least 1 - delta, the model's error rate is at most `risk_upper`.
+    """With confidence 1 - delta, the model's error rate is at most `risk_upper`.
 
     Attributes:
         risk_lower: It is also at least this, which is 0 unless the claim is two-sided.
@@ -101,8 +101,7 @@ class StratifiedCertificate(base.PoolRecord):
             claim = f"at least {rounded(self.risk_lower, up=False)} and {claim}"
         if self.mass_lower:
             claim += f", and {_stability(self, rounded(self.mass_lower, up=False))}"
-        chance = f"With probability at least 1 - {self.delta:.15g} over the pool and the labels"
-        return f"{chance}, the error rate is {claim}."
+        return f"With {confidence_level(self.delta)}, the error rate is {claim}."
 
     def _outlook(self) -> tuple[int, str]:
         n, worth = len(self.rows), _labels_needed(self, self.expected, self.expected_risk)
@@ -176,8 +175,10 @@ def _labels_needed(c: StratifiedCertificate, target: float, risk: float) -> int:
 
 def _stability(c: StratifiedCertificate, share: str) -> str:
     return (
-        f"for at least {share} of inputs the model's class is proved not to change if no feature "
-        f"moves by more than {c.epsilon:.15g}" + " within the domain" * (c.domain is not None)
+        f"for a share of at least {share} of the inputs the model's class is proved not to change "
+        f"if no feature moves by more than {c.epsilon:.15g}"
+        + " within the domain"
+        * (c.domain is not None)
     )
 
 
@@ -402,14 +403,6 @@ def bounds_side_by_side(c: StratifiedCertificate) -> list[tuple[str, str, str]]:
     return [(name, rounded(value, up=True), note) for name, value, note in (own, *others)]
 
 
-def plain_claim(c: StratifiedCertificate) -> str:
-    share = f"at most {base.percent(c.risk_upper, up=True)}"
-    if c.two_sided:
-        share = f"at least {base.percent(c.risk_lower, up=False)} and {share}"
-    stable = f" And {_stability(c, base.percent(c.mass_lower, up=False))}." if c.mass_lower else ""
-    return f"The model is wrong on {share} of inputs.{stable}"
-
-
 def _draw_strata(c: StratifiedCertificate, axes: Any) -> None:
     mass = c.hits / c.n_pool
     errors = mass * c.errors_inside / c.n_inside / c.estimate if c.estimate else np.nan
@@ -464,7 +457,7 @@ def _report(c: StratifiedCertificate, _: np.ndarray | None) -> base.Report:
         settings["Verifier"] = c.verifier
         options = f'score="radius", max_radius={c.max_radius!r}, method="{c.verifier}"'
         given = f"pacjax.predict(model, pool_x, {options}{', domain=domain' * bool(c.domain)})"
-    return base.Report(plain_claim(c), base.confidence(c), body, settings, given)
+    return base.Report(str(c), base.confidence(c), body, settings, given)
 
 
 KIND = base.Kind(

@@ -244,7 +244,7 @@ def _check(
 def curve(c: ToleranceCertificate) -> base.Table:
     n, name = len(c.scales), "sigma" if c.law == "gaussian" else "half-width"
     rows = [
-        (f"{level:.15g}", f"{count:,} of {n:,}", base.percent(count / n, up=False))
+        (f"{level:.15g}", f"{count:,} of {n:,}", rounded(count / n, up=False))
         for level, count in zip(c.levels, c.counts, strict=True)
     ]
     share = "Certified accuracy" if c.labelled else "Share"

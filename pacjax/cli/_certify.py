@@ -12,6 +12,7 @@ from cyclopts import Parameter
 import pacjax
 from pacjax import Certificate
 from pacjax._outputs import require_free
+from pacjax._outward import confidence_level
 from pacjax.certificates import AssumptionRejectedError, Screening
 from pacjax.certificates.internal import digest, of_the_class
 from pacjax.certificates.internal import error_rate_report as report
@@ -25,7 +26,7 @@ from pacjax.cli._output import (
     check_target,
     console,
     deliver,
-    print_claim,
+    print_assumptions,
     print_json,
     print_table,
     progress_bars,
@@ -311,9 +312,10 @@ def _print_certificate(certificate: Certificate) -> None:
     print_table(
         f"\nProtocol: {certificate.method}", ("count", "value"), report.evidence(certificate)
     )
-    title = f"Upper bounds, at delta = {certificate.delta:.15g}. {report.whose_bounds(certificate)}"
+    level = confidence_level(certificate.delta)
+    title = f"Upper bounds, each with {level}. {report.whose_bounds(certificate)}"
     print_table(title.strip(), ("bound", "at most", ""), report.bounds_side_by_side(certificate))
-    print_claim(report.plain_claim(certificate), certificate, claims=certificate.risk_upper < 1)
+    print_assumptions(str(certificate), certificate.assumptions)
 
 
 def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool) -> None:

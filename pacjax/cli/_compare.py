@@ -18,7 +18,7 @@ from pacjax.cli._labelling import (
     second_step,
     with_source,
 )
-from pacjax.cli._output import check_target, print_claim, print_table, say_notes, status
+from pacjax.cli._output import check_target, print_assumptions, print_table, say_notes, status
 from pacjax.cli._predictions import PredictionReader, classes_of, predicted, threshold_notes
 from pacjax.cli._sources import Classifier, described, is_named_as_model, refuse_flags, stated
 from pacjax.io.internal import Dataset, PredictionFile, check_same_rows
@@ -151,4 +151,4 @@ def _from_models(
 
 def _print(c: ModelComparison) -> None:
     print_table("\nThe new model against the old", ("count", "value"), report.evidence(c))
-    print_claim(report.plain_claim(c), c)
+    print_assumptions(report.plain_claim(c), c.assumptions)

@@ -13,7 +13,7 @@ import pacjax
 from pacjax import Certificate, bounds, certify, published, regions, screen, verify
 from pacjax._domains import CONFIDENCE
 from pacjax._outputs import require_free
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax._progress import Progress
 from pacjax.certificates import AssumptionRejectedError, StratifiedCertificate
 from pacjax.certificates.internal import Sample, ScreenedProtocol
@@ -187,7 +187,7 @@ def print_report(record: dict[str, Any]) -> None:
         note = f"{screened['n']:,} labels; sound if its assumption is"
         rows.append(screened | {"name": "Certificate (screened)", "note": note})
     print_table(
-        f"Upper bounds on the error rate, at delta = {record['delta']:.15g}",
+        f"Upper bounds on the error rate, each with {confidence_level(record['delta'])}",
         ("bound", "at most", ""),
         ((row["name"], rounded(row["risk_upper"], up=True), row["note"]) for row in rows),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from cyclopts import Parameter
 
 import pacjax
+from pacjax._outward import confidence_level
 from pacjax.certificates import NoiseCertificate
 from pacjax.certificates.internal import noise_report as report
 from pacjax.certificates.internal import plain_data
@@ -109,7 +110,7 @@ def _print(certificate: NoiseCertificate) -> None:
     for sentence in certificate.sentences():
         say(sentence)
     if report.rests_on_chance(certificate):
-        chance = f"\nThe chance of any false claim is at most {certificate.delta:.15g}."
+        chance = f"\nAll of this holds at once, with {confidence_level(certificate.delta)}."
         print_assumptions(chance, certificate.assumptions)
 
 

@@ -14,7 +14,6 @@ from rich.table import Table
 
 from pacjax._outputs import require_free
 from pacjax._progress import Progress as Report
-from pacjax.certificates import Record
 from pacjax.io import save_certificate
 from pacjax.io.internal import FILES, RECORD, REPORT
 
@@ -86,12 +85,6 @@ def print_assumptions(claim: str, assumptions: Iterable[str]) -> None:
     console().print(f"{claim} This assumes:")
     for assumption in assumptions:
         console().print(f"- {assumption}")
-
-
-def print_claim(claim: str, certificate: Record, *, claims: bool = True) -> None:
-    """With how sure it is, unless it `claims` nothing, and what it assumes."""
-    chance = f" The chance of a false claim is at most {certificate.delta:.15g}."
-    print_assumptions(claim + chance * claims, certificate.assumptions)
 
 
 def warn(warnings: Iterable[str]) -> None:

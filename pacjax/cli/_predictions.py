@@ -15,7 +15,7 @@ from pacjax import Predictions
 from pacjax.certificates import PredictionCertificate
 from pacjax.certificates.internal import digest, hash_of
 from pacjax.certificates.internal import predictions_report as report
-from pacjax.cli._output import print_claim, print_table, progress_bars, say_notes
+from pacjax.cli._output import print_assumptions, print_table, progress_bars, say_notes
 from pacjax.cli._sources import Classifier, Files, is_named_as_model, names
 from pacjax.io.internal import Classes, Dataset, Headings, Layout, PredictionFile, read_predictions
 
@@ -126,4 +126,4 @@ def print_from_predictions(c: PredictionCertificate) -> None:
     if c.miss_rates:
         table = report.miss_rate_table(c)
         print_table(table.preface, [*map(str.lower, table.headings)], table.rows)
-    print_claim(report.plain_claim(c), c, claims=c.risk_upper < 1 or bool(c.miss_rates))
+    print_assumptions(str(c), c.assumptions)

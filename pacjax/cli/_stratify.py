@@ -7,6 +7,7 @@ from typing import Any, Literal
 from cyclopts import Parameter
 
 import pacjax
+from pacjax._outward import confidence_level
 from pacjax.certificates import Plan, StratifiedCertificate
 from pacjax.certificates.internal import stratified_report as report
 from pacjax.cli._labelling import (
@@ -18,7 +19,14 @@ from pacjax.cli._labelling import (
     second_step,
     with_source,
 )
-from pacjax.cli._output import Target, check_target, print_claim, print_table, say_notes, status
+from pacjax.cli._output import (
+    Target,
+    check_target,
+    print_assumptions,
+    print_table,
+    say_notes,
+    status,
+)
 from pacjax.cli._predictions import PredictionReader, classes_of, predicted, threshold_notes
 from pacjax.cli._sources import Domain, refuse_flags, stated
 from pacjax.io.internal import Dataset, PredictionFile
@@ -129,6 +137,8 @@ def _from_a_model(
 def _print(c: StratifiedCertificate) -> None:
     how = f"Stratified by {c.score}" if c.stratified else "Plain random sampling"
     print_table(f"\n{how}", ("count", "value"), report.evidence(c))
-    title = f"Upper bounds, at delta = {c.delta:.15g}" + " for both sides together" * c.two_sided
+    title = (
+        f"Upper bounds, with {confidence_level(c.delta)}" + " for both sides together" * c.two_sided
+    )
     print_table(f"{title}.", ("bound", "at most", ""), report.bounds_side_by_side(c))
-    print_claim(report.plain_claim(c), c)
+    print_assumptions(str(c), c.assumptions)

@@ -21,7 +21,6 @@ from pacjax.certificates._base.kind import (
     Table,
     confidence,
     draw_intervals,
-    percent,
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.model_hash import model_finding, provenance

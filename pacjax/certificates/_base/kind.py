@@ -85,13 +85,10 @@ class Report(NamedTuple):
 def confidence(certificate: Record, claim: str = "this claim") -> str:
     """The standing of a claim that rests on a sample."""
     return (
-        f"The procedure behind {claim} gives a false one with probability at most "
-        f"δ = {certificate.delta:.15g}, over the draw of its samples."
+        f"That confidence means that the procedure behind {claim} gives a false one with "
+        f"probability at most δ = {rounded(certificate.delta, up=True)}, over the draw of its "
+        "samples."
     )
-
-
-def percent(share: float, *, up: bool) -> str:
-    return f"{float(rounded(share, up=up)) * 100:.4g}%"
 
 
 INTERVALS = "A dot is an estimate. A bar is what is certified, and an arrow a side with no bound."

@@ -52,7 +52,7 @@ def certify(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Certificate:
-    """Bound a classifier's error rate, with probability at least 1 - delta.
+    """Bound a classifier's error rate, with confidence 1 - delta.
 
     With `design` or `regions`, the protocol is `labelled`: regions are verified, and the test
     sample gives both a lower bound on their mass and an upper bound on the error rate outside

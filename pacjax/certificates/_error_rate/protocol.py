@@ -154,13 +154,9 @@ class Protocol(ABC):
     def against_radius(self) -> tuple[str, dict[str, np.ndarray]]:
         """What the mass is of; then it and the bounds, had the regions been cut to each radius."""
 
-    def proviso(self) -> str:
-        """A clause for the end of the claim."""
-        return ""
-
     def settings(self) -> dict[str, object]:
         c = self.c
-        split = f"{c.delta_mass:.6g} for the mass, {c.delta_risk:.6g} for the errors"
+        split = f"{c.delta_mass:.4g} for the mass, {c.delta_risk:.4g} for the errors"
         return {"Split of δ": split, "Verifier": c.verifier, "Seed": c.seed}
 
 

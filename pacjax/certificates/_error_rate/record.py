@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax.certificates._base import ClassifierRecord, class_name, record_class
 from pacjax.regions import Boxes
 
@@ -49,7 +49,7 @@ class Screened:
     "versions curves source"
 )
 class Certificate(ClassifierRecord):
-    """With probability at least 1 - delta, the model's error rate is at most `risk_upper`.
+    """With confidence 1 - delta, the model's error rate is at most `risk_upper`.
 
     With `of_class`, the bound is on how often an input of that class is taken for another.
 
@@ -85,17 +85,16 @@ class Certificate(ClassifierRecord):
         if self.of_class is not None:
             rate = f"miss rate of {class_name(self, self.of_class)}"
         if self.risk_upper >= 1:
-            return f"The data gives no bound on the {rate} below 1.{decision_rule(self)}"
-        data, proviso = "the test sample", ""
+            return f"The data gives no bound on the {rate} below 1.{_decision_rule(self)}"
+        proviso = ""
         if self.screened is not None:
-            data = "the pool and the labels"
             proviso = (
-                f", provided that at most {self.screened.risk_inside:.15g} of the inputs in the "
-                "verified regions have another label than their region's"
+                f", provided that a share of at most {self.screened.risk_inside:.15g} of the "
+                "inputs in the verified regions have another label than their region's"
             )
         return (
-            f"With probability at least 1 - {self.delta:.15g} over {data}, the {rate} is at most "
-            f"{rounded(self.risk_upper, up=True)}{proviso}.{decision_rule(self)}"
+            f"With {confidence_level(self.delta)}, the {rate} is at most "
+            f"{rounded(self.risk_upper, up=True)}{proviso}.{_decision_rule(self)}"
         )
 
     @property
@@ -117,7 +116,7 @@ class Certificate(ClassifierRecord):
         return self.regions.contains(x)
 
 
-def decision_rule(c: Certificate) -> str:
+def _decision_rule(c: Certificate) -> str:
     """For a model with one output, a sentence on how that becomes a class."""
     if c.threshold is None:
         return ""

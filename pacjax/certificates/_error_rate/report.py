@@ -11,20 +11,10 @@ from pacjax._outward import rounded
 from pacjax._precision import double_precision
 from pacjax.certificates import _base as base
 from pacjax.certificates._error_rate.certify import protocol_of
-from pacjax.certificates._error_rate.record import Certificate, decision_rule
+from pacjax.certificates._error_rate.record import Certificate
 from pacjax.regions.internal import flat
 
 _MOST_BOXES, _MOST_POINTS, _MOST_CLASSES = 300, 1500, 10
-
-
-def plain_claim(c: Certificate) -> str:
-    if c.risk_upper >= 1:
-        return str(c)
-    share = base.percent(c.risk_upper, up=True)
-    what = f"is wrong on at most {share} of inputs"
-    if c.of_class is not None:
-        what = f"misses at most {share} of the inputs{base.of_the_class(c)}"
-    return f"The model {what}{protocol_of(c).proviso()}.{decision_rule(c)}"
 
 
 def evidence(c: Certificate) -> list[tuple[str, str]]:
@@ -53,7 +43,7 @@ def report(c: Certificate, points: np.ndarray | None) -> base.Report:
         *_figures(c, points),
     )
     standing = base.confidence(c) if c.risk_upper < 1 else ""
-    return base.Report(plain_claim(c), standing, body, protocol_of(c).settings())
+    return base.Report(str(c), standing, body, protocol_of(c).settings())
 
 
 def _figures(c: Certificate, points: np.ndarray | None) -> Iterator[base.Figure]:

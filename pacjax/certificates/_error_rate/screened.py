@@ -315,9 +315,3 @@ class ScreenedProtocol(Protocol):
         )
         risk = counts._risk(mass := self._mass(held), c.delta_risk, pool.risk_inside)
         return "verified mass", {"mass": mass, "certificate": risk}
-
-    def proviso(self) -> str:
-        return (
-            f", provided that at most {self.pool.risk_inside * 100:.12g}% of the inputs in its "
-            "verified regions have another label than the model gives them"
-        )

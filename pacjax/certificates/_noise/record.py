@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
 
 # The first of these that a certificate has is its headline.
@@ -39,7 +39,7 @@ class Claim:
     "precision x64 hashes versions source"
 )
 class NoiseCertificate(base.ClassifierRecord):
-    """With probability at least 1 - delta, the flip rate is at most `target` at certified levels.
+    """With confidence 1 - delta, the flip rate is at most `target` at certified levels.
 
     Attributes:
         risk_upper: `target` if the first claim has a certified level, and otherwise 1.
@@ -103,8 +103,8 @@ class NoiseCertificate(base.ClassifierRecord):
             elif claim.name == "bits" and self.codec:
                 where = f"rate {level:.15g}"
             return (
-                f"Under {what}, at {where}, the decision changes for at most "
-                f"{self.target * 100:.12g}% of inputs{base.of_the_class(self)}."
+                f"Under {what}, at {where}, the decision on a random input"
+                f"{base.of_the_class(self)} changes with probability at most {self.target:.15g}."
             )
         if claim.points_needed is not None:
             why = f"that would need {claim.points_needed:,} counted points, not {self.n:,}"
@@ -130,7 +130,7 @@ class NoiseCertificate(base.ClassifierRecord):
         return said
 
     def __str__(self) -> str:
-        opening = f"With probability at least 1 - {self.delta:.15g}, all of this holds at once."
+        opening = f"With {confidence_level(self.delta)}, all of this holds at once."
         return " ".join([opening] * rests_on_chance(self) + self.sentences())
 
 

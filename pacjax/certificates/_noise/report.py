@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
 from pacjax.certificates._noise.record import Claim, NoiseCertificate, rests_on_chance, what_changes
 
@@ -29,7 +29,7 @@ def evidence(c: NoiseCertificate) -> list[tuple[str, str]]:
     if c.n_set_aside:
         rows.append(("Rows set aside at random", f"{c.n_set_aside:,}"))
     if c.range_from is not None:
-        ends = f"{c.lower[0]:.6g} to {c.upper[0]:.6g}" if len(c.lower) == 1 else "for each feature"
+        ends = f"{c.lower[0]:.4g} to {c.upper[0]:.4g}" if len(c.lower) == 1 else "for each feature"
         rows.append(("Range", f"{ends}, {_ORIGINS[c.range_from]}"))
         rows.append(("Points outside the range", f"{c.n_overloaded:,}"))
     if c.errors is not None:
@@ -76,8 +76,9 @@ def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:
     if c.closed_form:
         search += " The model is a linear vote, so sigma was found in closed form, by bisection."
     headline, *others = c.sentences()
+    together = f"All hold at once, with {confidence_level(c.delta)}." * rests_on_chance(c)
     body: list[base.Section] = [
-        *[base.Bullets("Its other claims", others)] * bool(others),
+        *[base.Bullets("Its other claims", others, together)] * bool(others),
         f"A flip is a change in the model's decision. {search}",
         base.Bullets("What it assumes", c.assumptions),
         base.Table("The evidence", ("Count", "Value"), evidence(c)),
@@ -92,4 +93,6 @@ def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:
         headings = ("Figure", "Flip rate", "Standing")
         body.append(base.Table("Other figures at the certified levels", headings, rows))
     standing = base.confidence(c, "these claims") * rests_on_chance(c)
+    if c.claims[0].certified is not None:
+        headline = f"With {confidence_level(c.delta)}, {headline[0].lower()}{headline[1:]}"
     return base.Report(headline, standing, body, {"Verifier": c.verifier, "Seed": c.seed})

@@ -56,7 +56,7 @@ def quantify(
 
     Branch and bound proves boxes of inputs safe or unsafe, which gives an interval that is certain.
     With many inputs, so does a polytope of CROWN's linear bounds. Sampling what is left undecided
-    narrows it, with probability at least 1 - delta. Ctrl-C ends the work early with a valid result.
+    narrows it, with confidence 1 - delta. Ctrl-C ends the work early with a valid result.
     This function is not traceable.
 
     Args:

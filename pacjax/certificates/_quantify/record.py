@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from pacjax import bounds
 from pacjax._arguments import check_finite
 from pacjax._branching import Masses, Partition, Tree, replayed, roots_of
-from pacjax._outward import rounded
+from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax.certificates import _base as base
 from pacjax.distributions import Distribution
@@ -57,7 +57,7 @@ class Quantification(base.Record):
     """How likely a model is to break a property, under a stated distribution of its inputs.
 
     Attributes:
-        risk_lower: With `risk_upper`, an interval that holds it with probability 1 - `delta`.
+        risk_lower: With `risk_upper`, an interval that holds it with confidence 1 - `delta`.
         proved_lower: With `proved_upper`, an interval that holds it for certain.
         mass_lower: A lower bound on the mass that is proved safe or unsafe.
         mass_unsafe: The mass of the boxes proved unsafe, as computed.
@@ -125,7 +125,7 @@ class Quantification(base.Record):
         if not rests_on_chance(self):
             return claim
         likely = interval_in_words(self.risk_lower, self.risk_upper)
-        chance = f"With probability at least 1 - {self.delta:.15g}"
+        chance = f"With {confidence_level(self.delta)}"
         if (self.proved_lower, self.proved_upper) == (0, 1):
             return f"{chance}, the probability of a failure is {likely}."
         return f"{claim} {chance}, it is {likely}."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
 from pacjax.certificates._quantify.record import (
     Quantification,
@@ -35,8 +36,11 @@ def evidence(q: Quantification) -> list[tuple[str, str]]:
         ]
     rows = [
         ("Boxes bounded", f"{len(q.regions.box):,}"),
-        ("Mass proved unsafe", f"{q.mass_unsafe:.6g}"),
-        ("Mass left undecided" + " by boxes" * bool(q.polytope_z), f"{q.mass_undecided:.6g}"),
+        ("Mass proved unsafe", rounded(q.mass_unsafe, up=False)),
+        (
+            "Mass left undecided" + " by boxes" * bool(q.polytope_z),
+            rounded(q.mass_undecided, up=True),
+        ),
     ]
     if (q.share_lower, q.share_upper) != (0, 1):
         shares = " to ".join(interval_ends(q.share_lower, q.share_upper))
@@ -46,7 +50,7 @@ def evidence(q: Quantification) -> list[tuple[str, str]]:
     if q.polytope_z:
         rows.append(("Bound from the polytope", interval_ends(0, q.polytope_upper)[1]))
     if (hits := q.outside_draws).n:
-        rows.append(("Mass of its sampled faces", f"{q.outside_upper:.6g}"))
+        rows.append(("Mass of its sampled faces", interval_ends(0, q.outside_upper)[1]))
         rows.append(("Draws beyond them that count as failures", f"{hits.sure:,} of {hits.n:,}"))
     if doubtful := q.draws.possible - q.draws.sure + hits.possible - hits.sure:
         rows.append(("Draws too close to call, or NaN", f"{doubtful:,}"))
@@ -55,7 +59,7 @@ def evidence(q: Quantification) -> list[tuple[str, str]]:
 
 def intervals(q: Quantification) -> list[tuple[str, ...]]:
     rows = [("Proved", q.proved_lower, q.proved_upper, "certain")]
-    level = f"at delta = {q.delta:.15g}"
+    level = f"with {confidence_level(q.delta)}"
     if rests_on_chance(q):
         rows.append(("Proved and sampled", q.risk_lower, q.risk_upper, f"sound, {level}"))
     rows += [(c.name, c.risk_lower, c.risk_upper, f"{c.note}, {level}") for c in q.comparisons]
