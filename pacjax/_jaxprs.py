@@ -105,7 +105,7 @@ def digest(closed: Any) -> Digest:
 
 
 # These return their operand.
-_IDENTITIES = {"copy", "device_put", "name", "sharding_constraint", "stage", "stop_gradient"}
+IDENTITIES = {"copy", "device_put", "name", "sharding_constraint", "stage", "stop_gradient"}
 # Parameters that only choose a device or a schedule, or that repeat what the types or a nested
 # jaxpr say.
 _IDLE = {
@@ -118,6 +118,12 @@ _IDLE = {
 }
 # The text of a parameter of one of these types says all that there is to it.
 _PRINTABLE = (int, float, complex, str, bytes, np.dtype, jax.tree_util.PyTreeDef)
+
+
+def telling_parameters(eqn: JaxprEqn) -> dict[str, Any]:
+    """Those that bear on what an equation computes."""
+    idle = _IDLE[None] | _IDLE.get(eqn.primitive.name, set())
+    return {k: v for k, v in eqn.params.items() if v is not None and k not in idle}
 
 
 def _joined(*parts: bytes | str) -> bytes:
@@ -167,12 +173,11 @@ class _Hasher:
         if eqn.primitive in CALLS:
             return self._results(eqn.params[CALLS[eqn.primitive]], operands)
         is_idle_cast = name == "convert_element_type" and types == [_typed(eqn.invars[0].aval)]
-        if name in _IDENTITIES or is_idle_cast:
+        if name in IDENTITIES or is_idle_cast:
             return operands
         if name.startswith("debug_") and not types:
             return []
-        idle = _IDLE[None] | _IDLE.get(name, set())
-        params = {k: v for k, v in eqn.params.items() if v is not None and k not in idle}
+        params = telling_parameters(eqn)
         whole = _joined(name, self._parameter(name, params), _joined(*types), *operands)
         if has_side_effect(eqn):
             whole = self._effects = _joined(whole, self._effects)

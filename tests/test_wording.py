@@ -60,7 +60,7 @@ def test_a_confidence_is_never_rounded_up_and_loses_little():
     for delta in [0.05, 0.05 / 3, 1e-9, 1e-12, 1e-30, 5e-324, 0.5, *random, *(1 - random)]:
         text, exact = confidence_level(delta), Fraction(repr(float(delta)))
         lost = 1 - exact - Fraction(re.search(r"([\d.]+)% confidence", text)[1]) / 100
-        assert 0 <= lost <= max(Fraction(delta < 1e-12, 10**12), min(exact, 1 - exact) / 100)
+        assert 0 <= lost <= max(Fraction(int(delta < 1e-12), 10**12), min(exact, 1 - exact) / 100)
 
 
 def test_the_confidence_is_the_only_percentage_in_a_report():
