@@ -3,7 +3,14 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"matplotlib": "plot", "onnx": "onnx", "xarray": "sweep", "zarr": "sweep"}
+_EXTRAS = {
+    "matplotlib": "plot",
+    "onnx": "onnx",
+    "openpyxl": "excel",
+    "pyarrow": "parquet",
+    "xarray": "sweep",
+    "zarr": "sweep",
+}
 
 
 class MissingExtraError(ImportError):

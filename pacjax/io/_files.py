@@ -1,24 +1,42 @@
-"""The bytes of a data file, the limits on its size, and the formats that are given by mistake."""
+"""The bytes of a data file, unpacked within limits, and the formats that are given by mistake."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import re
+import zipfile
 import zlib
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from charset_normalizer import from_bytes
+
+from pacjax._extras import optional
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 MAX_VALUES = 100_000_000
 
-_GZIP = b"\x1f\x8b"
-WORKBOOK = "is a spreadsheet workbook; save the sheet as CSV"
+NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+# Each compression's signature, and what opens a stream of it.
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[io.BytesIO], Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh\d(1AY|\x17rE)", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+    "zstd": (rb"\x28\xb5\x2f\xfd", lambda file: optional("pyarrow").input_stream(file, "zstd")),
+}
+DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _UNREADABLE = {
-    rb"\xd0\xcf\x11\xe0": WORKBOOK,
-    rb"PAR1|ARROW1": "is a Parquet or Arrow file; export it as CSV",
-    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "is compressed; unpack it first",
+    rb"\xd0\xcf\x11\xe0": (
+        "is an old .xls workbook, or has a password; save it as .xlsx with no password, or as CSV"
+    ),
+    rb"PARE[\0-\x08\x0e-\x1f]|PARE.{1,3}\0": "is an encrypted Parquet file; save it unencrypted",
+    rb"ARROW1": "is an Arrow or Feather file; save it as Parquet or CSV",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ][0 ]": "is a tar, 7z or RAR archive; unpack it",
+    b"|".join(start for start, _ in _COMPRESSIONS.values()): "is compressed; unpack it first",
     rb"\x89HDF|MATLAB \d\.\d MAT": "is an HDF5 or MATLAB file; save its arrays with numpy.savez",
     rb"\x80[\x02-\x05]|\([dl]p\d+\n|c(numpy|pandas|copy_reg)[\w.]*\n": (
         "is a pickle, which could run code and is never loaded; save the data as CSV or NPZ"
@@ -26,12 +44,16 @@ _UNREADABLE = {
 }
 
 
+class RefusedError(ValueError):
+    """A complaint of ours about a file, which is not to be taken for a library's."""
+
+
 def read_bytes(
-    path: Path, limit: int | None = None, remedy: str = "use fewer rows", *, gzipped: bool = False
+    path: Path, limit: int | None = None, remedy: str = "use fewer rows", *, packed: bool = False
 ) -> bytes:
     """Read once, so that the rows and the hash come from the same bytes.
 
-    With `gzipped` the file may be that, and the caller gives its bytes to `unpacked`.
+    With `packed` the file may be compressed, and the caller gives its bytes to `unpacked`.
     """
     limit = limit or MAX_BYTES
     try:
@@ -43,7 +65,7 @@ def read_bytes(
         raise ValueError(f"{path} cannot be read ({error.strerror}); check the path") from None
     if max(size, len(data)) > limit:
         raise ValueError(f"{path} is over the limit of {limit >> 20} MiB; {remedy}")
-    return data if gzipped and data.startswith(_GZIP) else _readable(path, data)
+    return data if packed and compression_of(data) else _readable(path, data)
 
 
 def _readable(path: Path, data: bytes) -> bytes:
@@ -53,20 +75,91 @@ def _readable(path: Path, data: bytes) -> bytes:
     return data
 
 
+def compression_of(data: bytes) -> str | None:
+    return next((name for name, (start, _) in _COMPRESSIONS.items() if re.match(start, data)), None)
+
+
+def decompressed(data: bytes, compression: str, limit: int) -> bytes:
+    """Stops once it has more than `limit` bytes. A damaged file raises one of `DAMAGED`."""
+    return _read_past(_COMPRESSIONS[compression][1](io.BytesIO(data)), limit)
+
+
+def _read_past(stream: Any, limit: int) -> bytes:
+    found = io.BytesIO()
+    with stream:
+        while found.tell() <= limit and found.write(stream.read(2**22)):
+            pass
+    return found.getvalue()
+
+
 def unpacked(
     path: Path, data: bytes, limit: int | None = None, remedy: str = "use fewer rows"
 ) -> bytes:
-    """What a gzip file holds, or any other file's own bytes."""
-    if not data.startswith(_GZIP):
-        return data
+    """What a compressed file or a ZIP archive of one file holds, or any other file's own bytes.
+
+    If the result is still a ZIP archive, it is a workbook or an NPZ file.
+    """
     limit = limit or MAX_BYTES
+    compression = compression_of(data)
     try:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
-    except (OSError, EOFError, zlib.error):
-        raise ValueError(f"{path} is a damaged or unfinished gzip file; copy it again") from None
+        if compression:
+            data = decompressed(data, compression, limit)
+        elif _holds_files(path, data):
+            data = _read_past(_only_file(path, zip_of(path, data)), limit)
+    except DAMAGED:
+        kind = compression or "ZIP"
+        raise ValueError(f"{path} is a damaged or unfinished {kind} file; copy it again") from None
     if len(data) > limit:
         raise ValueError(f"{path} unpacks to over {limit >> 20} MiB; {remedy}")
+    if _holds_files(path, data):
+        raise ValueError(f"{path} holds a ZIP archive; unpack it first")
     return _readable(path, data)
+
+
+def zip_of(path: Path, data: bytes) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(io.BytesIO(data))
+    except (*DAMAGED, ValueError, NotImplementedError):
+        raise ValueError(
+            f"{path} is a ZIP, NPZ or Excel file that is damaged or cut short; copy it again"
+        ) from None
+
+
+def _is_workbook(archive: zipfile.ZipFile) -> bool:
+    return bool({"[Content_Types].xml", "mimetype"} & {*archive.namelist()})
+
+
+def is_npz(path: Path, data: bytes) -> bool:
+    names = zip_of(path, data).namelist() if data.startswith(ZIP) else []
+    return any(name.endswith(".npy") for name in names)
+
+
+def _holds_files(path: Path, data: bytes) -> bool:
+    return data.startswith(ZIP) and not (is_npz(path, data) or _is_workbook(zip_of(path, data)))
+
+
+def _only_file(path: Path, archive: zipfile.ZipFile) -> Any:
+    # macOS adds hidden files of its own.
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
+    ]
+    if len(members) != 1:
+        some = ", ".join(repr(member.filename) for member in members[:4]) or "none"
+        raise ValueError(
+            f"{path} is a ZIP archive of {len(members):,} files ({some}), and no NPZ file; unpack "
+            "it, and give one table"
+        )
+    if members[0].flag_bits & 0x41:
+        raise ValueError(f"{path} has a password; unpack it first")
+    # The other methods unpack without regard to how much is asked for.
+    if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{path} has an unusual compression; unpack it first")
+    try:
+        return archive.open(members[0])
+    except (ValueError, NotImplementedError) as error:
+        raise zipfile.BadZipFile from error
 
 
 def encoding_of(data: bytes) -> str:
@@ -79,14 +172,19 @@ def encoding_of(data: bytes) -> str:
     return "utf_8_sig" if found is None or data.startswith(codecs.BOM_UTF8) else found.encoding
 
 
+def check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise RefusedError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB; use fewer rows")
+
+
 def check_size(path: Path, rows: int, values: int) -> None:
     if rows > MAX_ROWS:
-        raise ValueError(
+        raise RefusedError(
             f"{path} has {rows:,} rows, over the limit of {MAX_ROWS:,}; use fewer rows"
         )
     if values > MAX_VALUES:
         each = values // rows
-        raise ValueError(
+        raise RefusedError(
             f"{path} has {values:,} values, over the limit of {MAX_VALUES:,}; at {each:,} values a "
             f"row, use at most {MAX_VALUES // each:,} rows"
         )

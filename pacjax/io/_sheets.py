@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pacjax.io._data.arrays import NPY, ZIP
 from pacjax.io._data.datasets import Dataset, Layout, class_indices
 from pacjax.io._data.predictions import PredictionFile
 from pacjax.io._data.text import Text, fold, is_number, shown, whole
-from pacjax.io._files import read_bytes
+from pacjax.io._files import NPY, is_npz, read_bytes, unpacked
 
 SHEET = "labels.csv"
 # Two of its columns. The first rises with the row numbers, and the second is the same in every row.
@@ -88,10 +87,10 @@ def typed_labels(
 
     If the sheet still has the column for it, each row must bear the plan's `code`.
     """
-    data = read_bytes(path)
-    if data.startswith((NPY, *ZIP)):
-        raise ValueError(f"{path} is a workbook or an array; save the labels as CSV")
-    text = Text(path, data, lambda cells: {"row", "label"} <= {*map(fold, cells)})
+    data = unpacked(path, read_bytes(path, packed=True))
+    if data.startswith(NPY) or is_npz(path, data):
+        raise ValueError(f"{path} holds arrays; save the labels as CSV")
+    text = Text(path, data, notes, lambda cells: {"row", "label"} <= {*map(fold, cells)})
     opening = text.opening()
     for top, header in enumerate(opening):
         names = [*map(fold, header.cells)]

@@ -17,9 +17,8 @@ from numpy.lib import format as npy
 from pacjax.io._data.ambiguity import check_arrays, check_columns, check_shape
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
 from pacjax.io._data.text import fold, listed, shown
-from pacjax.io._files import MAX_BYTES, WORKBOOK, check_size
+from pacjax.io._files import MAX_BYTES, check_size
 
-NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 _INPUT_KEYS = {"x", "input", "inputs", "features", "data", "images"}
 _LABEL_KEYS = LABEL_NAMES | {"labels", "targets"}
 
@@ -36,8 +35,6 @@ class Archive:
         with _explaining_damage(str(path)):
             self._path, self._zip = path, zipfile.ZipFile(io.BytesIO(data))
         names = self._zip.namelist()
-        if {"[Content_Types].xml", "mimetype"} & {*names}:
-            raise ValueError(f"{path} {WORKBOOK}")
         self.keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
         if not self.keys or len({*self.keys}) < len(names):
             raise ValueError(

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pacjax.io._data.arrays import NPY, ZIP, read_npy, read_npz
+from pacjax.io._data.arrays import read_npy, read_npz
 from pacjax.io._data.layout import Layout, class_key
 from pacjax.io._data.tables import read_table
 from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
-from pacjax.io._files import read_bytes
+from pacjax.io._files import NPY, is_npz, read_bytes, unpacked
 
 __all__ = ["Dataset", "Layout", "class_indices", "read_dataset"]
 
@@ -44,7 +44,7 @@ class Dataset:
 def read_dataset(
     path: str | PathLike[str], layout: Layout, *, labelled: bool = True, may_guess: bool = False
 ) -> Dataset:
-    """Read a text table, an NPY file or an NPZ file, which are told apart by their contents.
+    """Read a table, an NPY file or an NPZ file, compressed or not. Its contents show which.
 
     With `labelled=False` a label column is optional, and its labels are not used. With
     `may_guess`, a file that can be read in two ways is read in the usual one. That is for a caller
@@ -54,8 +54,9 @@ def read_dataset(
         ValueError: One sentence with the file, the place in it and the remedy.
     """
     path = Path(path)
-    data = read_bytes(path)
-    read = read_npy if data.startswith(NPY) else read_npz if data.startswith(ZIP) else read_table
+    stored = read_bytes(path, packed=True)
+    data = unpacked(path, stored)
+    read = read_npy if data.startswith(NPY) else read_npz if is_npz(path, data) else read_table
     notes: list[str] = []
     x, labels, lines, place, layout, refuse_guesses = read(path, data, layout, labelled, notes)
     if not may_guess:
@@ -63,7 +64,7 @@ def read_dataset(
     y = None
     if labelled:
         y, layout = class_indices(path, labels, place, layout, notes)
-    return Dataset(x, y, layout, hashlib.sha256(data).hexdigest(), lines, tuple(notes))
+    return Dataset(x, y, layout, hashlib.sha256(stored).hexdigest(), lines, tuple(notes))
 
 
 def class_indices(

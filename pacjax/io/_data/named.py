@@ -1,4 +1,4 @@
-"""A text table or an NPZ file as named columns, of which only those asked for are read."""
+"""A table or an NPZ file as named columns, of which only those asked for are read."""
 
 import functools
 import sys
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.io._data.arrays import NPY, ZIP, Archive, as_text
+from pacjax.io._data.arrays import Archive, as_text
 from pacjax.io._data.layout import column_name
 from pacjax.io._data.tables import (
     CELLS_PER_BATCH,
@@ -21,7 +21,7 @@ from pacjax.io._data.tables import (
     usual_row,
 )
 from pacjax.io._data.text import Numbers, Row, Text, fold, is_number, shown
-from pacjax.io._files import check_size
+from pacjax.io._files import NPY, check_size, is_npz
 
 # A wider array holds inputs, not a score for each class.
 _MOST_CLASSES = 50_000
@@ -36,12 +36,12 @@ class Cells(NamedTuple):
 
 
 class Table:
-    """A text table with a header, which is the row with the most headings that are `known`."""
+    """A table with a header, which is the row with the most headings that are `known`."""
 
     def __init__(
         self, path: Path, data: bytes, known: Callable[[list[str]], int], notes: list[str]
     ) -> None:
-        self._path, self._notes, self._text = path, notes, (text := Text(path, data, known))
+        self._path, self._notes, self._text = path, notes, (text := Text(path, data, notes, known))
         if not (rows := text.opening()):
             raise ValueError(f"{path} is empty; give a header, and then one example a line")
         width = len(rows[-1].filled)
@@ -50,9 +50,9 @@ class Table:
             found = known(rows[index].cells)
             return found > 0, min(len(rows[index].filled), width, 2), found
 
-        top = max(range(len(rows)), key=fit)
+        top = 0 if text.headed else max(range(len(rows)), key=fit)
         header, self._opening = uncommented(rows[top], text.delimiter), rows[top + 1 :]
-        if not known(header.cells) and any(map(is_number, header.cells)):
+        if not (text.headed or known(header.cells)) and any(map(is_number, header.cells)):
             raise ValueError(
                 f"{path} has no header; start it with a line that names the columns, such as "
                 "prediction,label,confidence"
@@ -167,4 +167,4 @@ def named_columns(
             f"{path} is one array with no names; use numpy.savez(path, prediction=..., label=..., "
             "confidence=...)"
         )
-    return Arrays(path, data) if data.startswith(ZIP) else Table(path, data, known, notes)
+    return Arrays(path, data) if is_npz(path, data) else Table(path, data, known, notes)

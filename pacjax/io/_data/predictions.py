@@ -51,7 +51,7 @@ class PredictionFile:
 def read_predictions(
     path: Path, given: Headings, classes: Classes, *, labelled: bool, scored: bool = False
 ) -> PredictionFile:
-    """Read a text table, which may be gzipped, or an NPZ file, whose columns are found by name.
+    """Read a table or an NPZ file, compressed or not, whose columns are found by name.
 
     Args:
         path: The file.
@@ -63,7 +63,7 @@ def read_predictions(
     Raises:
         ValueError: One sentence with the file, the place in it and the remedy.
     """
-    data, notes = read_bytes(path, gzipped=True), list[str]()
+    data, notes = read_bytes(path, packed=True), list[str]()
     named = [*map(str, classes.names or ())]
     table = named_columns(
         path, unpacked(path, data), lambda cells: count_known(cells, given, named), notes

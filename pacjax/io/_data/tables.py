@@ -1,4 +1,4 @@
-"""Examples from a table in a text file, told apart from its titles, header and footer."""
+"""Examples from a table, told apart from its titles, header and footer."""
 
 import functools
 import re
@@ -44,9 +44,9 @@ def read_table(
 ) -> Examples:
     if layout.transpose is not None:
         raise ValueError(f"{path} is a table, whose examples have no axes; leave out --transpose")
-    text = Text(path, data)
+    text = Text(path, data, notes)
     # A value takes two bytes at least, so a run of empty lines does not count against the limit.
-    most = min(text.n_lines - 1, len(data) // (2 * layout.n_features))
+    most = min(text.n_lines - 1, text.size // (2 * layout.n_features))
     check_size(path, most, most * layout.n_features)
     header, opening = _split_top(text, layout, notes)
     model = usual_row(text, header, opening)
@@ -70,7 +70,7 @@ def read_table(
             row, feature = divmod(index, len(features))
             return f"{path}, line {batch[row].line}, {column_name(names, features[feature])}"
 
-        numbers.extend([cells[column] for _, cells in batch for column in features], place)
+        numbers.extend(text.numeric([cells[c] for _, cells in batch for c in features]), place)
         lines.extend([row.line for row in batch])
         if label is not None:
             labels += [sys.intern(cells[label]) for _, cells in batch]
@@ -84,7 +84,8 @@ def read_table(
     where = "" if label is None else f", {column_name(names, label)}"
 
     def cells_in(wanted: Sequence[int]) -> Iterator[list[str]]:
-        return ([cells[c].strip() for c in wanted] for _, cells in text.rows(opening[0].line))
+        rows = text.rows(opening[0].line)
+        return (text.numeric([cells[c].strip() for c in wanted]) for _, cells in rows)
 
     def place_label(index: int) -> str:
         return f"{path}, line {lines[index]}{where}"
@@ -177,6 +178,8 @@ def _split_top(text: Text, layout: Layout, notes: list[str]) -> tuple[Row | None
     A row that might be data stays data, so that a fault in it is reported.
     """
     rows = text.opening()
+    if text.headed and rows[1:]:
+        return rows[0], rows[1:]
     numbers = [sum(map(is_number, row.cells)) for row in rows]
     if not any(numbers):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""A text file as rows of cells, and what a cell means: a name, a number or a missing value."""
+"""A table as rows of cells, and what a cell means: a name, a number or a missing value."""
 
 import csv
 import io
@@ -13,12 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax.io._data.formats import converted
 from pacjax.io._files import check_size, encoding_of
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d+)?")
 _MISSING = re.compile(r"[-?.\u2013\u2014]*|n/?a|<na>|[-+]?(nan|inf(inity)?)|null|none|missing|#.+")
 _GAPS = frozenset({"", "na", "n/a", "<na>", "nan"})
 _THOUSANDS = re.compile(r"\s*[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*")
+
+_TRUTH_VALUES = {"True": "1", "False": "0"}
 
 MAX_LINE = 2**23
 # In order of preference: a comma or a space may well be part of a cell.
@@ -152,12 +155,23 @@ class Text:
 
     The delimiter is the one that finds the most numbers. A table of words has none, so a caller who
     knows what headings to expect gives `known`, which counts them in a row. Those then come first.
+
+    Attributes:
+        headed: Whether the format itself names the columns. The header is then line 0, and a row
+            of nulls is still a row.
     """
 
     def __init__(
-        self, path: Path, data: bytes, known: Callable[[list[str]], int] = lambda _: 0
+        self,
+        path: Path,
+        data: bytes,
+        notes: list[str],
+        known: Callable[[list[str]], int] = lambda _: 0,
     ) -> None:
-        self.path, self._data, self._encoding = path, data, encoding_of(data)
+        typed = converted(path, data, notes)
+        data, self.headed = typed or (data, False)
+        self.path, self.size, self._data, self._typed = path, len(data), data, bool(typed)
+        self._encoding = "utf_8" if typed else encoding_of(data)
         self.n_lines = max(data.count(b"\n"), data.count(b"\r"))
         check_size(path, self.n_lines - 1, 0)
         opening: list[str] = []
@@ -168,7 +182,14 @@ class Text:
             if len(opening) >= 200 or (len(opening) >= 12 and size > 2**17):
                 break
         self._n_opening = len(opening)
-        self.delimiter = max(_DELIMITERS, key=lambda mark: _fit(opening, mark, known))
+        self.delimiter = max("," if typed else _DELIMITERS, key=lambda d: _fit(opening, d, known))
+        self._row_names = not typed and _has_row_names(opening, self.delimiter)
+        if self._row_names:
+            notes.append(f"{path}: took the first column, which has no heading, as R's row names.")
+
+    def numeric(self, cells: list[str]) -> list[str]:
+        """Where the format has booleans, as inputs they are 1 and 0."""
+        return [*map(_TRUTH_VALUES.get, cells, cells)] if self._typed else cells
 
     def _lines(self) -> Iterator[str]:
         stream = io.TextIOWrapper(io.BytesIO(self._data), self._encoding)
@@ -191,22 +212,25 @@ class Text:
         rows = zip(range(self._n_opening), self.rows(), strict=False)
         return [Row(line, [cell.strip() for cell in cells]) for _, (line, cells) in rows]
 
-    def rows(self, start: int = 1, notes: list[str] | None = None) -> Iterator[Row]:
+    def rows(self, start: int = 0, notes: list[str] | None = None) -> Iterator[Row]:
         """The rows from line `start` that are not empty. The empty ones are noted at the end."""
         lines: Iterable[str] = self._lines()
         if self.delimiter == " ":
             lines = (line.strip() + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        line, empty = 1, []
+        first = 0 if self.headed else 1
+        line, empty, lacks_a_cell = first, [], self._row_names
         try:
             for cells in reader:
-                if reader.line_num > line and self._hides_a_row(cells):
+                if reader.line_num + first > line + 1 and self._hides_a_row(cells):
                     raise csv.Error("a quoted cell runs over the next row")
-                if not any(map(str.strip, cells)):
+                if not (cells if self.headed else any(map(str.strip, cells))):
                     empty.append(line)
-                elif line >= start:
-                    yield Row(line, cells)
-                line = reader.line_num + 1
+                else:
+                    if line >= start:
+                        yield Row(line, ["", *cells] if lacks_a_cell else cells)
+                    lacks_a_cell = False
+                line = reader.line_num + first
         except csv.Error as error:
             raise ValueError(
                 f"{self.path}, line {line} cannot be split into cells ({error}); "
@@ -231,6 +255,30 @@ class Text:
     def _hides_a_row(self, cells: list[str]) -> bool:
         """Two stray quotation marks in a column of remarks make one cell of the rows between."""
         return any("\n" in c and c.count(self.delimiter) >= len(cells) - 1 for c in cells)
+
+
+def _has_row_names(lines: list[str], delimiter: str) -> bool:
+    """Whether R's `write.table` wrote them, with no heading for the first column.
+
+    A header that is one short may as well lack its last name. So the first column must show itself
+    to be row names: they are in quotes, as the headings are, or else they count from 1.
+    """
+    try:
+        header, *rows = csv.reader(map(str.strip, lines), delimiter=delimiter, strict=True)
+    except (csv.Error, ValueError):
+        return False
+    if {*map(len, rows)} != {len(header) + 1} or not all(header) or any(map(is_number, header)):
+        return False
+    names = [cells[0] for cells in rows]
+    if len(rows) > 2 and names == [str(n + 1) for n in range(len(rows))]:
+        return True
+    # A program that quotes every cell, numbers too, says nothing by quoting the first.
+    cells = (cell for line in lines[1:] for cell in line.split(delimiter)[1:])
+    quotes_numbers = not any(map(is_number, cells)) and any(
+        is_number(c) for r in rows for c in r[1:]
+    )
+    quoted = all(line.startswith('"') for line in lines) and not quotes_numbers
+    return quoted and len({*names}) == len(names)
 
 
 def _fit(lines: list[str], delimiter: str, known: Callable[[list[str]], int]) -> tuple[int, ...]:

@@ -1,25 +1,22 @@
 """From disk to tensors. This is the only module that opens a file."""
 
-import gzip
 import hashlib
-import io
 import math
 import re
 import stat
-import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from pacjax._extras import optional
+from pacjax.io._files import DAMAGED, compression_of, decompressed
 from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError
 
 MAX_BYTES = 2**31
 
 _COPY_AGAIN = "copy or export the model again"
 _INTEGERS = {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
-_GZIP = b"\x1f\x8b"
 _MISTAKES = {
     rb"version https://git-lfs": "is a Git LFS pointer; run git lfs pull",
     rb"\x1f\x8b": "is compressed twice; unpack it once with gunzip",
@@ -52,9 +49,14 @@ class ModelFiles:
         content = self._read(path, "the file")
         self._folder = path.parent.resolve()
         self._digest = hashlib.sha256(content)
-        if content.startswith(_GZIP):
-            content = _unpacked(content)
+        if compression_of(content) == "gzip":
+            try:
+                content = decompressed(content, "gzip", MAX_BYTES)
+            except DAMAGED:
+                problem = "the file is a truncated or damaged gzip file"
+                raise OnnxError(f"{problem}; {_COPY_AGAIN}") from None
             self._bytes_read = len(content)
+            _check_total(self._bytes_read)
         self.model = onnx.ModelProto()
         try:
             self.model.ParseFromString(content)
@@ -150,18 +152,6 @@ class ModelFiles:
             raise OnnxError(
                 f"{source} cannot be read ({error.strerror}); check that it is in {path.parent}"
             ) from error
-
-
-def _unpacked(content: bytes) -> bytes:
-    """What a gzip file holds, read in pieces so that it is refused as it passes the limit."""
-    unpacked = io.BytesIO()
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-            while unpacked.write(file.read(2**24)):
-                _check_total(unpacked.tell())
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise OnnxError(f"the file is a truncated or damaged gzip file; {_COPY_AGAIN}") from None
-    return unpacked.getvalue()
 
 
 def _check_total(size: int) -> None:

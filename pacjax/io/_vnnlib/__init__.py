@@ -51,7 +51,7 @@ def load_vnnlib(path: str | os.PathLike[str]) -> Property:
             large, that leaves an input unbounded, or that declares hidden nodes or two networks.
     """
     path = Path(path)
-    given = read_bytes(path, MAX_BYTES, "split the property", gzipped=True)
+    given = read_bytes(path, MAX_BYTES, "split the property", packed=True)
     data = unpacked(path, given, MAX_BYTES, "split the property")
     # A replaced byte is harmless in a comment, and refused with its line anywhere else.
     text = data.decode(encoding_of(data), errors="replace")
