@@ -117,6 +117,30 @@ def test_sweep(run, tmp_path, monkeypatch):
     assert "not guarantees" in run("sweep published-sample-increase decrease=0.5")[1]
 
 
+def test_a_sweep_of_names_and_named_outputs(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(
+        "def parts(x, word): return {'cells': x * len(word) / 3, 'lower': x * len(word) / 3}\n"
+    )
+    line = "sweep mine.py:parts word=7,猫猫:names x=1,2"
+    _, out, err = run(f"{line} --gradient x --out a.zarr --plot a.png --json")
+    record = json.loads(out)
+    assert (record["axes"], record["cells"]) == ({"word": ["7", "猫猫"], "x": [1, 2]}, 4)
+    assert record["variables"]["d_cells_d_x"] == [[1 / 3] * 2, [2 / 3] * 2]
+    assert record["outputs"]["lower"] == {"not_finite": 0, "least": 1 / 3, "greatest": 4 / 3}
+    assert (err.count("Warning"), "font lacks '猫'" in err) == (1, True)
+    _, out, err = run(f"{line} --coordinator=unused --processes 1 --process-id 0")
+    assert "7 1 0.333334 0.333333" in " ".join(out.split())
+    assert "--coordinator is ignored" in err
+
+
+def test_a_sweep_of_several_bounds(run):
+    line = "sweep clopper-pearson,clopper-pearson-lower errors=1 n=2 delta=0.1"
+    # The two ends are sqrt(0.9) = 0.94868330 and 1 less that, each rounded outwards.
+    rows = "clopper-pearson 0.948684 1 2 0.1 clopper-pearson-lower 0.0513167"
+    assert rows in " ".join(run(line)[1].split())
+
+
 def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "xarray", None)
     status, _, err = run("sweep kl-inverse q=0.1 budget=0.1")
@@ -157,7 +181,12 @@ def test_a_missing_extra_is_named(run, monkeypatch):
         ("sweep kl n=nan", "must be finite"),
         ("sweep kl n=1,2 --plot a.txt", "--plot must be"),
         ("sweep kl n=1,2 --plot a.png --style heat-map", "needs two axes"),
-        ("sweep kl n=1,2 --processes 2", "give --coordinator"),
+        ("sweep kl n=1,2 --processes 2", "give --processes, and a --process-id"),
+        ("sweep kl n=1,x", "cannot read the axis"),
+        ("sweep kl n=a,,b:names", "a name is empty"),
+        ("sweep kl n=l00 empirical-risk=0 delta=0.1", "n must be real numbers, but is 'l00'"),
+        ("sweep kl,clopper-pearson n=9 errors=0 delta=0.1", "do not fit kl"),
+        ("sweep kl,kl n=9 empirical-risk=0 delta=0.1", "the name 'kl' twice"),
         ("frobnicate", "frobnicate"),
     ],
 )

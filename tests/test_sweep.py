@@ -1,8 +1,10 @@
 import csv
 import errno
 import functools
+import itertools
 import os
 import shutil
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,7 @@ import zarr
 from scipy import stats
 
 import pacjax
-from pacjax import bounds, plot
+from pacjax import bounds
 from pacjax.sweeps import _run
 from pacjax.sweeps._grid import Grid
 
@@ -100,6 +102,82 @@ def test_zarr_and_csv_hold_the_same_numbers(tmp_path):
     table = plain.to_dataframe(dim_order=list(AXES)).reset_index()[heading]
     np.testing.assert_array_equal(np.array(rows, float), table)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "a.zarr"]
+
+
+NAMED = {"kind": ["sin", "cos"], "x": np.linspace(0, 2, 7), "unit": ["m", "mm", ""], "n": [3, 1]}
+
+
+def ripple(kind, x, unit, n):
+    return {"wave": getattr(jnp, kind)(x * n) * len(unit), "root": jnp.sqrt(x), "far": x > 1}
+
+
+def expected_ripple(kind, x, unit, n):
+    """The outputs, and then their slopes in x."""
+    slope = n * np.cos(x * n) if kind == "sin" else -n * np.sin(x * n)
+    values = getattr(np, kind)(x * n) * len(unit), x**0.5, x > 1
+    return *values, slope * len(unit), 0.5 / x**0.5 if x else np.inf, 0
+
+
+@pytest.mark.parametrize(("order", "chunk_size"), [("0123", 24), ("1302", 1)])
+def test_names_and_named_outputs_in_memory_zarr_and_csv(tmp_path, order, chunk_size):
+    axes = dict([*NAMED.items()][int(i)] for i in order)
+    run = functools.partial(pacjax.sweep, ripple, axes, gradient="x", chunk_size=chunk_size)
+    result = run(out=tmp_path / "a.csv")
+    variables = ["wave", "root", "far", "d_wave_d_x", "d_root_d_x", "d_far_d_x"]
+    cells = [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
+    expected = [expected_ripple(**cell) for cell in cells]
+    # The root's infinite slope at 0 must not reach the other outputs.
+    np.testing.assert_allclose(result.to_dataarray().values.reshape(6, -1).T, expected, atol=1e-14)
+
+    heading, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    assert heading == [*axes, *variables]
+    assert [row[:4] for row in rows] == [[*map(str, cell.values())] for cell in cells]
+    np.testing.assert_allclose(np.array([row[4:] for row in rows], float), expected, atol=1e-14)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(out=tmp_path / "a.zarr", progress=interrupt)
+    xr.testing.assert_identical(run(out=tmp_path / "a.zarr"), result)
+    opened = pacjax.open_sweep(tmp_path / "a.zarr")
+    assert ([*opened], opened["unit"].dtype) == (variables, result["unit"].dtype)
+
+
+class Pair(NamedTuple):
+    value: float
+    draw: float
+
+
+def test_a_named_tuple_over_names_alone_with_draws():
+    def pair(a, b, key):
+        return Pair(np.float32(len(a)), jax.random.uniform(key))
+
+    result = pacjax.sweep(pair, {"a": ["x", "yy"], "b": ["p", "q"]}, key=jax.random.key(0))
+    assert result["value"].values.tolist() == [[1, 1], [2, 2]]
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), 1), 0)
+    assert result["draw"].sel(a="yy", b="p") == jax.random.uniform(key)
+    assert isinstance(pacjax.sweep(lambda x: {"value": x}, {"x": [1]}), xr.Dataset)
+
+
+def test_names_stay_text_in_a_table(tmp_path):
+    names = ["=1+1", "'=1+1", " -2", "007", 'a,"b"', "猫"]
+    result = pacjax.sweep(lambda name: len(name), {"name": names}, out=tmp_path / "a.csv")
+    lines = (tmp_path / "a.csv").read_text("utf-8").splitlines()[1:]
+    written = [row[0] for row in csv.reader(lines, quoting=csv.QUOTE_NONNUMERIC)]
+    assert written == ["'=1+1", "''=1+1", "' -2", *names[3:]]
+    assert result["name"].values.tolist() == names
+
+
+def test_other_names_make_another_sweep_and_lost_ones_are_restored(tmp_path):
+    def run(names, output="a"):
+        return pacjax.sweep(lambda name: {output: 1}, {"name": names}, out=tmp_path / "a.zarr")
+
+    whole = run(["p", "q"]).load()
+    for change in ((["q", "p"],), (["p", "q"], "b")):
+        with pytest.raises(FileExistsError):
+            run(*change)
+    (tmp_path / "a.zarr/name/c/0").write_bytes(b"cut short")
+    with pytest.raises(ValueError, match="lost its axis name"):
+        pacjax.open_sweep(tmp_path / "a.zarr")
+    xr.testing.assert_identical(run(["p", "q"]), whole)
 
 
 def interrupt(stage, done, total):
@@ -277,11 +355,24 @@ def test_the_chunks_of_a_process_that_died_are_taken_over(tmp_path, monkeypatch)
         ({"axes": {}}, "at least one axis"),
         ({"axes": AXES | {"x": []}}, "axis x must be a 1-D array"),
         ({"axes": AXES | {"x": [[1.0]]}}, "axis x must be a 1-D array"),
-        ({"axes": AXES | {"x": ["a"]}}, "axis x must be a 1-D array"),
+        ({"axes": AXES | {"x": "ab"}}, "axis x must be a 1-D array"),
+        ({"axes": AXES | {"x": [1, "a"]}}, "all numbers or all strings, but has 1"),
+        ({"axes": AXES | {"x": ["a", "a"]}}, "the name 'a' twice"),
+        ({"axes": AXES | {"x": ["a\0"]}}, "control character"),
+        ({"axes": AXES | {"x": ["a"]}, "gradient": "x"}, "no gradient in x"),
+        ({"axes": dict.fromkeys(AXES, tuple("abcdefghijk"))}, "1,331 combinations"),
+        ({"axes": AXES | {"x": ["a", "b"]}, "fn": lambda x, **_: {x: 1}}, "same outputs"),
+        ({"fn": lambda **_: {}}, "no outputs"),
+        ({"fn": lambda **_: (1, 2)}, "dict or NamedTuple"),
+        ({"fn": lambda **_: {"a": {"b": 1}}}, "output 'a' is not one"),
+        ({"fn": lambda **_: {"a": "b"}}, "output 'a' is not one"),
+        ({"fn": lambda **_: {"../a": 1}}, "output cannot be named"),
+        ({"fn": lambda **_: {"n": 1}}, "cannot be named 'n'"),
+        ({"fn": lambda **_: {"a": 1, "d_a_d_x": 1}, "gradient": "x"}, "two results"),
         ({"axes": AXES | {"x": [np.nan]}}, "axis x must be finite"),
         ({"axes": AXES | {"z": [1]}}, "takes x, n, y, scale"),
         ({"axes": AXES | {"=1+1": [1]}}, "cannot be one"),
-        ({"axes": AXES | {"value": [1]}}, "cannot be named 'value'"),
+        ({"axes": AXES | {"value": [1]}, "fn": lambda **_: 0}, "cannot be named 'value'"),
         ({"axes": dict.fromkeys(AXES, np.arange(10**5))}, "1e.15 cells"),
         ({"axes": dict.fromkeys(AXES, np.arange(10**3))}, "GiB of memory"),
         ({"gradient": "z"}, "'z' is not one"),
@@ -296,21 +387,3 @@ def test_the_chunks_of_a_process_that_died_are_taken_over(tmp_path, monkeypatch)
 def test_bad_input(change, message):
     with pytest.raises((ValueError, OSError), match=message):
         pacjax.sweep(**{"fn": wave, "axes": AXES} | change)
-
-
-def test_plots_show_the_values(tmp_path):
-    axes = {"n": np.geomspace(1, 1e4, 2000), "c": [2.0], "k": np.arange(20.0, 0, -1)}
-    result = pacjax.sweep(lambda n, c, k: c * k / n, axes).assign_attrs(function="$\\oops{$")
-
-    drawn = plot.lines(result).axes[0]
-    assert (drawn.get_xscale(), drawn.get_yscale(), drawn.get_title()) == ("log", "log", "c = 2")
-    assert len(drawn.lines) == 8
-    for line, text in zip(drawn.lines, drawn.get_legend().get_texts(), strict=True):
-        np.testing.assert_allclose(line.get_ydata(), 2 * float(text.get_text()) / line.get_xdata())
-
-    figure = plot.heat_map(result)
-    cells = figure.axes[0].collections[0].get_array()
-    assert (cells.shape, cells[0, 0], cells[-1, 0]) == ((20, 600), 2, 40)
-    figure.savefig(tmp_path / "map.png")  # the name is not parsed as mathematics
-    with pytest.raises(ValueError, match="needs 2 axes"):
-        plot.heat_map(result.sel(k=1))

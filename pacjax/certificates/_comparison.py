@@ -285,7 +285,7 @@ def _draw(c: ModelComparison, axes: Any) -> None:
     lower = c.difference_lower if c.two_sided else None
     base.draw_intervals(axes, [("new less old", lower, c.estimate, c.difference_upper)])
     axes.axvline(0, color="0.3", linestyle=":")
-    axes.set_xlabel("difference of the error rates; the new model is the better to the left of 0")
+    axes.set_xlabel("difference in error rate; below 0, the new is better")
 
 
 def _report(c: ModelComparison, _: np.ndarray | None) -> base.Report:

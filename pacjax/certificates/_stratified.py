@@ -439,7 +439,7 @@ def _report(c: StratifiedCertificate, _: np.ndarray | None) -> base.Report:
             f"assumes nothing about the {c.score}."
         )
         caption = (
-            "Left: the errors are estimated from the labels. Right: what the plan foresaw for each "
+            "The errors are estimated from the labels. The curve is what the plan foresaw for each "
             f"threshold, from the planning rows' {c.planned_on}. That steered it, and is no claim."
         )
         strata, plan = functools.partial(_draw_strata, c), functools.partial(_draw_plan, c)

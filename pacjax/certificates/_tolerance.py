@@ -263,14 +263,19 @@ def _draw(c: ToleranceCertificate, axes: Any) -> None:
     scales = np.sort(c.scales)
     reached = 1 - np.arange(len(scales)) / len(scales)
     axes.step([0, *scales], [1, *reached], where="pre", color="0.6", label="each input's own scale")
-    axes.plot(c.levels, np.divide(c.counts, len(scales)), "o", label="verified at this level")
+    if c.levels:
+        axes.plot(c.levels, np.divide(c.counts, len(scales)), "o", label="verified at this level")
     share = "certified accuracy" if c.labelled else "share of the inputs certified"
     axes.set(xlim=0, ylim=(0, 1.03), ylabel=share, xlabel=_noise(c).replace(" of the", ":"))
 
 
-def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
+def _figure(c: ToleranceCertificate) -> base.Figure:
     caption = f"An input counts if it fails with probability at most {c.risk_upper:.15g}."
     caption += " The line only sorts the inputs' own scales; the dots are claims."
+    return base.Figure("Against the noise", {"tolerance": functools.partial(_draw, c)}, caption)
+
+
+def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
     body: list[base.Section] = [
         "Around each certified input, a polytope was proved free of failures, and the probability "
         "that the noise leaves it was bounded. Nothing was sampled. An input may bear more noise "
@@ -278,8 +283,7 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
         base.Bullets("What it assumes", c.assumptions),
     ]
     if c.levels:
-        draw = functools.partial(_draw, c)
-        body += [base.Figure("Against the noise", {"tolerance": draw}, caption), curve(c)]
+        body += [_figure(c), curve(c)]
     settings: dict[str, object] = {"Largest scale tried": f"{c.max_scale:.15g}"}
     if c.domain:
         single = not (c.domain[0][1:] or c.domain[1][1:])
@@ -297,4 +301,5 @@ KIND = base.Kind(
     checks=lambda c: ["bound", "model", "test", "scales"],
     check=_check,
     report=_report,
+    other_figures=lambda c: [] if c.levels else [_figure(c)],
 )

@@ -3,7 +3,10 @@
 import contextlib
 import io
 import math
+import re
 import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,15 +15,30 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax._extras import optional
+from pacjax._jaxprs import UntraceableError
 from pacjax._outputs import require_new, write_file
 from pacjax._outward import rounded
-from pacjax.cli._bound import PLANS, PUBLISHED, SOUND, named
-from pacjax.cli._output import DONE, Flag, Json, console, print_json, print_table, progress_bars
+from pacjax.cli._bound import PLANS, PUBLISHED, SOUND, Functions, named
+from pacjax.cli._output import (
+    DONE,
+    Flag,
+    Json,
+    console,
+    print_json,
+    print_table,
+    progress_bars,
+    say_notes,
+    warn,
+)
 from pacjax.cli._user_code import load_function
-from pacjax.sweeps.internal import Grid
+from pacjax.plot.internal import MOST_NAMES
+from pacjax.sweeps.internal import Grid, check_call
 
 _MOST_VALUES = 10**7
-_FORMS = "NAME=1,2,3 or NAME=START:STOP:COUNT or NAME=START:STOP:COUNT:log"
+_FORMS = "NAME=1,2,3 or NAME=START:STOP:COUNT or NAME=START:STOP:COUNT:log or NAME=a,b,c:names"
+# A word that cannot be a number, nor a slip in a range.
+_NAME = re.compile(r"(?!(nan|inf|infinity)$)[^\W\d][^:]*", re.IGNORECASE)
+_LOWER = re.compile(r"(^|[-_ ])lower$")
 _SIZES = ("n", "n_inside", "n_outside", "n_mass", "n_pool")
 _MOST_ROWS, _MOST_JSON_CELLS = 60, 100_000
 
@@ -37,10 +55,20 @@ def _check_plot(plot: Path, style: str | None, axes: dict[str, np.ndarray]) -> N
         raise ValueError(
             f"a heat map needs two axes with several values, and lines one or two, not {varying}"
         )
+    for name, values in axes.items():
+        if values.dtype.kind == "U" and len(values) > MOST_NAMES:
+            raise ValueError(f"a plot shows at most {MOST_NAMES} names, but {name} has more")
 
 
-def _image(figure: Any, kind: str) -> bytes:
+def _image(result: Any, style: str | None, kind: str) -> bytes:
     """With no date and no random ids, so that the same sweep gives the same bytes."""
+    varying = [result[name] for name, length in result.sizes.items() if length > 1]
+    dense = len(varying) == 2 and all(axis.dtype.kind != "U" for axis in varying)
+    style = style or ("heat-map" if dense and len(varying[1]) > 8 else "lines")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        figure = (pacjax.plot.lines if style == "lines" else pacjax.plot.heat_map)(result)
+    warn(str(warning.message) for warning in caught)
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
     with optional("matplotlib").rc_context({"svg.hashsalt": "pacjax"}):
         figure.savefig(file := io.BytesIO(), format=kind, metadata=undated.get(kind))
@@ -58,35 +86,42 @@ def _summary(values: Any) -> dict[str, Any]:
         least = min(least, float(piece.min(where=finite, initial=np.inf)))
         greatest = max(greatest, float(piece.max(where=finite, initial=-np.inf)))
     ends = (None, None) if failed == grid.cells else (least, greatest)
-    return {"cells": grid.cells, "not_finite": failed, "least": ends[0], "greatest": ends[1]}
+    return {"not_finite": failed, "least": ends[0], "greatest": ends[1]}
 
 
 def _listed(array: Any) -> list:
     """JSON has no NaN or infinity."""
     values = array.values.astype(object)
-    values[~np.isfinite(array.values)] = None
+    if array.dtype.kind != "U":
+        values[~np.isfinite(array.values)] = None
     return values.tolist()
 
 
-def _print(dataset: Any, record: dict[str, Any]) -> None:
-    up = not record["function"].endswith("_lower")
+def _row(cell: dict[str, Any], outputs: Sequence[str], function: str) -> list[str]:
+    """Outputs are rounded up, or down where a name says that they are lower bounds."""
+
+    def shown(name: str, value: Any) -> str:
+        if name not in outputs:
+            return value if isinstance(value, str) else f"{value:.6g}"
+        said = (function, str(cell.get("bound")), name)
+        return rounded(value, up=not any(map(_LOWER.search, said)), digits=6)
+
+    return [shown(name, value) for name, value in cell.items()]
+
+
+def _print(dataset: Any, record: dict[str, Any], summaries: dict[str, dict[str, Any]]) -> None:
     if record["cells"] <= _MOST_ROWS:
-        names = [*dataset["value"].dims, *dataset]
-        table = dataset.to_dataframe(dim_order=dataset["value"].dims).reset_index()
-        rows = (
-            [
-                rounded(x, up=up, digits=6) if name == "value" else f"{x:.6g}"
-                for name, x in zip(names, row, strict=True)
-            ]
-            for row in table[names].itertuples(index=False)
-        )
-        print_table(record["function"], names, rows)
+        table = dataset.to_dataframe(dim_order=[*record["shape"]]).reset_index()
+        rows = (_row(cell, [*summaries], record["function"]) for cell in table.to_dict("records"))
+        print_table(record["function"], [*table], rows)
     say = console().print
-    if record["least"] is not None:
-        low, high = rounded(record["least"], up=False), rounded(record["greatest"], up=True)
-        say(f"{record['cells']:,} cells, with values from {low} to {high}.")
-    if record["not_finite"]:
-        say(f"{record['not_finite']:,} cells are not finite. A bound is NaN outside its domain.")
+    for name, found in summaries.items():
+        start = f"{name}: " * ("outputs" in record)
+        if found["least"] is not None:
+            low, high = rounded(found["least"], up=False), rounded(found["greatest"], up=True)
+            say(f"{start}{record['cells']:,} cells, with values from {low} to {high}.")
+        if failed := found["not_finite"]:
+            say(f"{start}{failed:,} cells are not finite. A bound is NaN outside its domain.")
     if record["published"]:
         say("The published formulas are not guarantees.")
     for path in filter(None, (record["out"], record["plot"])):
@@ -113,15 +148,17 @@ def sweep(
     Example: `pacjax sweep clopper-pearson n=100:1e5:50:log errors=0,5,20 delta=0.05 --out cp.csv`
 
     Args:
-        function: A name from `pacjax bound`, a plan such as labels-needed, or FILE.py:FUNCTION.
+        function: A name from `pacjax bound`, a plan such as labels-needed, or FILE.py:FUNCTION,
+            which may return a dict of numbers. Names joined by commas make an axis, `bound`.
         axes: One for each argument: NAME=1,2,3 or NAME=START:STOP:COUNT, with `:log` added for a
-            geometric range.
+            geometric range; or names, as in NAME=a,b,c, with `:names` added if any starts with no
+            letter or reads as a number.
         gradient: An axis in which to differentiate. Repeat it for several.
         out: A .zarr or .csv path. The same command resumes a sweep that was interrupted.
         plot: An image file to draw the values in.
         style: The kind of plot; by default, lines for a second axis of up to eight values.
         chunk_size: The most cells that a device takes at once.
-        coordinator: Has no effect, since processes share nothing but the .zarr folder.
+        coordinator: Not needed, and ignored: processes share nothing but the .zarr folder.
         processes: How many processes share the sweep, on any machines that reach its folder.
         process_id: Which of them this is, from 0. Process 0 draws the plot.
         overwrite: Replace the file of --plot, if another is there. A sweep is never replaced.
@@ -129,21 +166,28 @@ def sweep(
     grid = _parsed_axes(list(axes))
     shared = any(option is not None for option in (coordinator, processes, process_id))
     if shared and (process_id is None or not 0 <= process_id < (processes or 0)):
-        raise ValueError(
-            "give --processes, and a --process-id below that; you need not give --coordinator"
-        )
+        raise ValueError("give --processes, and a --process-id below that")
+    if coordinator is not None:
+        say_notes(["--coordinator is ignored, since processes share nothing but the .zarr folder."])
+    names = [] if ":" in function else function.split(",")
+    built_in = {
+        name: named(name, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ") for name in names
+    }
+    if len(names) > 1:
+        if "bound" in grid:
+            raise ValueError("the axis bound is given twice, as the list of bounds makes one")
+        for name, each in built_in.items():
+            check_call(each, [*grid], name)
+        grid["bound"] = np.array(names)
     draws = plot is not None and not process_id
     if plot is not None and draws:
         _check_plot(plot, style, grid)
         # The same command, run again, finds its own plot. Only drawing it can show that.
         require_new(plot, overwrite=overwrite or out is None or out.exists())
-    if ":" in function:
-        fn = load_function(function)
-    else:
-        fn = named(function, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ")
+    fn = _chosen(built_in) if built_in else load_function(function)
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
-    with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress:
+    with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress, _explaining(grid):
         result = pacjax.sweep(
             fn,
             grid,
@@ -154,35 +198,68 @@ def sweep(
             processes=processes,
             process_id=process_id,
         )
-    dataset = result if wanted else result.to_dataset()
-    values = dataset["value"].assign_attrs(result.attrs)
+    outputs = result.attrs.get("outputs")
+    dataset = result if wanted or outputs else result.to_dataset()
+    values = dataset[outputs[0] if outputs else "value"].assign_attrs(result.attrs)
     if plot is not None and draws:
-        lengths = [length for length in values.shape if length > 1]
-        style = style or ("heat-map" if len(lengths) == 2 and lengths[1] > 8 else "lines")
-        figure = (pacjax.plot.lines if style == "lines" else pacjax.plot.heat_map)(values)
-        write_file(plot, _image(figure, plot.suffix[1:].lower()), overwrite=overwrite)
+        image = _image(dataset if outputs else values, style, plot.suffix[1:].lower())
+        write_file(plot, image, overwrite=overwrite)
 
+    modules = [getattr(each, "__module__", None) for each in (fn, *built_in.values())]
+    summaries = {name: _summary(dataset[name]) for name in outputs or ["value"]}
     record = {
         "function": result.attrs["function"],
-        "published": getattr(fn, "__module__", None) == pacjax.published.__name__,
+        "published": pacjax.published.__name__ in modules,
         "shape": dict(values.sizes),
-        **_summary(values),
+        "cells": values.size,
+        # The user's names are kept apart from the record's own.
+        **({"outputs": summaries} if outputs else summaries["value"]),
         "out": out and str(out),
         "plot": str(plot) if draws else None,
     }
     if not as_json:
-        _print(dataset, record)
+        _print(dataset, record, summaries)
         return DONE
     if record["cells"] <= _MOST_JSON_CELLS:
         record["axes"] = {name: _listed(values[name]) for name in values.dims}
-        record |= {name: _listed(array) for name, array in dataset.items()}
+        variables = {name: _listed(array) for name, array in dataset.items()}
+        record |= {"variables": variables} if outputs else variables
     print_json(record)
     return DONE
 
 
+@contextlib.contextmanager
+def _explaining(axes: dict[str, np.ndarray]) -> Iterator[None]:
+    """A mistyped name, or a mistyped number that reads as one, fails inside the function."""
+    try:
+        yield
+    except (TypeError, KeyError, AttributeError) as error:
+        names = [name for name, values in axes.items() if values.dtype.kind == "U"]
+        if not names or isinstance(error, UntraceableError):
+            raise
+        raise ValueError(
+            f"the function failed, given names for {' and '.join(names)}: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+
+
+def _chosen(functions: Functions) -> Callable[..., Any]:
+    """The one function, or one that picks among them by its argument `bound`."""
+
+    def bounds(bound: str, **arguments: Any) -> Any:
+        return functions[bound](**arguments)
+
+    return bounds if len(functions) > 1 else next(iter(functions.values()))
+
+
 def _axis(name: str, text: str) -> np.ndarray:
+    words = [word.strip() for word in text.removesuffix(":names").split(",")]
+    if text.endswith(":names") or all(map(_NAME.fullmatch, words)):
+        if not all(words):
+            raise ValueError("a name is empty")
+        return np.array(words)
     if ":" not in text:
-        return np.array([float(value) for value in text.split(",")])
+        return np.array([float(word) for word in words])
     parts = text.removesuffix(":log").split(":")
     start, stop, count = map(float, parts)
     if not (1 <= count <= _MOST_VALUES and count % 1 == 0 and np.isfinite([start, stop]).all()):

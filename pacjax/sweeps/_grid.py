@@ -1,31 +1,46 @@
-"""A grid of named axes, and the compiled program that evaluates a function over it.
+"""A grid of numbers and names, cut into chunks that do not depend on the number of devices."""
 
-The grid is cut into chunks that do not depend on the number of devices. Each device builds one
-chunk's cells and evaluates them.
-"""
-
-import hashlib
-import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from pacjax._arguments import check_finite, float_type
-from pacjax._jaxprs import as_array, constants, explaining_tracers
-from pacjax._precision import platform
+from pacjax._arguments import check_finite
 
+# The function is traced and compiled once for each combination of names.
+_MOST_COMBINATIONS = 1000
 _MOST_CHUNKS = 10**7
 # A small grid is still cut into enough chunks to occupy every device.
 _FEWEST_CHUNKS, _SMALLEST_CHUNK = 32, 64
 Chunk = dict[str, np.ndarray]
+
+
+def _names(axis: str, values: list[Any]) -> np.ndarray:
+    for value in values:
+        if not isinstance(value, str):
+            raise ValueError(f"axis {axis} must be all numbers or all strings, but has {value!r}")
+        if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in value):
+            raise ValueError(f"axis {axis} has a control character in the name {value!r}")
+    names = [*map(str.__str__, values)]  # the value, not the name, of a member of an Enum
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"axis {axis} has the name {twice[0]!r} twice")
+    return np.array(names)
+
+
+def _run_shape(lengths: Sequence[int], room: int) -> tuple[int, ...]:
+    """The last axes are kept whole, so a chunk is a run of cells in row-major order."""
+    shape: list[int] = []
+    for length in reversed(lengths):
+        pieces = -(-length // room)
+        shape.insert(0, -(-length // pieces))
+        room = room // length if pieces == 1 else 1
+    return tuple(shape)
 
 
 def _axis(name: str, values: Any, *, real: bool) -> np.ndarray:
@@ -33,11 +48,17 @@ def _axis(name: str, values: Any, *, real: bool) -> np.ndarray:
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"an axis must be named after an argument, and {name!r} cannot be one")
     given = np.asarray(values)
-    if given.ndim != 1 or given.size == 0 or given.dtype.kind not in "biuf":
+    if given.ndim != 1 or given.size == 0 or given.dtype.kind not in "biufUTO":
         raise ValueError(
-            f"axis {name} must be a 1-D array of one or more numbers, but has shape {given.shape} "
-            f"and type {given.dtype}"
+            f"axis {name} must be a 1-D array of one or more numbers or names, but has shape "
+            f"{given.shape} and type {given.dtype}"
         )
+    if given.dtype.kind in "UTO":
+        # From the original, since NumPy turns the numbers in a mixed list into strings.
+        names = _names(name, list(values))
+        if real:
+            raise ValueError(f"there is no gradient in {name}, which is an axis of names")
+        return names
     check_finite(**{f"axis {name}": given})
     held = given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
     if given.dtype.kind != "f" and (real or (held != given).any()):
@@ -47,7 +68,10 @@ def _axis(name: str, values: Any, *, real: bool) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Grid:
-    """Each axis's values, and the shape of a chunk. Chunks are numbered in row-major order."""
+    """Each axis's values, and the shape of a chunk. Chunks are numbered in row-major order.
+
+    Every chunk holds the whole of each axis of names.
+    """
 
     axes: dict[str, np.ndarray]
     chunk_shape: tuple[int, ...]
@@ -69,14 +93,24 @@ class Grid:
                 f"the grid has {cells:.3g} cells, more than {_MOST_CHUNKS:,} chunks of "
                 f"{chunk_size:,}; use fewer values on some axis"
             )
-        # The last axes are kept whole, so a chunk is a run of cells in row-major order.
+        named = np.array([axis.dtype.kind == "U" for axis in values.values()])
+        combinations = math.prod(np.extract(named, lengths).tolist())
+        if combinations > _MOST_COMBINATIONS:
+            raise ValueError(
+                f"the names have {combinations:,} combinations, and at most {_MOST_COMBINATIONS:,} "
+                "can be compiled; use fewer, or an axis of indices"
+            )
         room = min(int(chunk_size), max(cells // _FEWEST_CHUNKS, _SMALLEST_CHUNK))
-        shape: list[int] = []
-        for length in reversed(lengths):
-            pieces = -(-length // room)
-            shape.insert(0, -(-length // pieces))
-            room = room // length if pieces == 1 else 1
-        return Grid(values, tuple(shape))
+        shape = _run_shape(np.where(named, 1, lengths).tolist(), max(room // combinations, 1))
+        return Grid(values, tuple(np.where(named, lengths, shape).tolist()))
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        return {k: axis.tolist() for k, axis in self.axes.items() if axis.dtype.kind == "U"}
+
+    @property
+    def numbers(self) -> dict[str, np.ndarray]:
+        return {k: axis for k, axis in self.axes.items() if axis.dtype.kind != "U"}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,107 +135,13 @@ class Grid:
         )
         return tuple(slice(int(i) * step, min(int(i + 1) * step, n)) for i, step, n in places)
 
+    def last_chunk(self, region: tuple[slice, ...]) -> int:
+        """The last of the chunks that hold any of these cells."""
+        place = [(s.stop - 1) // step for s, step in zip(region, self.chunk_shape, strict=True)]
+        return int(np.ravel_multi_index(place, self._counts))
 
-def _check_call(fn: Callable[..., Any], names: Sequence[str]) -> None:
-    try:
-        signature = inspect.signature(fn)
-    except ValueError:
-        return  # some built-in callables have none
-    try:
-        signature.bind(**dict.fromkeys(names))
-    except TypeError as error:
-        takes = ", ".join(signature.parameters)
-        raise ValueError(
-            f"the axes do not fit the function, which takes {takes}: {error}"
-        ) from None
-
-
-class Kernel:
-    """Evaluates chunks of a grid. Its variables are `value`, and `d_<axis>` for each gradient."""
-
-    def __init__(
-        self, fn: Callable[..., Any], grid: Grid, gradient: tuple[str, ...], key: Array | None
-    ) -> None:
-        self.variables = ("value", *(f"d_{name}" for name in gradient))
-        if clash := {*self.variables, *(() if key is None else ("key",))}.intersection(grid.axes):
-            raise ValueError(f"an axis cannot be named {clash.pop()!r} in this sweep")
-        _check_call(fn, [*grid.axes, *(() if key is None else ("key",))])
-        self._fn, self.grid, self._gradient, self._key = fn, grid, gradient, key
-        self.name = getattr(getattr(fn, "func", fn), "__name__", "function")
-        self._devices = jax.local_devices(backend=platform())
-
-        self._first_cell = np.zeros(len(grid.axes), np.int32), grid.axes
-        with explaining_tracers("function", "write it with jax.numpy"):
-            self.dtype = jax.eval_shape(self._cell, *self._first_cell)["value"].dtype
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A digest of the layout, the traced program and every number that the program holds."""
-        layout, arguments = (list(self.grid.axes), self.grid.chunk_shape), self._first_cell
-        program = jax.jit(self._cell).lower(*arguments).as_text()
-        digest = hashlib.sha256(repr((program, layout)).encode())
-        # The text of a program leaves large constants out.
-        held = constants(jax.make_jaxpr(self._cell)(*arguments))
-        for array in (*jax.tree.leaves(arguments), *held):
-            digest.update(as_array(array).tobytes())
-        return digest.hexdigest()
-
-    def _cell(self, index: Array, axes: dict[str, Array]) -> dict[str, Array]:
-        names = list(self.grid.axes)
-        arguments: dict[str, Array] = {name: axes[name][index[i]] for i, name in enumerate(names)}
-        if self._key is not None:
-            # By the cell's place, so that its draws do not depend on chunks or devices.
-            arguments["key"] = self._key
-            for i in range(len(names)):
-                arguments["key"] = jax.random.fold_in(arguments["key"], index[i])
-
-        def value(varied: dict[str, Array]) -> Array:
-            result = self._fn(**(arguments | varied))
-            if not jnp.isscalar(result) or jnp.iscomplexobj(result):
-                raise ValueError("the function must return one real number for each cell")
-            return jnp.asarray(result, float_type(result))
-
-        if not self._gradient:
-            return {"value": value({})}
-        result, slopes = jax.value_and_grad(value)({k: arguments[k] for k in self._gradient})
-        # A cell that failed has no slope, though a bound gives it 0 to protect shared gradients.
-        return {"value": result} | {
-            f"d_{name}": jnp.where(jnp.isnan(result), jnp.nan, slope.astype(result.dtype))
-            for name, slope in slopes.items()
-        }
-
-    def _chunk(self, corner: Array, axes: dict[str, Array]) -> dict[str, Array]:
-        shape = self.grid.chunk_shape
-        offsets = jnp.unravel_index(jnp.arange(math.prod(shape), dtype=np.int32), shape)
-        # A short chunk repeats its last cells, so that every chunk has one shape.
-        last = [length - 1 for length in self.grid.shape]
-        indices = [jnp.minimum(corner[0, i] + offset, last[i]) for i, offset in enumerate(offsets)]
-        cells = jax.vmap(self._cell, (0, None))(jnp.stack(indices, axis=1), axes)
-        return {name: values.reshape(1, *shape) for name, values in cells.items()}
-
-    def evaluate(self, chunks: Sequence[int]) -> Iterator[tuple[int, Chunk]]:
-        """Yield the chunks in order. The devices work on the next ones meanwhile."""
-        mesh = Mesh(np.array(self._devices), ("chunks",), axis_types=(AxisType.Auto,))
-        split, whole = PartitionSpec("chunks"), PartitionSpec()
-        # Every device runs the same program on the same shape, so their number changes no bit.
-        compiled = jax.jit(
-            jax.shard_map(
-                self._chunk, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
-            )
-        )
-        axes = jax.device_put(self.grid.axes, NamedSharding(mesh, whole))
-
-        def launch(start: int) -> dict[str, Array]:
-            batch = np.resize(chunks[start : start + mesh.size], mesh.size)
-            corners = np.array([[s.start for s in self.grid.region(i)] for i in batch], np.int32)
-            return compiled(jax.device_put(corners, NamedSharding(mesh, split)), axes)
-
-        running = launch(0) if len(chunks) else {}
-        for start in range(0, len(chunks), mesh.size):
-            finished = running
-            if start + mesh.size < len(chunks):
-                running = launch(start + mesh.size)
-            fetched = jax.device_get(finished)
-            for slot, chunk in enumerate(chunks[start : start + mesh.size]):
-                real = tuple(slice(s.stop - s.start) for s in self.grid.region(chunk))
-                yield chunk, {name: fetched[name][slot][real] for name in self.variables}
+    def in_runs(self) -> "Grid":
+        """The same cells, in chunks that are each a run of them in row-major order."""
+        if not self.names:
+            return self
+        return Grid(self.axes, _run_shape(self.shape, math.prod(self.chunk_shape)))

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,18 +14,20 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from pacjax._extras import optional
 from pacjax._outputs import explaining_failures, write_pieces
 from pacjax._progress import Progress, silent
-from pacjax.sweeps._grid import Chunk, Grid, Kernel
-from pacjax.sweeps._store import KEPT, Store, as_result, check_space, holds, open_sweep
+from pacjax.sweeps._grid import Chunk, Grid
+from pacjax.sweeps._kernel import Kernel
+from pacjax.sweeps._store import KEPT, Store, as_result, check_space, described, holds, open_sweep
 
 _Chunks = Iterable[tuple[int, Chunk]]
 
 # A float's digits and its comma.
 _BYTES_PER_FIELD = 25
+# What a spreadsheet would run. The apostrophes keep "=a" and "'=a" apart once one is added.
+_FORMULA = re.compile(r"'*\s*[-+=@]")
 _STAGE = "Sweeping"
 _MOST_BYTES_IN_MEMORY = 4 * 2**30
 # How long to wait for other processes to finish any chunk, before taking theirs over.
@@ -59,22 +62,33 @@ def _fill(
     progress(_STAGE, total, total)
 
 
-def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+def _csv_lines(rows: Iterable[Iterable[object]], **style: Any) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    csv.writer(text, lineterminator="\n", **style).writerows(rows)
     return text.getvalue().encode()
 
 
-def _csv_pieces(kernel: Kernel, chunks: _Chunks) -> Iterator[bytes]:
-    """A table with one row per cell, in digits that read back exactly."""
-    grid, variables = kernel.grid, kernel.variables
-    # Axes are named by identifiers, so no heading can be taken for a spreadsheet's formula.
-    yield _csv_lines([[*grid.axes, *variables]])
-    for chunk, values in chunks:
-        axes = zip(grid.axes.values(), grid.region(chunk), strict=True)
+def _csv_pieces(grid: Grid, arrays: Chunk, filled: Iterator[int]) -> Iterator[bytes]:
+    """A table with one row per cell, in row-major order and in digits that read back exactly.
+
+    `filled` fills the arrays a chunk at a time, and gives its number. It runs only as far as the
+    next rows need.
+    """
+    # Every heading starts with a letter, a digit or "_", so none can be taken for a formula.
+    yield _csv_lines([[*grid.axes, *arrays]])
+    labels = grid.axes | {
+        axis: np.array(["'" * bool(_FORMULA.match(name)) + name for name in names])
+        for axis, names in grid.names.items()
+    }
+    runs, last = grid.in_runs(), -1
+    for region in map(runs.region, runs.chunks):
+        while last < grid.last_chunk(region):
+            last = next(filled)
+        axes = zip(labels.values(), region, strict=True)
         places = itertools.product(*(axis[part].tolist() for axis, part in axes))
-        results = zip(*(values[name].ravel().tolist() for name in variables), strict=True)
-        yield _csv_lines(place + result for place, result in zip(places, results, strict=True))
+        results = zip(*(array[region].ravel().tolist() for array in arrays.values()), strict=True)
+        rows = (place + result for place, result in zip(places, results, strict=True))
+        yield _csv_lines(rows, quoting=csv.QUOTE_NONNUMERIC)
 
 
 def _write_csv(path: Path, draft: Path, pieces: Iterable[bytes]) -> None:
@@ -113,37 +127,39 @@ def _in_memory(path: Path | None, kernel: Kernel, progress: Progress) -> Any:
         )
     arrays = {variable: np.empty(grid.shape, kernel.dtype) for variable in kernel.variables}
 
-    def kept(chunks: _Chunks, stage: str) -> _Chunks:
-        """Pass the chunks on, copying each into the whole arrays."""
+    def kept(chunks: _Chunks, stage: str) -> Iterator[int]:
+        """Copy each chunk into the whole arrays, and yield its number."""
         for chunk, values in chunks:
             for name, array in arrays.items():
                 array[grid.region(chunk)] = values[name]
             progress(stage, chunk + 1, len(grid.chunks))
-            yield chunk, values
+            yield chunk
 
     computed = kept(kernel.evaluate(grid.chunks), _STAGE)
     if path is None:
         for _ in computed:
             pass
     elif path.exists():
-        _check_same_csv(path, _csv_pieces(kernel, computed))
+        _check_same_csv(path, _csv_pieces(grid, arrays, computed))
         if holds(_work_folder(path), kernel):  # a run was killed just as it finished
             shutil.rmtree(_work_folder(path))
     else:
         fields = grid.cells * (len(grid.axes) + len(kernel.variables))
-        check_space(path, fields * _BYTES_PER_FIELD + needed)
+        text = sum(max(len(name.encode()) for name in names) for names in grid.names.values())
+        check_space(path, fields * _BYTES_PER_FIELD + grid.cells * text + needed)
         work = _work_folder(path)
         store = Store(work, kernel, path)
         _fill(store, kernel, progress)
         saved = kept(((i, store.read(i)) for i in grid.chunks), "Writing the table")
-        _write_csv(path, work / "table.csv", _csv_pieces(kernel, saved))
+        _write_csv(path, work / "table.csv", _csv_pieces(grid, arrays, saved))
         shutil.rmtree(work)
     variables = {variable: (list(grid.axes), array) for variable, array in arrays.items()}
-    return as_result(optional("xarray").Dataset(variables, grid.axes, {"function": kernel.name}))
+    attributes = described(kernel.name, kernel.outputs)
+    return as_result(optional("xarray").Dataset(variables, grid.axes, attributes))
 
 
 def sweep(
-    fn: Callable[..., ArrayLike],
+    fn: Callable[..., Any],
     axes: Mapping[str, Any],
     *,
     out: str | os.PathLike[str] | None = None,
@@ -161,13 +177,14 @@ def sweep(
     over those of any that has died, and returns the whole result. It needs the `sweep` extra.
 
     Args:
-        fn: A bound, or any JAX function that takes one number per axis, by keyword, and returns
-            one. Fix its other arguments with `functools.partial`. Its arguments are traced, so a
-            bound gives NaN in a cell that is outside its domain.
-        axes: For each argument to vary, its values.
+        fn: A bound, or any JAX function that takes one value per axis, by keyword, and returns a
+            number, or a dict or NamedTuple of numbers. Fix its other arguments with
+            `functools.partial`. Numbers are traced, so a bound gives NaN in a cell that is outside
+            its domain. A name arrives as a plain string.
+        axes: For each argument to vary, its values: all numbers, or all names.
         out: A path that ends in `.zarr` or `.csv`. If the same sweep was interrupted there, it
             resumes. Anything else that is there is refused, never overwritten.
-        gradient: Axes in which to differentiate.
+        gradient: Axes of numbers in which to differentiate.
         key: If given, `fn` also gets a `key` of its own in each cell.
         chunk_size: The most cells that a device takes at once.
         progress: Called with a stage's name, the chunks done and their total.
@@ -176,13 +193,20 @@ def sweep(
 
     Returns:
         An `xarray.DataArray`. With `gradient`, an `xarray.Dataset` of `value` and each `d_<axis>`.
-        A Zarr result is read on demand.
+        With named outputs, a `Dataset` of them and of each `d_<output>_d_<axis>`. A Zarr result is
+        read on demand.
 
     Examples:
         >>> from pacjax import bounds
         >>> axes = {"empirical_risk": [0], "n": [10, 100], "delta": [0.05]}
         >>> result = sweep(bounds.hoeffding, axes)
         >>> print(f"{result.sel(n=100).item():.4f}")
+        0.1224
+        >>> def both(bound, n):
+        ...     upper = getattr(bounds, bound)(0.1, n, 0.05)
+        ...     return {"upper": upper, "gap": upper - 0.1}
+        >>> result = sweep(both, {"bound": ["hoeffding", "kl"], "n": [10, 100]})
+        >>> print(f"{result['gap'].sel(bound='hoeffding', n=100).item():.4f}")
         0.1224
     """
     optional("xarray")

@@ -10,7 +10,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,12 @@ import numpy as np
 from pacjax._extras import optional
 from pacjax._outputs import drafted_folder, explaining_failures, remove_drafts, require_writable
 from pacjax._version import __version__
-from pacjax.sweeps._grid import Chunk, Kernel
+from pacjax.sweeps._grid import Chunk
+from pacjax.sweeps._kernel import PROGRESS, Kernel
 
-FORMAT_VERSION = 1
+# Version 2 adds named outputs and axes of names. A sweep with neither is saved as version 1.
+FORMAT_VERSIONS = (1, 2)
 KEPT = "finished chunks are kept, so "
-# The hyphen keeps this name apart from every axis.
-_PROGRESS = "pacjax-progress"
 
 
 def check_space(path: Path, needed: int) -> None:
@@ -50,9 +50,14 @@ def _open_group(path: Path, mode: str) -> Any:
         raise PermissionError(f"you have no permission to read {path}") from error
     except (OSError, ValueError, KeyError) as error:
         raise ValueError(f"{path} is not a pacjax sweep; choose another path") from error
-    if version != FORMAT_VERSION:
+    if version not in FORMAT_VERSIONS:
         raise ValueError(f"{path} has sweep format {version}; upgrade pacjax to read it")
     return group
+
+
+def described(function: str, outputs: Sequence[str]) -> dict[str, Any]:
+    """The attributes of a result."""
+    return {"function": function} | ({"outputs": [*outputs]} if outputs else {})
 
 
 def _create(path: Path, kernel: Kernel) -> None:
@@ -63,16 +68,21 @@ def _create(path: Path, kernel: Kernel) -> None:
             draft,
             zarr_format=3,
             attributes={
-                "pacjax_sweep": FORMAT_VERSION,
+                "pacjax_sweep": 2 if kernel.outputs or grid.names else 1,
                 "pacjax_version": __version__,
-                "function": kernel.name,
+                **described(kernel.name, kernel.outputs),
                 "fingerprint": kernel.fingerprint,
                 "variables": [*kernel.variables],
                 "every_chunk_stored": True,
             },
         )
         for axis, values in grid.axes.items():
-            group.create_array(axis, data=values, dimension_names=[axis])
+            # Zarr 3 specifies strings of any length, but not NumPy's, which have a fixed one.
+            dtype = str if axis in grid.names else values.dtype
+            array = group.create_array(
+                axis, shape=values.shape, dtype=dtype, dimension_names=[axis]
+            )
+            array[:] = values
         for variable in kernel.variables:
             # Floats hardly compress, and without it the space needed is known in advance.
             group.create_array(
@@ -84,7 +94,7 @@ def _create(path: Path, kernel: Kernel) -> None:
                 compressors=None,
                 dimension_names=list(grid.axes),
             )
-        group.create_group(_PROGRESS).create_array(
+        group.create_group(PROGRESS).create_array(
             "done", shape=(len(grid.chunks),), chunks=(1,), dtype=bool, compressors=None
         )
         try:
@@ -110,18 +120,18 @@ class _Contents:
             group = _open_group(path, mode)
             self.attributes = dict(group.attrs)
             try:
-                self.axes = {name: group[name] for name in group["value"].metadata.dimension_names}
+                value = group[(self.attributes.get("outputs") or ["value"])[0]]
+                self.axes = {name: group[name] for name in value.metadata.dimension_names}
                 slopes = (f"d_{axis}" for axis in self.axes)
                 present = (n for n in slopes if n not in self.axes and (path / n).exists())
                 names = self.attributes.get("variables") or ["value", *present]
                 self.variables = {name: group[name] for name in names}
-                self.done = group[f"{_PROGRESS}/done"]
+                self.done = group[f"{PROGRESS}/done"]
             except (KeyError, ValueError, TypeError) as error:
                 raise ValueError(
                     f"{path} has lost the description of one of its arrays; restore it from a "
                     "copy, or delete it and run the sweep again"
                 ) from error
-        value = self.variables["value"]
         self.chunks = range(self.done.size)
         self._counts = value.cdata_shape
         self._bytes = math.prod(value.chunks) * value.dtype.itemsize
@@ -132,7 +142,7 @@ class _Contents:
         return [self.path.joinpath(name, "c", *place) for name in self.variables]
 
     def is_marked(self, chunk: int) -> bool:
-        return _size(self.path / _PROGRESS / "done" / "c" / str(chunk)) == 1
+        return _size(self.path / PROGRESS / "done" / "c" / str(chunk)) == 1
 
     def damaged_files(self, chunk: int) -> list[Path]:
         return [file for file in self.files(chunk) if _size(file) not in (None, self._bytes)]
@@ -225,8 +235,10 @@ def holds(path: Path, kernel: Kernel) -> bool:
 
 
 def as_result(dataset: Any) -> Any:
-    """A DataArray, unless there are gradients too."""
-    return dataset["value"].assign_attrs(dataset.attrs) if len(dataset) == 1 else dataset
+    """A DataArray, unless there are named outputs or gradients."""
+    if len(dataset) > 1 or "outputs" in dataset.attrs:
+        return dataset
+    return dataset["value"].assign_attrs(dataset.attrs)
 
 
 def open_sweep(path: str | os.PathLike[str]) -> Any:
@@ -252,5 +264,11 @@ def open_sweep(path: str | os.PathLike[str]) -> Any:
             *(path, len(missing), total),
         )
     dataset = optional("xarray").open_zarr(path, chunks=None, consolidated=False)
-    dataset.attrs = {"function": contents.attributes["function"]}
-    return as_result(dataset)
+    dataset.attrs = described(
+        contents.attributes["function"], contents.attributes.get("outputs", ())
+    )
+    # As in memory: the variables in their order, and names as NumPy's plain strings.
+    names = {
+        k: axis.values.tolist() for k, axis in dataset.coords.items() if axis.dtype.kind in "TO"
+    }
+    return as_result(dataset[[*contents.variables]].assign_coords(names))

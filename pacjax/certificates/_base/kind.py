@@ -49,8 +49,9 @@ class Figure(NamedTuple):
         for draw, axes in zip(self.panels.values(), row, strict=True):
             axes.spines[["top", "right"]].set_visible(False)
             draw(axes)
-        if any(axes.get_legend_handles_labels()[0] for axes in row):
-            columns = 1 if self.legend == "right upper" else 1 + len(row)
+        if keys := sum(len(axes.get_legend_handles_labels()[0]) for axes in row):
+            across = keys if keys <= 4 else 1 + len(row)
+            columns = 1 if self.legend == "right upper" else across
             place = {"loc": f"outside {self.legend}", "ncols": columns, "frameon": False}
             for text in figure.legend(**place).get_texts():
                 text.set_parse_math(False)
@@ -117,6 +118,7 @@ class Kind(NamedTuple):
         check: Also takes the model, and by keyword `progress` and any of those samples.
         report: Also takes some inputs to draw, or None.
         regions: The named tuple of arrays in its field `regions`, if it has one.
+        other_figures: Those that `pacjax.plot` offers and the report leaves out.
     """
 
     record: type[Record]
@@ -127,3 +129,4 @@ class Kind(NamedTuple):
     check: Callable[..., list[Finding]]
     report: Callable[[Any, np.ndarray | None], Report]
     regions: Any = None
+    other_figures: Callable[[Any], list[Figure]] = lambda _: []

@@ -15,4 +15,5 @@ KIND = Kind(
     check=check.check,
     report=report.report,
     regions=Boxes,
+    other_figures=report.other_figures,
 )

@@ -73,11 +73,25 @@ def _figures(c: Certificate, points: np.ndarray | None) -> Iterator[base.Figure]
         yield base.Figure("The regions", {"regions": draw}, caption, height, "right upper")
 
 
+def other_figures(c: Certificate) -> list[base.Figure]:
+    rows = [(f"certificate ({c.method})", c.risk_upper)]
+    rows += [(other.name, other.risk_upper) for other in c.comparisons if other.sound]
+
+    def draw(axes: Any) -> None:
+        base.draw_intervals(axes, [(name, 0.0, np.nan, upper) for name, upper in rows])
+        axes.set_xlabel("error rate" if c.of_class is None else "miss rate")
+
+    caption = "The first bar is what is certified." + " The rest are for comparison." * bool(
+        rows[1:]
+    )
+    return [base.Figure("The bound", {"interval": draw}, caption, height=1 + 0.3 * len(rows))]
+
+
 def _draw_mass(c: Certificate, axes: Any) -> None:
     with double_precision():
         mass, curves = protocol_of(c).against_radius()
     axes.plot(c.curves["radius"], curves["mass"])
-    axes.set(xscale="log", xlabel="radius ε", ylabel=f"{mass}, at least", ylim=(0, 1))
+    axes.set(xscale="log", xlabel="radius ε", ylabel=f"{mass},\nat least", ylim=(0, 1))
 
 
 def _draw_bound(c: Certificate, axes: Any) -> None:

@@ -14,4 +14,5 @@ KIND = Kind(
     check=check.check,
     report=report.report,
     regions=Tree,
+    other_figures=report.other_figures,
 )

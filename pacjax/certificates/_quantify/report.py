@@ -137,6 +137,19 @@ def report(q: Quantification, _: np.ndarray | None) -> base.Report:
     return base.Report(str(q), standing, body, {"Seed": q.seed})
 
 
+def other_figures(q: Quantification) -> list[base.Figure]:
+    rows = [("proved", q.proved_lower, np.nan, q.proved_upper)]
+    rows += [("proved and sampled", q.risk_lower, np.nan, q.risk_upper)] * rests_on_chance(q)
+
+    def draw(axes: Any) -> None:
+        base.draw_intervals(axes, rows)
+        axes.set_xlabel("probability of a failure")
+
+    caption = "What is proved is certain."
+    caption += f" The other holds with {confidence_level(q.delta)}." * rests_on_chance(q)
+    return [base.Figure("The interval", {"interval": draw}, caption, height=1.6)]
+
+
 def _stages(q: Quantification) -> list[np.ndarray]:
     return [np.array(q.curves[name][1:]) for name in ("boxes", "proved_lower", "proved_upper")]
 
@@ -161,7 +174,7 @@ def _draw_width(q: Quantification, axes: Any) -> None:
     axes.plot(boxes, upper - lower)
     if q.draws.n:
         width = q.risk_upper - q.risk_lower
-        axes.plot(boxes[-1], width, "o", color="C3", label="its width with sampling")
+        axes.plot(boxes[-1], width, "o", color="C3", label="width with sampling")
     axes.set(xscale="log", xlabel="boxes bounded", ylabel="width of the interval")
     axes.set_yscale("log" if upper[-1] > lower[-1] else "linear")
 
