@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
@@ -31,6 +32,86 @@ def test_the_worst_case_is_attained_and_never_exceeded(mass):
     risks = np.r_[np.linspace(0, 1 - mass, 500), jumps[jumps < 1 - mass], worst.risk]
     found = audit.miss_probability(erratic, 12, risks, mass=mass)
     np.testing.assert_allclose(found.max(), worst.probability, rtol=1e-9)
+
+
+def enumerated(bound, n, risks, mass, side=np.less):
+    errors, outside = np.triu_indices(n + 1)
+    values, weights = bound(errors, outside), stats.binom.pmf(n - outside, n, mass)
+    missing = (side(values, risk) for risk in risks)
+    return [
+        weights[which] @ stats.binom.pmf(errors[which], outside[which], risk / (1 - mass))
+        for risk, which in zip(risks, missing, strict=True)
+    ]
+
+
+def sparse(errors, n_outside):
+    """It misses only here and there, mostly far out in the tails."""
+    return np.where((31 * errors + 17 * n_outside) % 9973 == 0, 0.0, 1.0)
+
+
+@pytest.mark.parametrize("mass", [1e-9, 0.3, 0.97])
+@pytest.mark.parametrize("bound", [erratic, sparse])
+def test_against_every_outcome_of_many_tiles(bound, mass):
+    risks = (1 - mass) * np.array([0.5, 0, 1e-9, 0.02, 0.9, 1, 0.5])
+    found = audit.miss_probability(bound, 400, risks, mass=mass)
+    np.testing.assert_allclose(found, enumerated(bound, 400, risks, mass), rtol=1e-11, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("n", "mass", "missed"),
+    [
+        (10_000, 0.4, [(2000, 6000)]),
+        (10_000, 0.4, [(1560, 6000), (2440, 6000), (2000, 5470)]),  # about 1e-30 each
+        (10_000, 0.4, [(1500, 7100)]),
+        (100_000, 0, [(16_000, 100_000)]),
+    ],
+)
+def test_lone_outcomes_against_mpmath(n, mass, missed):
+    shapes = set()
+
+    def bound(errors, n_outside):
+        assert ((errors >= 0) & (errors <= n_outside) & (n_outside <= n)).all()
+        shapes.add(errors.shape)
+        return 1.0 - sum((errors == e) & (n_outside == k) for e, k in missed)
+
+    with mpmath.workdps(40):
+        p, r, choose = mpmath.mpf(mass), mpmath.mpf(0.2), mpmath.binomial
+        expected = sum(
+            choose(n, k) * choose(k, e) * p ** (n - k) * r**e * (1 - p - r) ** (k - e)
+            for e, k in missed
+        )
+    found = audit.miss_probability(bound, n, 0.2, mass=mass)
+    assert found > 0
+    np.testing.assert_allclose(found, float(expected), rtol=1e-11)
+    assert len(shapes) == 1
+
+
+def test_a_large_test_evaluates_few_outcomes():
+    """The errors alone are binomial, whatever the region."""
+    calls, risks = [], np.array([[0.1], [0.3]])
+
+    def bound(errors, _):
+        calls.append(errors.size)
+        return errors / 10_000 + 0.01005
+
+    found = audit.miss_probability(bound, 10_000, risks, mass=0.5)
+    np.testing.assert_allclose(found, stats.binom.cdf([[899], [2899]], 10_000, risks), rtol=1e-11)
+    assert sum(calls) < 0.05 * 10_000**2 / 2
+    with pytest.raises(ValueError, match="1 to 20,000 with a region"):
+        audit.worst_case(bound, 20_001, mass=0.5)
+
+
+@pytest.mark.parametrize("margin", [0.05, 0.3])
+def test_the_worst_case_of_many_tiles_is_the_highest_of_the_jumps(margin):
+    """This bound rises with the errors, so the probability falls between its values."""
+
+    def bound(errors, n_outside):
+        return np.ceil(40 * (0.7 * errors / np.maximum(n_outside, 1) + margin)) / 40
+
+    jumps = np.arange(28) / 40
+    expected = enumerated(bound, 300, jumps, 0.3, np.less_equal)
+    worst = audit.worst_case(bound, 300, mass=0.3)
+    np.testing.assert_allclose(worst, (max(expected), jumps[np.argmax(expected)]), rtol=1e-9)
 
 
 def test_a_peak_between_the_jumps():
@@ -78,7 +159,7 @@ def test_theorem_3_misses_while_claiming_near_certainty():
     [
         (erratic, {"n": 0}, "whole number"),
         (erratic, {"n": 2.5}, "whole number"),
-        (erratic, {"n": 5000, "mass": 0.5}, "1 to 2,000"),
+        (erratic, {"n": 200_000, "mass": 0.5}, "1 to 100,000"),
         (erratic, {"mass": np.nan}, "mass must"),
         (erratic, {"mass": 0.8}, "risk must"),
         (lambda errors, _: np.where(errors == 3, np.nan, 1), {}, "NaN, but errors is 3"),

@@ -163,7 +163,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
         ("certify model.onnx test.csv", "test.csv needs a flag before it"),
         ("bound mass-lower --hits 1 --n 10 --target 0.5", "does not take --target"),
         ("bound [bold]wald", "no bound '[bold]wald'"),
-        ("audit --n 5000", "1 to 2,000"),
+        ("audit --n 50000", "1 to 20,000"),
         ("audit --risk 0.9", "risk must be in"),
         ("demo --delta 0", "delta must be in"),
         ("demo --seed -1", "--seed must be"),

@@ -1,7 +1,7 @@
 """`pacjax audit`: how often the published and the sound bounds really miss."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +51,12 @@ def _claims(case: _Case) -> dict[str, Callable[[np.ndarray, np.ndarray], ArrayLi
     """Each bound as a function of the errors and the points outside the region."""
     n, p, delta, _ = case
 
+    def by_errors(bound: Callable[[np.ndarray], ArrayLike]) -> Callable[..., ArrayLike]:
+        table = cache(lambda: np.asarray(bound(np.arange(n + 1))))
+        return lambda errors, _: table()[errors]
+
     def by_risk(bound: Callable[[np.ndarray], ArrayLike]) -> Callable[..., ArrayLike]:
-        return lambda errors, _: np.asarray(bound(np.arange(n + 1) / n))[errors]
+        return by_errors(lambda errors: bound(errors / n))
 
     def theorem_3(r: np.ndarray) -> ArrayLike:
         sure = published.failure_probability(r, n, p, delta) < _NEAR_CERTAIN
@@ -67,9 +71,7 @@ def _claims(case: _Case) -> dict[str, Callable[[np.ndarray, np.ndarray], ArrayLi
         "published Theorem 3": by_risk(theorem_3),
         "hoeffding": by_risk(lambda r: bounds.hoeffding(r, n, delta)),
         "kl": by_risk(lambda r: bounds.kl(r, n, delta)),
-        "clopper-pearson": lambda e, _: np.asarray(
-            bounds.clopper_pearson(np.arange(n + 1), n, delta)
-        )[e],
+        "clopper-pearson": by_errors(lambda e: bounds.clopper_pearson(e, n, delta)),
         "verified-hoeffding": lambda e, k: bounds.verified_hoeffding(rate(e, k), k, p, delta),
         "verified-kl": lambda e, k: bounds.verified_kl(rate(e, k), k, p, delta),
         "verified-clopper-pearson": lambda e, k: bounds.verified_clopper_pearson(e, k, p, delta),
@@ -92,10 +94,9 @@ def _row(name: str, claimed: float, worst: WorstCase, at_risk: float | None) -> 
 def _audit(case: _Case, progress: Progress) -> dict[str, Any]:
     stage, claims, rows = f"n = {case.n}, mass = {case.mass:g}", _claims(case), []
     for done, (name, claim) in enumerate(claims.items()):
-        at_risk = None
+        worst, at_risk = worst_case(claim, case.n, mass=case.mass), None
         if case.risk is not None:
             at_risk = float(miss_probability(claim, case.n, case.risk, mass=case.mass))
-        worst = worst_case(claim, case.n, mass=case.mass)
         claimed = _NEAR_CERTAIN if name.endswith("Theorem 3") else case.delta
         rows.append(_row(name, claimed, worst, at_risk))
         progress(stage, done + 1, len(claims))
@@ -168,7 +169,7 @@ def audit(
     Example: `pacjax audit --n 200 --mass 0.6 --delta 0.01`
 
     Args:
-        n: Number of test points, at most 2,000; 100 by default.
+        n: Number of test points, at most 20,000, or 100,000 with no mass; 100 by default.
         mass: Probability of the verified region; 0.3423 by default.
         delta: The stated probability of failure; 0.05 by default.
         risk: A true risk at which to report, besides the worst one.
