@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pacjax._frames import as_array, check_aligned
+
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
@@ -15,12 +17,14 @@ def is_traced(*values: Any) -> bool:
 
 def float_type(*values: Any) -> np.dtype:
     """The caller's precision: that of its arrays, else JAX's default, and at least float32."""
-    typed = [value for value in values if jnp.issubdtype(getattr(value, "dtype", int), np.floating)]
+    arrays = (as_array("an argument", value) for value in values)
+    typed = [value for value in arrays if jnp.issubdtype(getattr(value, "dtype", int), np.floating)]
     return jnp.promote_types(jnp.result_type(*typed, float), jnp.float32)
 
 
 def as_numbers(name: str, value: Any) -> Any:
     """A JAX array as it is; anything else as NumPy float64, where large integers survive."""
+    value = as_array(name, value)
     if np.ma.is_masked(value):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; drop those entries")
     if is_traced(value) or isinstance(value, Array):
@@ -59,8 +63,10 @@ def check_finite(**arrays: Any) -> None:
 
 
 def check_box(lower: Any, upper: Any) -> None:
+    check_aligned(lower=lower, upper=upper)
     check_finite(lower=lower, upper=upper)
     if not is_traced(lower, upper):
+        lower, upper = as_array("lower", lower), as_array("upper", upper)
         holds = np.asarray(lower) <= np.asarray(upper)
         require(holds, "lower must not exceed upper", lower=lower, upper=upper)
 

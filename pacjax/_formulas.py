@@ -12,6 +12,7 @@ from jax import Array
 
 from pacjax._arguments import as_numbers, float_type, is_traced
 from pacjax._domains import Domain, check_domains, converted
+from pacjax._frames import check_aligned
 
 Result = TypeVar("Result")
 Axes = Mapping[str, tuple[str, ...]]
@@ -23,6 +24,7 @@ def _received(
     """A call's arguments as numbers, those of them that are on the host, and their precision."""
     call = signature.bind(*args, **kwargs)
     call.apply_defaults()
+    check_aligned(**call.arguments)
     given = {name: as_numbers(name, value) for name, value in call.arguments.items()}
     host = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
     return given, host, float_type(*call.arguments.values())

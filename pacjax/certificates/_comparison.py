@@ -162,6 +162,7 @@ def compare(
         True
     """
     old, new = base.check_predictions("old", old), base.check_predictions("new", new)
+    base.check_rows(old=old, new=new)
     delta, known = base.check_delta(delta), base.known_classes(old, new)
     hashes = base.model_hashes(old_model=old, new_model=new) | _hashes(old, new)
     c = ModelComparison(
@@ -187,7 +188,7 @@ def compare(
             "The models agree little more often than by chance. If their rows are in different "
             "orders, or their classes are numbered differently, the certificate is void."
         )
-    return Plan(replace(c, warnings=base.announced(alarms)))
+    return Plan(replace(c, warnings=base.announced(alarms)), base.rows_of(old))
 
 
 def _own_class(one: Predictions, other: Predictions) -> list[Class]:

@@ -123,6 +123,7 @@ def certify_predictions(
     """
     said = predictions if isinstance(predictions, Predictions) else Predictions(predictions)
     delta, known = base.check_delta(delta), base.known_classes(said)
+    base.check_rows(predictions=said, labels=labels)
     y = base.as_labels(labels, len(said), **known)
     if of_class is not None:
         if per_class:

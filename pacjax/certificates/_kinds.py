@@ -12,7 +12,7 @@ from pacjax.certificates import (
     _stratified,
     _tolerance,
 )
-from pacjax.certificates._base import Findings, Kind, Record
+from pacjax.certificates._base import Findings, Kind, Naming, Record
 from pacjax.certificates._base.findings import with_the_rest
 from pacjax.certificates._base.record import require_known
 
@@ -74,5 +74,6 @@ def check(
     require_known(certificate.schemes, "the certificate")
     if kind.regions and vars(certificate)["regions"][0].shape[1:] == (0,):
         raise ValueError("the regions were not saved with this JSON; open a certificate's folder")
+    given = {name: Naming.recorded(certificate).arranged(data) for name, data in given.items()}
     found = kind.check(certificate, model, progress=progress, **given)
     return Findings(with_the_rest(found, kind.checks(certificate)))

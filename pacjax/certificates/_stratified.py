@@ -292,7 +292,7 @@ def stratify(
         **base.provenance(None, **hashes),
     )
     # Only now do the counted rows have any effect.
-    return Plan(_with_the_pool(c, pool))
+    return Plan(_with_the_pool(c, pool), base.rows_of(pool))
 
 
 def _design_rows(design: Any, pool: Predictions) -> tuple[np.ndarray, np.ndarray]:
@@ -303,6 +303,7 @@ def _design_rows(design: Any, pool: Predictions) -> tuple[np.ndarray, np.ndarray
     scores = [getattr(base.origin_of(one), "score", "confidence") for one in (said, pool)]
     if said.confidence is None or scores[0] != scores[1]:
         raise ValueError(f"the design rows need the same score as the pool: a {scores[1]}")
+    base.check_rows(design=said, labels=design[1])
     labels = base.as_labels(design[1], len(said), **base.known_classes(said, pool))
     return said.confidence, (said.classes != labels).astype(float)
 

@@ -1,7 +1,7 @@
 """Noise that each of some inputs can bear, for certain. `docs/rare.md` has the proof."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from pacjax._outward import rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Finding, ModelUnderTest, Sample
+from pacjax.certificates._base import Class, Finding, ModelUnderTest, Sample
 from pacjax.noise.internal import Noise, best_deviations, check_law
 from pacjax.regions import Boxes
 from pacjax.verify import Domain, Graph, Model
@@ -149,6 +149,7 @@ def certify_tolerance(
     domain: Domain | None = None,
     max_scale: float | None = None,
     progress: Progress = silent,
+    names: Sequence[Class] | None = None,
 ) -> ToleranceCertificate:
     """For each input, certify as much noise as can be proved to keep failures under a target.
 
@@ -164,6 +165,7 @@ def certify_tolerance(
         domain: (lower, upper) limits, to which noisy inputs are clipped.
         max_scale: The largest scale to try; by default, the range of all the values in `x`.
         progress: Called with a stage's name, the work done and the total.
+        names: The classes, in the order of the model's outputs. Labels may then be these.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -176,6 +178,7 @@ def certify_tolerance(
     most = float(np.ptp(points.astype(float)) or 1 if max_scale is None else max_scale)
     require(0 < most < np.inf, "max_scale must be positive and finite", it=most)
     tested = ModelUnderTest.classifier(model, points.shape[1:], float_type(x), verified=True)
+    tested = tested.named(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
     graph, test, name = _prepared(tested, points, labels)
     stated: Any = None
     if domain is not None:

@@ -7,6 +7,7 @@ from pacjax.certificates import _tolerance as tolerance_report
 from pacjax.certificates._base.findings import finding, with_the_rest
 from pacjax.certificates._base.kind import Bullets, Figure, Section, Table
 from pacjax.certificates._base.model import Thresholded
+from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.predictions import Class, hash_of, is_between
 from pacjax.certificates._base.record import (
     FORMAT_VERSION,

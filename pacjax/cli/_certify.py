@@ -14,7 +14,7 @@ from pacjax import Certificate
 from pacjax._outputs import require_free
 from pacjax._outward import confidence_level
 from pacjax.certificates import AssumptionRejectedError, Screening
-from pacjax.certificates.internal import digest, of_the_class
+from pacjax.certificates.internal import Naming, digest, of_the_class
 from pacjax.certificates.internal import error_rate_report as report
 from pacjax.cli._output import (
     DONE,
@@ -305,6 +305,7 @@ def _second_step(
     labels, notes = read_sheet(sheet, screening, layout)
     say_notes(notes)
     source = source | {"files": files, "notes": [*source.get("notes", ()), *notes]}
+    labels = Naming.recorded(screening.draft).labels(labels)
     return replace(screening.certify(labels), source=source), points
 
 

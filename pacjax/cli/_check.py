@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax.certificates import Finding, Findings, PoolRecord, PredictionCertificate
-from pacjax.certificates.internal import finding, kind_of, version_of, with_the_rest
+from pacjax.certificates.internal import Naming, finding, kind_of, version_of, with_the_rest
 from pacjax.cli._check_predictions import against_the_predictions, roles_of
 from pacjax.cli._output import (
     DONE,
@@ -93,7 +93,7 @@ def _against_the_data(
         try:
             data = read_dataset(path, layout, labelled=labelled[role], may_guess=True)
             x = data.x.reshape(len(data.x), *certificate.input_shape)
-            given[role] = x if data.y is None else (x, data.y)
+            given[role] = x if data.y is None else (x, Naming.recorded(certificate).labels(data.y))
         except ValueError as error:
             unreadable[role] = another(role, error)
     findings = [unreadable.get(f.name, f) for f in _checked(certificate, classifier, **given)]

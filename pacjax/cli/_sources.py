@@ -106,10 +106,11 @@ class Classifier(Thresholded):
 
 
 def recorded_layout(source: dict[str, Any], classifier: Classifier) -> Layout:
-    """A certificate that was made in Python has none."""
+    """A certificate that was made in Python has none, but may name its classes and its inputs."""
     own = classifier.layout()
     if "layout" not in source:
-        return own
+        named: Any = {key: (*map(str, given),) for key, given in source.get("names", {}).items()}
+        return replace(own, **named)
     # Missing inputs are filled in as the model says, whatever the certificate does.
     return replace(Layout.from_dict(source["layout"]), imputed=own.imputed)
 

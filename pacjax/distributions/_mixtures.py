@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, check_box, check_finite, require
+from pacjax._frames import check_aligned
 
 # Within these, a truncated normal's mass does not underflow and keeps nine digits or so.
 _FURTHEST, _NARROWEST = 30, 1e-4
@@ -174,6 +175,7 @@ def truncated_normal(
         independent features, with x0 normal(0, 1) cut to [-2, 2], x1 uniform on [-2, 2]
     """
     named = {"lower": lower, "upper": upper, "mean": mean, "std": std}
+    check_aligned(**named)
     arrays = [as_numbers(*pair) for pair in named.items()]
     if len({np.size(array) for array in arrays} - {1}) > 1:
         sizes = ", ".join(f"{name} has {np.size(a)}" for name, a in zip(named, arrays, strict=True))

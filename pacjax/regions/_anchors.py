@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, check_count, check_points, float_type, require
+from pacjax._frames import as_array, check_aligned
 from pacjax._numerics.batching import pieces_of
 from pacjax._numerics.compensated import two_sum
 from pacjax.regions._boxes import AnyArray, flat
@@ -36,6 +37,8 @@ class Design(NamedTuple):
 
 
 def check_design(model: Model, x: Any, y: Any, method: Method) -> tuple[Design, Graph]:
+    check_aligned(x=x, y=y)
+    x = as_array("x", x)
     single = float_type(x) == np.float32 and getattr(x, "dtype", None) in (np.float16, np.float32)
     points = np.asarray(check_points("x", x), np.float32 if single else np.float64)
     graph = Design(points, y).graph(model, method)

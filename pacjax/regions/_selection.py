@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from pacjax import verify
 from pacjax._arguments import check_points, float_type
+from pacjax._frames import check_aligned, check_columns, columns_of
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.regions._boxes import Boxes, are_verified, batch_size, flat, in_batches
@@ -156,6 +157,9 @@ class Cubes:
         progress: Progress,
     ) -> None:
         check_radius("max_radius", max_radius)
+        check_aligned(x=x, y=y)
+        check_aligned(centres=centres, labels=labels)
+        check_columns({"centres": columns_of(centres), "x": columns_of(x)})
         middles = np.asarray(check_points("centres", centres))
         self._x = np.asarray(check_points("x", x))
         if self._x.shape[1:] != middles.shape[1:]:

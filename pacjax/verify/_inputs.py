@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, as_numbers, check_finite, float_type, is_traced, require
+from pacjax._frames import check_aligned
 from pacjax.verify._engine.network import Method
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval
@@ -25,6 +26,7 @@ def check_method(method: Method) -> None:
 def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
     """The model's graph and some inputs, brought to one shape and one precision."""
     check_method(method)
+    check_aligned(**{f"array {place}": x for place, x in enumerate(inputs, 1)})
     shape, given = np.broadcast_shapes(*map(np.shape, inputs)), float_type(*inputs)
     graph = trace(model, np.zeros(shape, given))
     # Straight to the final precision: a rounding on the way would be beyond the rounding margin.
@@ -53,8 +55,8 @@ def check_labels(name: str, labels: Any, shape: tuple[int, ...], model: Graph | 
     """Labels as numbers, of the shape given. Concrete ones must be among the model's classes."""
     if not is_traced(labels) and np.asarray(labels).dtype.kind in "OSU":
         raise TypeError(
-            f"{name} must be indices of the model's outputs, not names; for classes in sorted "
-            "order, numpy.searchsorted(classes, names) gives them"
+            f"{name} must be indices of the model's outputs, not names; with a list of the classes "
+            "in that order, classes.index(name) gives each"
         )
     labels = as_numbers(name, labels)
     classes = class_count(model) if isinstance(model, Graph) else model or 2**31

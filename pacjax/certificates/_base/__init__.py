@@ -1,5 +1,6 @@
 """What every kind of certificate is built from. `docs/architecture.md` shows how to add one."""
 
+from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.findings import (
     TOLERANCE,
     Finding,
@@ -24,6 +25,7 @@ from pacjax.certificates._base.kind import (
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.model_hash import model_finding, provenance
+from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.plan import (
     INDEPENDENT_POOL,
     TRUSTED_LABELS,
@@ -35,18 +37,18 @@ from pacjax.certificates._base.plan import (
     wrong,
 )
 from pacjax.certificates._base.predictions import (
-    Class,
     Predictions,
     as_labels,
     check_predictions,
+    check_rows,
     hash_of,
     known_classes,
     label_warnings,
     model_hashes,
     origin_findings,
     origin_of,
-    predict,
     refuse_strangers,
+    rows_of,
 )
 from pacjax.certificates._base.record import (
     SCHEMES,
@@ -62,4 +64,5 @@ from pacjax.certificates._base.record import (
     record_class,
     version_of,
 )
+from pacjax.certificates._base.running import predict
 from pacjax.certificates._base.samples import Sample, digest, inputs, overlap_warnings, unpack

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -16,6 +16,8 @@ from pacjax._arguments import as_numbers, check_box
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import double_precision, has_x64, precision
 from pacjax._progress import Progress, silent
+from pacjax.certificates._base.classes import Class
+from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.record import Record, version_of
 from pacjax.certificates._base.samples import Sample
 from pacjax.regions import Boxes
@@ -71,12 +73,14 @@ class ModelUnderTest:
         example: Zeros, in the shape and the precision of one input.
         traced: Its graph; None if it cannot be verified, and can only be run.
         program: Its jaxpr, which is what is hashed and what is run.
+        naming: What the user calls its classes and its inputs.
     """
 
     function: Model
     example: np.ndarray
     traced: Graph | None
     program: ClosedJaxpr
+    naming: Naming = field(default_factory=Naming)
 
     @classmethod
     def of(cls, model: Model, shape: tuple[int, ...], dtype: Any, *, verified: bool) -> Self:
@@ -110,7 +114,15 @@ class ModelUnderTest:
         model = model if c.threshold is None else Thresholded(model, c.threshold)
         verified = c.verifier is not None
         found = cls.classifier(model, c.input_shape, c.precision or float, verified=verified)
+        found = replace(found, naming=Naming.recorded(c))
         return found.as_read_for(c) if verified else replace(found, traced=None)
+
+    def named(self, naming: Naming) -> Self:
+        if naming.classes is not None and len(naming.classes) != self.classes:
+            raise ValueError(
+                f"names must list the model's {self.classes} classes, not {len(naming.classes)}"
+            )
+        return replace(self, naming=naming)
 
     def as_read_for(self, c: Record) -> Self:
         """With the graph whose bounds a certificate counted."""
@@ -128,17 +140,21 @@ class ModelUnderTest:
     def classes(self) -> int:
         return math.prod(self.program.out_avals[0].shape)
 
-    def described(self, method: Method, of_class: int | None) -> dict[str, Any]:
+    def described(self, method: Method, of_class: Class | None) -> dict[str, Any]:
         """The fields that a `ClassifierRecord` adds."""
         if of_class is not None:
-            of_class = int(check_labels("of_class", of_class, (), self.classes))
+            of_class = int(self._indices("of_class", of_class, ()))
         is_thresholded = isinstance(self.function, Thresholded)
         return {
             "of_class": of_class,
             "verifier": None if self.traced is None else method,
             "precision": self.example.dtype.name,
             "threshold": vars(self.function)["threshold"] if is_thresholded else None,
+            "source": self.naming.source(),
         }
+
+    def _indices(self, name: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
+        return check_labels(name, self.naming.indices(name, labels), shape, self.classes)
 
     def checked_inputs(self, name: str, x: np.ndarray) -> np.ndarray:
         if x.shape[1:] != self.example.shape:
@@ -149,9 +165,10 @@ class ModelUnderTest:
 
     def checked(self, name: str, sample: Sample) -> Sample:
         x = self.checked_inputs(name, sample.x)
-        return Sample(x, check_labels(f"{name} labels", sample.y, x.shape[:1], self.classes))
+        return Sample(x, self._indices(f"{name} labels", sample.y, x.shape[:1]))
 
     def checked_regions(self, regions: Boxes) -> Boxes:
+        """A number is always an index here, as `regions.fit` gives it, but text is a name."""
         lower, upper = (np.asarray(as_numbers("regions", end), np.float64) for end in regions[:2])
         shape = self.example.shape
         if not lower.shape == upper.shape == (*lower.shape[:1], *shape) or lower.ndim == 0:
@@ -160,7 +177,10 @@ class ModelUnderTest:
                 f"{lower.shape} and {upper.shape}"
             )
         check_box(lower, upper)
-        labels = check_labels("region labels", regions[2], lower.shape[:1], self.classes)
+        labels = regions[2]
+        if np.asarray(labels).dtype.kind in "OSU":
+            labels = self.naming.indices("region labels", labels)
+        labels = check_labels("region labels", labels, lower.shape[:1], self.classes)
         return Boxes(lower, upper, labels)
 
     def verifies(self, boxes: Boxes, method: Method, stage: str, progress: Progress) -> np.ndarray:

@@ -9,9 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, require
+from pacjax._frames import check_taken
 from pacjax._random import stream
+from pacjax.certificates._base.classes import Class, as_classes
 from pacjax.certificates._base.findings import Finding
-from pacjax.certificates._base.predictions import Class, as_classes, as_labels
+from pacjax.certificates._base.predictions import as_labels
 from pacjax.certificates._base.record import Record, announced, record_class
 
 INDEPENDENT_POOL = (
@@ -85,10 +87,12 @@ class Plan(Generic[Certified]):
     """
 
     draft: Certified = field(repr=False)
+    # The pool's pandas index, if it had one. It is not saved.
+    _index: Any = field(default=None, repr=False)
 
     @property
     def rows(self) -> np.ndarray:
-        """The rows of the pool to label, from 0 and in order."""
+        """The rows of the pool to label, by position from 0 and in order."""
         return np.array(self.draft.rows, np.int64)
 
     @property
@@ -108,6 +112,7 @@ class Plan(Generic[Certified]):
             labels: Whole numbers or names, as the predictions were. None may be left out.
             names: Any further classes, that no model predicted and the predictions did not list.
         """
+        check_taken(self._index, self.rows, labels)
         c = self.draft
         c = replace(
             c, classes=tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))

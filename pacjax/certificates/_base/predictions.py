@@ -2,30 +2,20 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
-from scipy import special
 
-from pacjax._arguments import as_numbers, check_finite, float_type, require
-from pacjax._progress import Progress, silent
+from pacjax._arguments import as_numbers, check_finite
+from pacjax._frames import check_aligned, check_indexes, columns_of, index_of
+from pacjax.certificates._base.black_box import named_columns
+from pacjax.certificates._base.classes import Class, among, as_classes, as_names
 from pacjax.certificates._base.findings import Finding, finding
-from pacjax.certificates._base.model import ModelUnderTest
-from pacjax.certificates._base.model_hash import provenance
 from pacjax.certificates._base.record import Record
-from pacjax.certificates._base.samples import digest, inputs
-from pacjax.regions import Boxes
-from pacjax.regions.internal import largest_radii
-from pacjax.verify import Domain, Method, Model
-from pacjax.verify.internal import check_domain, check_method, check_radius
-
-Class = int | str
-# A radius from the search may just fail with rounding allowed for. It is tried at these sizes.
-_SHRINKAGES = (1e-4, 1e-2, 0.5)
+from pacjax.certificates._base.samples import digest
 
 
 class Origin(NamedTuple):
@@ -36,49 +26,6 @@ class Origin(NamedTuple):
     verifier: str | None = None
     max_radius: float | None = None
     domain: tuple[tuple[float, ...], tuple[float, ...]] | None = None
-
-
-def as_classes(name: str, values: Any) -> np.ndarray:
-    """One class for each row, all whole numbers or all names. A missing one is an error."""
-    if np.ma.is_masked(values):
-        raise TypeError(f"{name} is a masked array, whose mask would be lost; fill those entries")
-    # NumPy would turn a NaN among names into the name "nan".
-    found = np.asarray(values, object if isinstance(values, list | tuple) else None)
-    found = found[:, 0] if found.shape[1:] == (1,) else found
-    if found.ndim != 1:
-        raise ValueError(f"{name} must be one class for each row, but has the shape {found.shape}")
-    if found.dtype.kind not in "biufUS":
-        items = [item.item() if getattr(item, "ndim", 1) == 0 else item for item in found.tolist()]
-        are_names = any(isinstance(item, str) for item in items)
-        for row, item in enumerate(items):
-            if not isinstance(item, str if are_names else int | float):
-                kind = "a name, as others are" if are_names else "a class"
-                raise ValueError(f"{name} has {item!r:.40} at index {row}, which is not {kind}")
-        found = np.array(items, str if are_names else None)
-    if found.dtype.kind in "US":
-        found = np.char.strip(found.astype(str))
-        if len(blank := np.flatnonzero(np.isin(found, ["", "nan", "NaN", "<NA>"]))):
-            raise ValueError(f"{name} has no class at index {blank[0]}; fill in every row")
-        return found
-    with np.errstate(invalid="ignore"):
-        whole = found.astype(np.int64)
-    require(whole == found, f"{name} must be whole numbers or names, with none missing", one=found)
-    return whole
-
-
-def _among(name: str, found: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """Each as one of all the classes. If those are names, a number is a place in their list."""
-    if names.dtype.kind == "U" and found.dtype.kind != "U":
-        is_a_place = (found >= 0) & (found < len(names))
-        require(
-            is_a_place, f"{name} must be names, or places from 0 to {len(names) - 1}", one=found
-        )
-        return names[found]
-    if strangers := sorted({*np.unique(found).tolist()} - {*names.tolist()}):
-        raise ValueError(
-            f"{name} has {strangers[0]!r}, which is none of the {len(names):,} classes"
-        )
-    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +53,8 @@ class Predictions:
     names: np.ndarray | None
     # Only `predict` sets it, since a certificate takes its word that the radii are verified.
     _origin: Origin | None = field(default=None, init=False, repr=False)
+    # That of the pandas object which the rows came from, to refuse labels in another order.
+    _index: Any = field(default=None, init=False, repr=False)
 
     def __init__(
         self,
@@ -114,13 +63,12 @@ class Predictions:
         *,
         names: ArrayLike | Sequence[Class] | None = None,
     ) -> None:
+        check_aligned(classes=classes, confidence=confidence)
         said, scores, known = as_classes("classes", classes), None, None
         if not len(said):
             raise ValueError("predictions need at least one row")
         if names is not None:
-            if len(np.unique(known := as_classes("names", names))) < len(known):
-                raise ValueError("names must list each class once")
-            said = _among("classes", said, known)
+            said = among("classes", said, known := as_names(names))
         if confidence is not None:
             check_finite(confidence=confidence)
             scores = np.array(as_numbers("confidence", confidence), np.float64)
@@ -131,6 +79,7 @@ class Predictions:
                 )
             scores = scores.reshape(len(said), -1).max(axis=1)
         self.__setstate__({"classes": said, "confidence": scores, "names": known})
+        self.__setstate__({"_index": index_of(classes)})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -141,7 +90,12 @@ class Predictions:
     def from_probabilities(
         cls, probabilities: ArrayLike, names: ArrayLike | Sequence[Class] | None = None
     ) -> "Predictions":
-        """From a column for each class, as `predict_proba` gives. The first wins a tie."""
+        """From a column for each class, as `predict_proba` gives. The first wins a tie.
+
+        A frame's columns are the names, unless you give others.
+        """
+        if columns := columns_of(probabilities):
+            names, probabilities = named_columns(probabilities, columns, names)
         check_finite(probabilities=probabilities)
         table = np.asarray(as_numbers("probabilities", probabilities))
         known = as_classes("names", np.arange(table.shape[-1]) if names is None else names)
@@ -150,7 +104,9 @@ class Predictions:
                 f"probabilities must have a column for each of two or more classes, and names one "
                 f"for each column, but they have the shapes {table.shape} and {known.shape}"
             )
-        return cls(known[table.argmax(axis=1)], table, names=known)
+        found = cls(known[table.argmax(axis=1)], table, names=known)
+        found.__setstate__({"_index": index_of(probabilities)})
+        return found
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -158,12 +114,23 @@ class Predictions:
     def __getitem__(self, rows: Any) -> "Predictions":
         scores = None if self.confidence is None else self.confidence[rows]
         some = Predictions(self.classes[rows], scores, names=self.names)
-        some.__setstate__({"_origin": self._origin})
+        index = None if self._index is None else self._index[np.arange(len(self))[rows]]
+        some.__setstate__({"_origin": self._origin, "_index": index})
         return some
 
 
 def origin_of(predictions: Predictions) -> Origin | None:
     return predictions._origin
+
+
+def rows_of(given: Any) -> Any:
+    """The pandas index of some predictions or labels, if they have one."""
+    return given._index if isinstance(given, Predictions) else index_of(given)
+
+
+def check_rows(**given: Any) -> None:
+    """Refuse predictions and labels whose pandas indexes show that their orders differ."""
+    check_indexes(**{name: rows_of(value) for name, value in given.items()})
 
 
 def check_predictions(name: str, given: Any) -> Predictions:
@@ -173,98 +140,6 @@ def check_predictions(name: str, given: Any) -> Predictions:
             f"returns, not a {type(given).__name__}"
         )
     return given
-
-
-def predict(
-    model: Model,
-    x: ArrayLike,
-    *,
-    score: Literal["confidence", "radius"] = "confidence",
-    max_radius: float = 1.0,
-    method: Method = "crown",
-    domain: Domain | None = None,
-    names: Sequence[Class] | None = None,
-    progress: Progress = silent,
-) -> Predictions:
-    """Run a JAX classifier on each row, and score how sure it is. This is not traceable.
-
-    Args:
-        model: A JAX function from one example to a vector of scores. The first class wins a tie.
-        x: The inputs, stacked. They must be floats.
-        score: "confidence" is the winning class's probability: its output if the outputs are
-            probabilities, and otherwise their softmax. "radius" is the half-width of a cube around
-            the input in which the class is proved not to change, in float64 with rounding allowed
-            for. It is 0 where nothing is proved.
-        max_radius: The largest radius to try.
-        method: How to verify it: "ibp", "crown" or "alpha-crown".
-        domain: (lower, upper) limits on the input, to which the cubes are clipped.
-        names: The classes, in the order of the model's outputs.
-        progress: Called with a stage's name, the work done and the total.
-
-    Examples:
-        >>> import jax.numpy as jnp
-        >>> said = predict(lambda x: jnp.concatenate([-x, x]), [[0.25], [-3.0]], score="radius")
-        >>> said.classes.tolist(), said.confidence.round(2).tolist()
-        ([1, 0], [0.25, 1.0])
-    """
-    if score not in ("confidence", "radius"):
-        raise ValueError(f'score must be "confidence" or "radius", but is {score!r}')
-    check_method(method)
-    check_radius("max_radius", max_radius)
-    points = inputs("the", x)
-    tested = ModelUnderTest.classifier(
-        model, points.shape[1:], float_type(x), verified=score == "radius"
-    )
-    outputs = tested.run(points)
-    best = outputs.max(axis=1)
-    require(np.isfinite(best), "the model's outputs must be finite", **{"the greatest": best})
-    known = as_classes("names", np.arange(tested.classes) if names is None else names)
-    if len(known) != tested.classes:
-        raise ValueError(f"names must list the model's {tested.classes} classes, not {len(known)}")
-    picks, origin = outputs.argmax(axis=1), Origin(provenance(tested)["hashes"]["model"], score)
-    if score == "radius":
-        ends = tuple(np.asarray(end, float) for end in domain or (-np.inf, np.inf))
-        scores = _verified_radii(tested, points, picks, float(max_radius), method, ends, progress)
-        stated: Any = domain and tuple(
-            tuple(end.clip(-1e308, 1e308).ravel().tolist()) for end in ends
-        )
-        origin = origin._replace(verifier=method, max_radius=float(max_radius), domain=stated)
-    else:
-        # Row by row, so that no row's score depends on another's.
-        sum_to_one = (outputs >= 0).all(axis=1) & (abs(outputs.sum(axis=1) - 1) < 1e-4)
-        scores = np.where(sum_to_one, best, special.softmax(outputs, axis=1).max(axis=1))
-    found = Predictions(known[picks], scores, names=known)
-    found.__setstate__({"_origin": origin})
-    return found
-
-
-def _verified_radii(
-    model: ModelUnderTest,
-    x: np.ndarray,
-    picks: np.ndarray,
-    most: float,
-    method: Method,
-    ends: tuple[np.ndarray, ...],
-    progress: Progress,
-) -> np.ndarray:
-    """Search in the model's precision, then prove each cube again as a certificate needs it."""
-    lower, upper = ends
-    require((lower <= x) & (x <= upper), "the inputs must lie in the domain", one=x)
-    centres, x = x.astype(model.example.dtype), x.astype(np.float64)
-    domain = check_domain((lower, upper), "x", model.example, centres.dtype)
-    searched = largest_radii(model.graph, centres, picks, most, method, domain, progress)
-    radii, rows = np.zeros(len(x)), np.flatnonzero(searched > 0)
-    for shrinkage in _SHRINKAGES:
-        trial = searched[rows].astype(np.float64) * (1 - shrinkage)
-        reach = trial.reshape(-1, *[1] * model.example.ndim)
-        cubes = Boxes(
-            np.maximum(np.nextafter(x[rows] - reach, -math.inf), lower),
-            np.minimum(np.nextafter(x[rows] + reach, math.inf), upper),
-            picks[rows],
-        )
-        holds = model.verifies(cubes, method, "Verifying again in float64", progress)
-        radii[rows[holds]], rows, progress = trial[holds], rows[~holds], silent
-    return radii
 
 
 def known_classes(*models: Predictions) -> dict[str, Any]:
@@ -284,7 +159,7 @@ def as_labels(labels: Any, n: int, classes: Sequence[Class], all_classes: bool) 
             f"there must be {n:,} labels, one for each row, but there are {len(found):,}"
         )
     if all_classes or not n:
-        return _among("labels", found, known) if n else found
+        return among("labels", found, known) if n else found
     if (found.dtype.kind == "U") != (known.dtype.kind == "U"):
         raise ValueError(
             f"the labels are such as {found[0].item()!r}, but the predictions such as "

@@ -136,7 +136,7 @@ def plain_data(value: Any) -> Any:
 
 def class_name(certificate: Record, label: int) -> str:
     """A class as the user's files name it."""
-    names = certificate.source.get("layout", {}).get("classes")
+    names = (certificate.source.get("names") or certificate.source.get("layout", {})).get("classes")
     return f"class {names[label] if names else label}"
 
 

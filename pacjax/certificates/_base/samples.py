@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax._arguments import check_points
+from pacjax._frames import is_frame
 from pacjax.regions.internal import flat
 
 OVERLAP = "of the {} rows are also design rows"
@@ -21,7 +22,8 @@ class Sample(NamedTuple):
 
 
 def inputs(name: str, x: Any) -> np.ndarray:
-    dtype = getattr(x, "dtype", None)
+    # A frame's columns each have their own type, so whole numbers there are not a choice of one.
+    dtype = None if is_frame(x) else getattr(x, "dtype", None)
     if dtype is not None and (np.issubdtype(dtype, np.integer) or dtype == np.bool_):
         # The model is verified on floats. On integers it may wrap around, or scale them first.
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from pacjax._domains import RATE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import ModelUnderTest, Sample
+from pacjax.certificates._base import Class, ModelUnderTest, Sample
 from pacjax.certificates._error_rate.labelled import LabelledProtocol, PlainProtocol
 from pacjax.certificates._error_rate.protocol import Protocol, warned_if_empty
 from pacjax.certificates._error_rate.record import Certificate, Screened
@@ -40,7 +41,7 @@ def certify(
     regions: Boxes | Fit | None = None,
     pool: ArrayLike | None = None,
     risk_inside: float | None = None,
-    of_class: int | None = None,
+    of_class: Class | None = None,
     delta: float = 0.05,
     mass_share: float = 0.1,
     fit: bool = False,
@@ -51,6 +52,7 @@ def certify(
     domain: Domain | None = None,
     seed: int = 0,
     progress: Progress = silent,
+    names: Sequence[Class] | None = None,
 ) -> Certificate:
     """Bound a classifier's error rate, with confidence 1 - delta.
 
@@ -84,6 +86,7 @@ def certify(
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
         seed: Picks the centres.
         progress: Called with a stage's name, the work done and the total.
+        names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -102,6 +105,8 @@ def certify(
         method, domain, of_class, seed, progress,
     )  # fmt: skip
     tested = ModelUnderTest.classifier(model, shape, float_type(test[0]), verified=has_regions)
+    samples = {"test": test, "design": design, "pool": pool}
+    tested = tested.named(options.naming(names, samples))
     sample = tested.checked("test", sample)
     if pool is not None:
         statement = check_statement(design, risk_inside, max_radius, shape)
@@ -142,7 +147,7 @@ class Options:
     max_radius: Any
     method: Method
     domain: Domain | None
-    of_class: int | None
+    of_class: Class | None
     seed: int
     progress: Progress
 
@@ -161,6 +166,11 @@ class Options:
                 "fitted boxes have their own radii, so shared=True cannot go with them"
             )
 
+    def naming(self, names: Any, samples: dict[str, Any]) -> base.Naming:
+        limits = {name: getattr(self, name) for name in ("domain", "max_radius")}
+        boxes = self.regions.boxes if isinstance(self.regions, Fit) else self.regions
+        return base.Naming.of(names, samples, regions=boxes, **limits)
+
 
 def check_statement(design: Any, risk_inside: Any, max_radius: Any, shape: tuple) -> Screened:
     """What the user vouches for. Nothing in it has a default."""
@@ -171,7 +181,7 @@ def check_statement(design: Any, risk_inside: Any, max_radius: Any, shape: tuple
         )
     RATE.check("risk_inside", risk_inside)
     check_size("max_radius", max_radius, math.inf, shape)
-    radii = np.asarray(max_radius, np.float64)
+    radii = np.asarray(as_numbers("max_radius", max_radius), np.float64)
     return Screened(
         float(risk_inside), tuple(radii.ravel().tolist()) if radii.ndim else float(radii), 0, 0
     )
@@ -210,6 +220,7 @@ def drafted(
         screened=statement,
         seed=options.seed,
     )
+    options = replace(options, of_class=c.of_class)
     protocol, offered = protocol_of(c), options.regions
     alpha, rest = protocol.deltas(options.mass_share)
     if offered is None and design is not None:

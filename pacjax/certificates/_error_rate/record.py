@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
+from pacjax._frames import as_array, check_columns, columns_of, in_order_of, index_of
 from pacjax._outward import confidence_level, rounded
-from pacjax.certificates._base import ClassifierRecord, class_name, record_class
+from pacjax.certificates._base import ClassifierRecord, Naming, class_name, record_class
 from pacjax.regions import Boxes
 
 
@@ -111,8 +112,14 @@ class Certificate(ClassifierRecord):
             raise ValueError(
                 "the regions were not saved with this JSON; open a certificate's folder"
             )
+        features = Naming.recorded(self).features
+        x = in_order_of(features, x)
+        # A series is one input, whose index names its features, unless it is a stack of numbers.
+        index = index_of(x) if self.input_shape else None
+        own = columns_of(x) or (None if index is None else tuple(map(str, index)))
+        check_columns({"the certificate": features, "x": own})
         if np.shape(x) == self.input_shape:
-            return bool(self.regions.contains(np.asarray(x)[None])[0])
+            return bool(self.regions.contains(np.asarray(as_array("x", x))[None])[0])
         return self.regions.contains(x)
 
 

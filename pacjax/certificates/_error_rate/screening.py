@@ -1,15 +1,26 @@
 """The `screened` protocol in two steps: which rows of a pool to label, and then their labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, require
+from pacjax._frames import check_taken, index_of
 from pacjax._progress import Progress, silent
 from pacjax._random import stream
-from pacjax.certificates._base import SCHEMES, ModelUnderTest, announced, inputs, unpack
+from pacjax.certificates._base import (
+    SCHEMES,
+    Class,
+    ModelUnderTest,
+    Naming,
+    announced,
+    inputs,
+    unpack,
+)
 from pacjax.certificates._error_rate.certify import Options, check_statement, drafted, screened
 from pacjax.certificates._error_rate.record import Certificate
 from pacjax.certificates._error_rate.screened import ScreenedProtocol, surely_above
@@ -50,14 +61,18 @@ class Screening:
     picks: np.ndarray = field(repr=False)
     classes: int
     draft: Certificate = field(repr=False)
+    # The pool's pandas index, if it had one. It is not saved.
+    _index: Any = field(default=None, repr=False)
 
-    def certify(self, labels: ArrayLike) -> Certificate:
+    def certify(self, labels: ArrayLike | Sequence[Class]) -> Certificate:
         """The certificate, given the true class of each of `rows`, in their order.
 
         Raises:
             AssumptionRejectedError: If the labels inside the regions contradict `risk_inside`.
         """
-        y = check_labels("labels", labels, self.rows.shape, self.classes)
+        check_taken(self._index, self.rows, labels)
+        indices = Naming.recorded(self.draft).indices("labels", labels)
+        y = check_labels("labels", indices, self.rows.shape, self.classes)
         pool = ScreenedProtocol(self.draft).pool
         pool = replace(pool, rows=tuple(self.rows.tolist()), labels=tuple(y.tolist()))
         # The comparisons are worked out now, whichever version screened the pool.
@@ -75,7 +90,7 @@ def screen(
     risk_inside: float,
     max_radius: ArrayLike,
     regions: Boxes | Fit | None = None,
-    of_class: int | None = None,
+    of_class: Class | None = None,
     delta: float = 0.05,
     mass_share: float = 0.1,
     max_regions: int = 2000,
@@ -83,6 +98,7 @@ def screen(
     domain: Domain | None = None,
     seed: int = 0,
     progress: Progress = silent,
+    names: Sequence[Class] | None = None,
 ) -> Screening:
     """Choose which rows of an unlabelled pool to label, mostly outside the verified regions.
 
@@ -101,7 +117,8 @@ def screen(
         max_radius: How far from a design point, in every feature, you vouch for that. It is one
             number, or one for each feature.
         regions: Your own boxes. Those that break one of the rules above are left out.
-        of_class, delta, mass_share, max_regions, method, domain, seed, progress: As for `certify`.
+        of_class, delta, mass_share, max_regions, method, domain, seed, progress, names: As for
+            `certify`.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -124,6 +141,7 @@ def screen(
     x = inputs("pool", pool)
     statement = check_statement(design, risk_inside, max_radius, x.shape[1:])
     tested = ModelUnderTest.classifier(model, x.shape[1:], float_type(pool), verified=True)
+    tested = tested.named(options.naming(names, {"pool": pool, "design": design}))
     fitted_to = tested.checked("design", unpack("design", design))
 
     c = drafted(tested, fitted_to, statement, {"pool": x}, options)
@@ -142,4 +160,4 @@ def screen(
     checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
     rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
     picks = tested.picks(x[rows], c.regions, progress)
-    return Screening(rows, inside[rows], picks, tested.classes, c)
+    return Screening(rows, inside[rows], picks, tested.classes, c, index_of(pool))

@@ -11,7 +11,7 @@ from pacjax._arguments import as_numbers, check_box, check_finite, float_type, r
 from pacjax._outward import rounded
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import ModelUnderTest
+from pacjax.certificates._base import Class, ModelUnderTest
 from pacjax.certificates._noise.conclusion import check_protocol, concluded, delta_share
 from pacjax.certificates._noise.counting import Codec, Counter, Noise, Points, counted_points, split
 from pacjax.certificates._noise.linear import is_linear
@@ -42,10 +42,11 @@ def certify_noise(
     bits: ArrayLike | None = None,
     noise: Noise | None = None,
     codec: Codec | None = None,
-    of_class: int | None = None,
+    of_class: Class | None = None,
     method: Method = "crown",
     seed: int = 0,
     progress: Progress = silent,
+    names: Sequence[Class] | None = None,
 ) -> NoiseCertificate:
     """Find the most noise and the fewest bits at which a classifier's decision rarely changes.
 
@@ -71,6 +72,7 @@ def certify_noise(
         method: How to verify the quantiser's cells: "ibp", "crown" or "alpha-crown".
         seed: Sets rows aside, and draws the noise.
         progress: Called with a stage's name, the work done and the total.
+        names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -89,6 +91,7 @@ def certify_noise(
     points = Points.of("test", test)
     shape, dtype = points.x.shape[1:], float_type(test[0] if isinstance(test, tuple) else test)
     tested = ModelUnderTest.classifier(model, shape, dtype, verified="verified" in (claims or ()))
+    tested = tested.named(base.Naming.of(names, {"test": test, "design": design}, domain=domain))
     points = points.checked("test", tested)
     if claims is None:
         claims = CLAIMS if codec is None and tested.traced is not None else ("bits", "sigma")
