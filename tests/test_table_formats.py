@@ -227,7 +227,9 @@ READ = {
     "a list": parquet(x=[[0.5, 1], [1.5, 0]], label=[0, 1]),
     "a struct": parquet(x=[{"p": 0.5, "q": 1}, {"p": 1.5, "q": 0}], label=[b"no", b"yes"]),
     "numbered columns": saved(pd.DataFrame(ROWS[1:], columns=[*"012"]).to_parquet),
-    "keys in any order": b'{"a":0.5,"b":1,"label":0}\r\n\r\n{"label":1,"b":0,"a":1.5}',
+    "a sheet of remarks": workbook(
+        *ROWS, change=lambda b: b.create_sheet("Read me", 0).append([1])
+    ),
     "a JSON list": b'{"x":[0.5,1],"y":false}\n{"x":[1.5,0],"y":true}\n',
     "R's own row names": b'"a" "b" "label"\n"Fiat 128" 0.5 1 0\n"Volvo" 1.5 0 1\n',
 }
@@ -245,6 +247,13 @@ def test_single_precision_is_read_exactly_and_unused_columns_may_hold_anything(f
     path = file(parquet(b=x[:, 1], a=x[:, 0], label=NAMES, **others))
     data = read_dataset(path, Layout(2, 3, features=("a", "b"), label="label"))
     assert (data.x.tolist(), data.lines.tolist()) == (x.tolist(), [1, 2, 3, 4])
+
+
+def test_keys_in_several_orders_need_the_inputs_named(file):
+    path = file(b'{"a":0.5,"b":1,"label":0}\r\n\r\n{"label":1,"b":0,"a":1.5}')
+    assert read_dataset(path, Layout(2, 2, features=("b", "a"))).x.tolist() == [[1, 0.5], [0, 1.5]]
+    with pytest.raises(ValueError, match="--features"):
+        read_dataset(path, Layout(2, 2))
 
 
 def test_a_first_line_that_lacks_a_key_does_not_reorder_the_inputs(file):

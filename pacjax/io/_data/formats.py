@@ -23,14 +23,23 @@ from pacjax.io._files import ZIP, RefusedError, check_size, check_unpacked, enco
 # It is a missing value to the reader, so it is refused only in a column that is used.
 _NESTED = "#nested values"
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{]|\[[-\d.,eE+ ]+\]\s*\n)')
+_NOT_DATA = re.compile(
+    r"read ?me|notes?|about|info|instructions|description|legend|metadata|(data )?dictionary", re.I
+)
 _CELLS_PER_BATCH = 2**16
 
 
 class Converted(NamedTuple):
-    """A table as CSV in UTF-8. If it is `headed`, it starts with a header, on line 0."""
+    """A table as CSV in UTF-8.
+
+    Attributes:
+        headed: It starts with a header, on line 0.
+        ordered: The file gave its columns one order, as JSON need not.
+    """
 
     data: bytes
     headed: bool
+    ordered: bool = True
 
 
 def converted(path: Path, data: bytes, notes: list[str]) -> Converted | None:
@@ -41,7 +50,7 @@ def converted(path: Path, data: bytes, notes: list[str]) -> Converted | None:
         return Converted(_workbook(path, data, notes), headed=False)
     # Without its zero bytes and its mark, the start of UTF-16 reads as ASCII too.
     if _JSON.match(data[:4096].replace(b"\0", b"").decode("ascii", "ignore")):
-        return Converted(_as_csv(path, _json_rows(path, data)), headed=True)
+        return _json_lines(path, data)
     return None
 
 
@@ -136,7 +145,7 @@ def _leaves(name: str, column: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
-    """The one visible sheet that is not empty."""
+    """The one visible sheet that is not empty, or by its name only a commentary."""
     archive = zip_of(path, data)
     if "xl/workbook.xml" not in archive.namelist():
         raise ValueError(f"{path} is a workbook or document, but not .xlsx; save it as that or CSV")
@@ -161,6 +170,7 @@ def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
             # Up to its first row that has anything in it.
             starts = {title: _through_first(rows) for title, rows in sheets.items()}
             filled = [title for title, start in starts.items() if start]
+            filled = [title for title in filled if not _NOT_DATA.fullmatch(title)] or filled
             if len(filled) != 1:
                 raise RefusedError(
                     f"{path} has data on {len(filled)} visible sheets among "
@@ -168,7 +178,7 @@ def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
                     "others"
                 )
             if len(written.sheetnames) > 1:
-                notes.append(f"{path}: took the sheet {filled[0]!r}; the rest are empty or hidden.")
+                notes.append(f"{path}: took the sheet {filled[0]!r}, of {len(written.sheetnames)}.")
             return _padded(path, itertools.chain(starts[filled[0]], sheets[filled[0]]))
 
 
@@ -231,6 +241,8 @@ def _records(path: Path, data: bytes, encoding: str) -> Iterator[dict[str, Any] 
     decode = json.JSONDecoder(object_pairs_hook=_once_each).decode
     remedy = "write one object a line, as pandas' to_json(orient='records', lines=True) does"
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), 1):
+        if line.lstrip().startswith("["):
+            raise ValueError(f"{path}, line {number} starts a JSON array, not an object; {remedy}")
         try:
             record = decode(line) if line.strip() else None
         except RefusedError as error:
@@ -257,16 +269,18 @@ def _flat(value: Any, depth: int = 4) -> dict[tuple[str, ...], Any]:
     return {} if value is None else {(): value}
 
 
-def _json_rows(path: Path, data: bytes) -> Iterator[Iterable[Any]]:
+def _json_lines(path: Path, data: bytes) -> Converted:
     """Read twice: for the columns, and then for the rows. A key that is left out is a null."""
     encoding, n_rows = encoding_of(data), 0
     check_size(path, data.count(b"\n"), 0)
     fullest: dict[str, Any] = {}
+    orders: set[tuple[str, ...]] = set()
     under: dict[str, dict[tuple[str, ...], None]] = {}
     try:
         for record in _records(path, data, encoding):
             n_rows += record is not None
             fullest = max(fullest, record or {}, key=len)
+            orders.add(tuple(record or ()))
             for key, value in (record or {}).items():
                 under.setdefault(key, {}).update(dict.fromkeys(_flat(value)))
     except UnicodeError:
@@ -274,6 +288,13 @@ def _json_rows(path: Path, data: bytes) -> Iterator[Iterable[Any]]:
     # In the order of the first line that has the most keys, since others cannot show it.
     columns = [(key, *rest) for key in {**fullest, **under} for rest in under[key] or [()]]
     check_size(path, n_rows, n_rows * len(columns))
-    yield map("_".join, columns)
-    for record in _records(path, data, encoding):
-        yield () if record is None else map(_flat(record, 5).get, columns)
+    rows = (
+        () if record is None else map(_flat(record, 5).get, columns)
+        for record in _records(path, data, encoding)
+    )
+    places = {key: place for place, key in enumerate(fullest)}
+    ordered = len(fullest) == len(under) and all(
+        [*order] == sorted(order, key=places.__getitem__) for order in orders
+    )
+    table = _as_csv(path, itertools.chain([map("_".join, columns)], rows))
+    return Converted(table, headed=True, ordered=ordered)

@@ -12,7 +12,7 @@ from statistics import median_high, mode
 
 import numpy as np
 
-from pacjax.io._data.ambiguity import check_columns
+from pacjax.io._data.ambiguity import AmbiguousError, check_columns
 from pacjax.io._data.layout import (
     LABEL_NAMES,
     SURE_LABEL_NAMES,
@@ -45,6 +45,11 @@ def read_table(
     if layout.transpose is not None:
         raise ValueError(f"{path} is a table, whose examples have no axes; leave out --transpose")
     text = Text(path, data, notes)
+    if not text.ordered and layout.features is None:
+        raise AmbiguousError(
+            f"{path} has other keys, or another order of them, on some lines, so it does not show "
+            "the order of the model's inputs; give it with --features"
+        )
     # A value takes two bytes at least, so a run of empty lines does not count against the limit.
     most = min(text.n_lines - 1, text.size // (2 * layout.n_features))
     check_size(path, most, most * layout.n_features)

@@ -159,6 +159,7 @@ class Text:
     Attributes:
         headed: Whether the format itself names the columns. The header is then line 0, and a row
             of nulls is still a row.
+        ordered: Whether the file gives its columns one order.
     """
 
     def __init__(
@@ -169,7 +170,7 @@ class Text:
         known: Callable[[list[str]], int] = lambda _: 0,
     ) -> None:
         typed = converted(path, data, notes)
-        data, self.headed = typed or (data, False)
+        data, self.headed, self.ordered = typed or (data, False, True)
         self.path, self.size, self._data, self._typed = path, len(data), data, bool(typed)
         self._encoding = "utf_8" if typed else encoding_of(data)
         self.n_lines = max(data.count(b"\n"), data.count(b"\r"))
