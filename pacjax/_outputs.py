@@ -120,6 +120,7 @@ def write_folder(
     old = _hidden(place)
     with explaining_failures(folder), drafted_folder(folder) as draft:
         for name, content in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
             write_pieces(draft / name, [content], place / name)
         try:
             if place.exists():

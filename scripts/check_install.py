@@ -42,7 +42,9 @@ def check(requirement: str, folder: Path) -> Path:
     package = Path(run(python, "-c", "import pacjax; print(*pacjax.__path__)", cwd=folder).strip())
     if not package.is_relative_to(folder) or not (package / "py.typed").exists():
         sys.exit(f"{package} is outside the new environment, or has no py.typed.")
-    certificate = json.loads(run(programs / "pacjax", "demo", "--json", cwd=folder))
+    certificate = json.loads(run(programs / "pacjax", "demo", "--json", "--out=demo", cwd=folder))
+    for saved in ("demo", "demo/stratified"):
+        run(programs / "pacjax", "check", saved, "--strict", cwd=folder)
     if not (certificate["risk_upper"] < 0.01 and certificate["mass_lower"] > 0.7):
         sys.exit(f"The demo gave a poor certificate: {certificate}")
     print(f"From the {folder.name}: {certificate['claim']}")

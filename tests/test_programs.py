@@ -65,7 +65,7 @@ def test_a_function_keeps_its_values_and_loses_what_it_never_uses():
             "pure_callback",
         ),
         (lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x), "'cond'"),
-        (lambda x, w=jnp.ones(2, jnp.bfloat16): x * w, "bfloat16"),
+        (lambda x: x * jnp.ones(2, jnp.bfloat16), "bfloat16"),
     ],
 )
 def test_what_is_not_data_is_refused_by_name(model, cause):

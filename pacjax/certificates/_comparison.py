@@ -323,4 +323,7 @@ KIND = base.Kind(
     checks=lambda c: ["bound", *(n for n in ("old_model", "new_model") if n in c.hashes), "pool"],
     check=_check,
     report=_report,
+    target=lambda c, target: base.against_target(
+        "a difference, new less old,", c.difference_upper, target
+    ),
 )

@@ -12,9 +12,9 @@ from pacjax.certificates import (
     _stratified,
     _tolerance,
 )
-from pacjax.certificates._base import Findings, Kind, Naming, Record
+from pacjax.certificates._base import Finding, Findings, Kind, Naming, Record
 from pacjax.certificates._base.findings import with_the_rest
-from pacjax.certificates._base.record import require_known
+from pacjax.certificates._base.record import require_known, upgrade_advice
 
 KINDS = (
     _error_rate.KIND,
@@ -76,4 +76,7 @@ def check(
         raise ValueError("the regions were not saved with this JSON; open a certificate's folder")
     given = {name: Naming.recorded(certificate).arranged(data) for name, data in given.items()}
     found = kind.check(certificate, model, progress=progress, **given)
-    return Findings(with_the_rest(found, kind.checks(certificate)))
+    findings = Findings(with_the_rest(found, kind.checks(certificate)))
+    if not findings.complete and (advice := upgrade_advice(certificate.versions)):
+        findings.append(Finding("version", "unchecked", advice))
+    return findings

@@ -351,6 +351,14 @@ def _with_the_pool(c: StratifiedCertificate, pool: Predictions) -> StratifiedCer
     )
 
 
+def scoring_of(c: base.Record) -> dict[str, Any]:
+    """The options with which `predict` gives a certificate's scores again."""
+    if not isinstance(c, StratifiedCertificate) or c.score != "radius":
+        return {}
+    domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
+    return {"score": c.score, "max_radius": c.max_radius, "method": c.verifier, "domain": domain}
+
+
 def _check(c: StratifiedCertificate, pool: Predictions | None, progress: Progress) -> list[Finding]:
     """The design rows only steered the plan, so a check has no use for them."""
     pool = None if pool is None else base.check_predictions("for this certificate, model", pool)

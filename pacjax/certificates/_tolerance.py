@@ -296,6 +296,12 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
     return base.Report(str(c), "", [*body, each_input(c)], settings, scope=scope)
 
 
+def _target(c: ToleranceCertificate, _: float | None) -> str:
+    met, n = sum(scale > 0 for scale in c.scales), len(c.scales)
+    outcome = f"Met at some noise for {met:,} of {n:,} inputs" if met else "Missed"
+    return f"{outcome}: a failure probability of at most {c.risk_upper:.15g}."
+
+
 KIND = base.Kind(
     ToleranceCertificate,
     methods=("tolerance",),
@@ -305,4 +311,6 @@ KIND = base.Kind(
     check=_check,
     report=_report,
     other_figures=lambda c: [] if c.levels else [_figure(c)],
+    target=_target,
+    own_target=True,
 )

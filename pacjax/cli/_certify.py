@@ -1,7 +1,6 @@
 """`pacjax certify`: a certificate for the user's own model, from their own files."""
 
 import functools
-import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,14 @@ from pacjax.cli._output import (
     DONE,
     MISSED,
     Flag,
+    Handover,
     Json,
     Target,
     check_out,
     check_target,
     console,
     deliver,
+    next_command,
     print_assumptions,
     print_json,
     print_table,
@@ -42,6 +43,7 @@ from pacjax.cli._sources import (
     Transpose,
     axes,
     described,
+    described_model,
     located,
     numbers,
     recorded_layout,
@@ -58,6 +60,7 @@ from pacjax.io.internal import (
     Layout,
     read_dataset,
     read_sheet,
+    sha256_of,
     write_screening,
 )
 from pacjax.verify import Method
@@ -144,6 +147,7 @@ def certify(
     predictions: Path | None = None,
     per_class: Flag = False,
     columns: Columns | None = None,
+    handover: Handover | None = None,
 ) -> int:
     """Bound the error rate of an ONNX classifier from data files, or of any from its predictions.
 
@@ -167,6 +171,7 @@ def certify(
         per_class: With --predictions, bound every class's miss rate too, inside the same delta.
     """
     check_target(target)
+    handover = handover or Handover()
     choices, own = choices or Choices(), stated(columns or Columns()) | {"per_class": per_class}
     if predictions is not None:
         if model is not None:
@@ -177,16 +182,24 @@ def certify(
             own[name] = others.pop(name)
         own["delta"] = 0.05 if (delta := others.pop("delta")) is None else delta
         refuse_flags(others, others, "makes no sense with --predictions")
-        check_out(out, overwrite)
+        check_out(out, overwrite, handover)
         made = from_predictions(predictions, own, out)
-        deliver(made, print_from_predictions, as_json=as_json, out=out, overwrite=overwrite)
+        deliver(
+            made,
+            print_from_predictions,
+            handover,
+            as_json=as_json,
+            out=out,
+            overwrite=overwrite,
+            target=target,
+        )
         return status(made.risk_upper, target)
     if model is None:
         raise ValueError("give an ONNX model, or --predictions with a file of any model's")
     refuse_flags(own, own, "needs --predictions")
     if out is not None and pool is not None and test is None and labels is None:
         require_free(out)  # a screening replaces nothing
-    check_out(out, overwrite)
+    check_out(out, overwrite, handover)
     given = {"design": design, "test": test, "pool": pool}
     paths = {role: path for role, path in given.items() if path is not None}
     step: Any = _first_step
@@ -204,11 +217,20 @@ def certify(
 
     if isinstance(found, Screening):
         warn(found.draft.warnings)
-        _ask_for_labels(found, model, out or Path(), as_json)
+        _ask_for_labels(found, model, out or Path(), as_json, handover)
         return DONE
     if found.screened is None and found.errors > found.n / 2:
         say_notes([_MOSTLY_WRONG.format(of_the_class(found))])
-    deliver(found, _print_certificate, as_json=as_json, out=out, overwrite=overwrite, points=points)
+    deliver(
+        found,
+        _print_certificate,
+        handover,
+        as_json=as_json,
+        out=out,
+        overwrite=overwrite,
+        target=target,
+        points=points,
+    )
     return status(found.risk_upper, target)
 
 
@@ -288,9 +310,11 @@ def _second_step(
     for role, path in places.items():
         if path is None:
             continue
+        sha256 = recorded.get(role, {}).get("sha256")
         if role in paths or role == "pool":
             data = read_dataset(path, layout, labelled=role != "pool", may_guess=True)
-            same = data.sha256 == recorded.get(role, {}).get("sha256")
+            # A pool may have been saved again in another form.
+            same, sha256 = data.sha256 == sha256, data.sha256
             if role in paths and not same:
                 raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
             if role == "pool" and digest(data.x) != screening.draft.hashes["pool"]:
@@ -299,11 +323,12 @@ def _second_step(
                     "have meant other rows; restore it"
                 )
             points = data.x if role == "pool" else points
-        files[role] = described(path, recorded[role]["sha256"], out)
-    files["model"] = described(model, classifier.network.sha256, out)
+        files[role] = described(path, sha256, out)
+    files["model"] = described_model(model, classifier.network, out)
 
     labels, notes = read_sheet(sheet, screening, layout)
     say_notes(notes)
+    files["sheet"] = described(sheet, sha256_of(sheet), out)
     source = source | {"files": files, "notes": [*source.get("notes", ()), *notes]}
     labels = Naming.recorded(screening.draft).labels(labels)
     return replace(screening.certify(labels), source=source), points
@@ -319,7 +344,9 @@ def _print_certificate(certificate: Certificate) -> None:
     print_assumptions(str(certificate), certificate.assumptions)
 
 
-def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool) -> None:
+def _ask_for_labels(
+    screening: Screening, model: Path, out: Path, as_json: bool, handover: Handover
+) -> None:
     sheet, pool = out / SHEET, screening.draft.screened
     assert pool is not None
     # Drawn at random, so many labels would have put as many outside the regions.
@@ -327,7 +354,7 @@ def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool)
     worth = int(outside * pool.n_pool / max(pool.n_pool - pool.n_pool_inside, 1))
     if outside and worth <= len(screening.rows):
         say_notes([_WILL_NOT_PAY])
-    command = shlex.join(["pacjax", "certify", str(model), "--labels", str(sheet), "--out"])
+    command = next_command(["certify", str(model), "--labels", str(sheet)], handover)
     if as_json:
         counts = {"n_pool": pool.n_pool, "n_pool_inside": pool.n_pool_inside}
         print_json(
@@ -338,6 +365,6 @@ def _ask_for_labels(screening: Screening, model: Path, out: Path, as_json: bool)
         f"{pool.n_pool_inside:,} of the pool's {pool.n_pool:,} rows lie in verified regions. "
         f"So the {outside:,} labels outside them do the work of about {worth:,} random ones. "
         f"There is no certificate yet.\nFill in the label of each of the {len(screening.rows):,} "
-        f"rows in {sheet}, then run:\n\n  {command} certificate",
+        f"rows in {sheet}, then run:\n\n  {command}",
         soft_wrap=True,
     )

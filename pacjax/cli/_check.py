@@ -1,5 +1,7 @@
 """`pacjax check`: a saved certificate, verified again."""
 
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,8 +9,15 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax.certificates import Finding, Findings, PoolRecord, PredictionCertificate
-from pacjax.certificates.internal import Naming, finding, kind_of, version_of, with_the_rest
-from pacjax.cli._check_predictions import against_the_predictions, roles_of
+from pacjax.certificates.internal import (
+    Naming,
+    finding,
+    kind_of,
+    upgrade_advice,
+    version_of,
+    with_the_rest,
+)
+from pacjax.cli._check_predictions import against_the_predictions
 from pacjax.cli._output import (
     DONE,
     MISSED,
@@ -18,17 +27,26 @@ from pacjax.cli._output import (
     print_json,
     print_table,
     progress_bars,
+    say_notes,
 )
 from pacjax.cli._sources import Classifier, another, located, names, recorded_layout
-from pacjax.cli._user_code import load_codec
+from pacjax.cli._user_code import load_codec, load_function
 from pacjax.io.internal import (
+    BUNDLE,
+    CODE,
+    FROM_OBJECTS,
     PLAN,
     RECORD,
     SCREENING,
     AmbiguousError,
     NoLabelColumnError,
+    against_the_objects,
+    code_flags,
     examine,
+    examined,
+    object_roles,
     read_dataset,
+    roles_of,
 )
 
 
@@ -79,16 +97,14 @@ def _guesses(certificate: Any, classifier: Classifier, paths: dict[str, Path]) -
 
 
 def _against_the_data(
-    certificate: Any, model: Path, paths: dict[str, Path], codec: str | None
+    certificate: Any, model: Path, paths: dict[str, Path], code: dict[str, Any]
 ) -> list[Finding]:
     source, labelled = certificate.source, kind_of(certificate).samples(certificate)
     try:
         classifier = Classifier.load(model, certificate.threshold)
     except ValueError as error:
         return [another("model", error)]
-    # Code is run only if the user names it, never because a certificate does.
-    given: dict[str, Any] = {} if codec is None else {"codec": load_codec(codec)}
-    layout, unreadable = recorded_layout(source, classifier), {}
+    layout, given, unreadable = recorded_layout(source, classifier), {**code}, {}
     for role, path in paths.items():
         try:
             data = read_dataset(path, layout, labelled=labelled[role], may_guess=True)
@@ -100,39 +116,71 @@ def _against_the_data(
     return findings + _guesses(certificate, classifier, paths)
 
 
+def _code(certificate: Any, named: dict[str, str]) -> dict[str, Any]:
+    """Code is run only if the user names it, never because a certificate does."""
+    for role in named:
+        if getattr(certificate, role, None) is None:
+            raise ValueError(f"this certificate used no {role} of your own; leave out --{role}")
+    return {role: (load_codec if role == "codec" else load_function)(named[role]) for role in named}
+
+
 def _against_the_files(
-    certificate: Any, folder: Path, given: dict[str, Path], codec: str | None
+    certificate: Any, folder: Path, given: dict[str, Path], named: dict[str, str]
 ) -> list[Finding]:
-    samples = kind_of(certificate).samples(certificate)
-    roles = ["model", *samples, *["property"] * hasattr(certificate, "unsafe")]
-    if from_predictions := isinstance(certificate, PoolRecord | PredictionCertificate):
-        roles = roles_of(certificate)
-    if codec is not None and getattr(certificate, "codec", None) is None:
-        raise ValueError("this certificate used no codec of your own; leave out --codec")
+    source, samples = certificate.source, kind_of(certificate).samples(certificate)
+    files, from_objects = source.get("files", {}), source.get(BUNDLE) == FROM_OBJECTS
+    roles = [*object_roles(certificate)] if from_objects else roles_of(certificate)
+    from_predictions = isinstance(certificate, PoolRecord | PredictionCertificate)
     if unused := sorted(given.keys() - {*roles}):
         if from_predictions:
             flags = ", ".join(f"--{role}" for role in roles)
             raise ValueError(f"a check of this certificate takes {flags}; leave out --{unused[0]}")
         raise ValueError(f"this certificate used no {unused[0]} file; leave out --{unused[0]}")
-    files = certificate.source.get("files", {})
-    places = {role: given.get(role) or located(files.get(role), folder) for role in roles}
-    paths = {role: path for role, path in places.items() if path is not None}
-    if from_predictions:
-        return against_the_predictions(certificate, paths)
-    if (model := paths.pop("model", None)) is None:
+    findings: list[Finding] = []
+    places: Mapping[str, Path | None]
+    if BUNDLE in source:
+        of_the_bundle, places = examined(certificate, folder)
+        findings.append(of_the_bundle)
+        if of_the_bundle.status == "failed":
+            return findings
+        if places.keys() & {*CODE} - named.keys():
+            flags = code_flags(certificate, str(folder))
+            say_notes([f"The bundle's code was not run. If you have read and trust it: {flags}"])
+    else:
+        places = {role: located(files.get(role), folder) for role in roles if role not in given}
+        found = (place.resolve() for place in places.values() if place is not None)
+        if outside := [str(place) for place in found if not place.is_relative_to(folder.resolve())]:
+            say_notes(
+                [f"It is no bundle, and names files outside its folder: {shlex.join(outside)}"]
+            )
+    paths = {role: path for role in roles if (path := given.get(role) or places.get(role))}
+    if not from_predictions and "model" not in paths:
         if "model" not in files:
             raise ValueError(
-                f"{folder} was made in Python, so check it there with pacjax.check, as its report "
-                "shows; or if the model is an ONNX file, give it with --model"
+                f"{folder} was made in Python with no bundle, so check it there with pacjax.check, "
+                "as its report shows; or if the model is an ONNX file, give it with --model"
             )
         name = files["model"].get("name", "the model")
         raise ValueError(f"cannot find {name}, which {folder} is about; give it with --model")
+    code = _code(certificate, named)
+    if from_objects:
+        with progress_bars() as progress:
+            return findings + against_the_objects(certificate, paths, code, progress)
+    if from_predictions:
+        return findings + against_the_predictions(certificate, paths)
+    model = paths.pop("model")
     if samples:
-        return _against_the_data(certificate, model, paths, codec)
-    findings = _without_data(certificate, model)
+        return findings + _against_the_data(certificate, model, paths, code)
+    findings += _without_data(certificate, model)
     if "property" in paths or "property" in files:
         findings.append(_property(certificate, paths.get("property")))
     return findings
+
+
+def _target(certificate: Any) -> str | None:
+    """Whether any target was met, worked out afresh."""
+    kind, stated = kind_of(certificate), certificate.source.get("target")
+    return kind.target(certificate, stated) if kind.own_target or type(stated) is float else None
 
 
 def check(
@@ -150,12 +198,13 @@ def check(
     predictions: Path | None = None,
     old: Path | None = None,
     new: Path | None = None,
+    noise: str | None = None,
 ) -> int:
     """Verify a saved certificate's regions again, recount its data and recompute its bound.
 
-    Files are looked for where the certificate says that they were, and in its folder. The status
-    is 1 if anything was changed. Data that is absent is reported, and is a failure only with
-    --strict.
+    A bundle's files are taken from its folder alone. Others are also looked for where the
+    certificate says that they were. The status is 1 if anything was changed. Data that is absent
+    is reported, and is a failure only with --strict. No code is run but what you name.
 
     Example: `pacjax check certificate --model model.onnx`
 
@@ -171,6 +220,7 @@ def check(
         predictions: The file of predictions and labels, if it has moved.
         old: For a comparison, the old model's predictions or ONNX file, if it has moved.
         new: The new model's.
+        noise: For a certificate of your own noise, its FILE.py:FUNCTION.
     """
     named = {"model": model, "test": test, "design": design, "pool": pool, "property": property}
     named |= {"predictions": predictions, "old": old, "new": new}
@@ -186,7 +236,17 @@ def check(
     certificate, findings = examine(folder)
     # What a changed record says of its files cannot be trusted.
     if certificate is not None and findings[0].status == "passed":
-        findings += _against_the_files(certificate, folder, given, codec)
+        code = {role: text for role, text in (("codec", codec), ("noise", noise)) if text}
+        advice = upgrade_advice(certificate.versions)
+        try:
+            findings += _against_the_files(certificate, folder, given, code)
+        except (ValueError, TypeError, KeyError) as error:
+            if advice:
+                raise ValueError(f"{error}. {advice}") from None
+            raise
+        findings = [found for found in findings if found.name != "version"]
+        if advice and not Findings(findings).complete:
+            findings.append(Finding("version", "unchecked", advice))
     passed = Findings(findings).complete if strict else Findings(findings).passed
     # A failure can keep the other checks from being made.
     due = ["bound", "model"] if certificate is None else kind_of(certificate).checks(certificate)
@@ -198,6 +258,7 @@ def check(
     again = kind_of(certificate).concluded(certificate) if passed else None
     claim = again and str(again)
     words = {name: [*getattr(again, name, ())] for name in ("assumptions", "warnings")}
+    target = again and _target(again)
     if as_json:
         details = [found._asdict() for found in findings]
         print_json(
@@ -207,6 +268,7 @@ def check(
                 **words,
                 "unchecked": unchecked,
                 "findings": details,
+                "target": target,
             }
         )
     else:
@@ -215,6 +277,8 @@ def check(
         if failed:
             verdict = f"The certificate FAILED: {', '.join(failed)}."
         console().print(verdict + (f" Not checked: {', '.join(unchecked)}." if unchecked else ""))
+        if target:
+            console().print(f"Target: {target}")
         for name, sentences in words.items():
             for sentence in sentences:
                 console().print(f"{name[:-1].title()}: {sentence}")

@@ -7,23 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import pacjax
 from pacjax import Predictions
-from pacjax.certificates import Finding, ModelComparison, PoolRecord, StratifiedCertificate
+from pacjax.certificates import Finding, ModelComparison, PoolRecord
+from pacjax.certificates.internal import scoring_of
 from pacjax.cli._predictions import PredictionReader, classes_of, contents, predicted
 from pacjax.cli._sources import Classifier, another, recorded_layout
 from pacjax.io.internal import check_same_rows, read_dataset
-
-
-def roles_of(c: Any) -> list[str]:
-    """The files that it rests on."""
-    if isinstance(c, ModelComparison):
-        return ["old", "new", *["pool"] * ("old_model" in c.hashes and "new_model" in c.hashes)]
-    if isinstance(c, StratifiedCertificate):
-        return ["pool", *["model"] * ("model" in c.hashes)]
-    return ["predictions"]
 
 
 def _from_files(c: Any, paths: dict[str, Path], failed: list[Finding]) -> list[Finding]:
@@ -45,13 +35,6 @@ def _checked(c: PoolRecord, said: list[Predictions]) -> list[Finding]:
     if isinstance(c, ModelComparison):
         return pacjax.check(c, said if len(said) == 2 else None)
     return pacjax.check(c, said[0] if said else None)
-
-
-def _scoring(c: PoolRecord) -> dict[str, Any]:
-    if not isinstance(c, StratifiedCertificate) or c.score != "radius":
-        return {}
-    domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
-    return {"score": c.score, "max_radius": c.max_radius, "method": c.verifier, "domain": domain}
 
 
 def _from_models(c: PoolRecord, paths: dict[str, Path], known: list[Finding]) -> list[Finding]:
@@ -83,7 +66,7 @@ def _from_models(c: PoolRecord, paths: dict[str, Path], known: list[Finding]) ->
         return _checked(c, [])
     # Any classes that the labels added come after the model's own.
     classes = classes_of(layout) if "layout" in c.source else c.classes[: layout.n_classes]
-    return _checked(c, [predicted(model, data.x, classes, **_scoring(c)) for model in models])
+    return _checked(c, [predicted(model, data.x, classes, **scoring_of(c)) for model in models])
 
 
 def against_the_predictions(c: Any, paths: dict[str, Path]) -> list[Finding]:

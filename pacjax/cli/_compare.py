@@ -18,9 +18,16 @@ from pacjax.cli._labelling import (
     second_step,
     with_source,
 )
-from pacjax.cli._output import check_target, print_assumptions, print_table, say_notes, status
+from pacjax.cli._output import (
+    Handover,
+    check_target,
+    print_assumptions,
+    print_table,
+    say_notes,
+    status,
+)
 from pacjax.cli._predictions import PredictionReader, classes_of, predicted, threshold_notes
-from pacjax.cli._sources import Classifier, described, is_named_as_model, refuse_flags, stated
+from pacjax.cli._sources import Classifier, described_model, is_named_as_model, refuse_flags, stated
 from pacjax.io.internal import Dataset, PredictionFile, check_same_rows
 
 Gate = Annotated[
@@ -57,6 +64,7 @@ def compare(
     steps: Steps | None = None,
     target: Gate = None,
     choices: Choices | None = None,
+    handover: Handover | None = None,
 ) -> int:
     """Bound how much worse a new model is than an old one, by labelling where they disagree.
 
@@ -73,7 +81,7 @@ def compare(
     """
     choices, steps = choices or Choices(), steps or Steps()
     check_target(target, least=-1)
-    steps.check()
+    steps.check(handover := handover or Handover())
     if steps.labels is not None:
         found = second_step(ModelComparison, steps, {"old": old, "new": new, "pool": pool}, choices)
     elif old is None or new is None:
@@ -84,10 +92,10 @@ def compare(
     else:
         waiting, data = _planned(old, new, pool, choices.filled(), steps.out)
         if len(waiting.rows):
-            return ask_for_labels(waiting, data, steps, target)
+            return ask_for_labels(waiting, data, steps, handover, target)
         say_notes([str(waiting)])
         found = waiting.certify([])
-    steps.deliver(found, _print)
+    steps.deliver(found, _print, handover, target)
     return status(found.difference_upper, target)
 
 
@@ -136,7 +144,7 @@ def _from_models(
             f"{new} takes {second.network.input_shape} to {second.network.output_size}; run each "
             "yourself, and compare the files of their predictions"
         )
-    files = {"old": reader.files["model"], "new": described(new, second.network.sha256, out)}
+    files = {"old": reader.files["model"], "new": described_model(new, second.network, out)}
     reader.files = files
     if second.layout().imputed != reader.layout.imputed:
         # No one filling of a missing input would do for both.

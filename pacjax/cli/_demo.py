@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from pacjax.certificates import AssumptionRejectedError, StratifiedCertificate
 from pacjax.certificates.internal import Sample, ScreenedProtocol
 from pacjax.cli import _shuttle
 from pacjax.cli._output import (
+    Cover,
     Json,
     Target,
     check_target,
@@ -35,6 +37,12 @@ from pacjax.regions.internal import Cubes
 _CENTRES, _MASS_ROWS, _MAX_RADIUS = 2000, 3000, 2.0
 _LABELS, _RISK_INSIDE = 500, 0.001
 _BUDGET, _REPEATS = 2000, 200
+_TITLE = "Certificate for the demo's network, on the Statlog (Shuttle) data"
+_CREDIT = (
+    "The data is the Statlog (Shuttle) set from the UCI Machine Learning Repository "
+    "(doi:10.24432/C5WS31), under CC BY 4.0. One class was left out, the five rare ones were "
+    "joined, and the readings were standardised."
+)
 
 
 def _stratified(
@@ -202,6 +210,7 @@ def demo(
     out: Path | None = None,
     target: Target = None,
     as_json: Json = False,
+    cover: Cover | None = None,
 ) -> int:
     """Train a network on space shuttle sensor data, and certify it with fewer labels.
 
@@ -210,12 +219,14 @@ def demo(
     Args:
         delta: The total probability that the certificate is wrong.
         seed: Sets the split of the data and the training.
-        out: A new folder for the certificates and their reports.
+        out: A new folder for the certificates and their reports, with the network and the data, so
+            that pacjax check needs nothing else.
     """
     check_target(target)
     if seed < 0:
         raise ValueError(f"--seed must be at least 0, but it is {seed}")
     CONFIDENCE.check("delta", delta)
+    (cover := cover or Cover()).check(out)
     if out is not None:
         require_free(out)
     design, test = _shuttle.load(seed)
@@ -240,6 +251,14 @@ def demo(
     }
     (print_json if as_json else print_report)(record)
     if out is not None:
-        save(certificate, out, overwrite=False, points=test.x)
-        save(stratified, out / "stratified", overwrite=False)
+        words: dict[str, Any] = {"title": cover.title or _TITLE, "author": cover.author}
+        credit = {"notes": [_CREDIT]}
+        labelled, stratified = (
+            replace(certificate, source=credit),
+            replace(stratified, source=credit),
+        )
+        bundle = {"model": model, "test": test, "design": design}
+        save(labelled, out, points=test.x, bundle=bundle, target=target, **words)
+        bundle = {"model": model, "pool": test.x}
+        save(stratified, out / "stratified", bundle=bundle, target=None, **words)
     return status(certificate.risk_upper, target)

@@ -1,6 +1,5 @@
 """The two steps that `stratify` and `compare` share: write a sheet, and read its labels back."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +13,12 @@ from pacjax.cli._output import (
     DONE,
     MISSED,
     Flag,
+    Handover,
     Json,
     check_out,
     console,
     deliver,
+    next_command,
     print_json,
     say_notes,
     warn,
@@ -30,7 +31,6 @@ from pacjax.cli._sources import (
     located,
     names,
     refuse_changes,
-    sha256_of,
     stated,
     with_defaults,
 )
@@ -44,6 +44,7 @@ from pacjax.io.internal import (
     PredictionFile,
     read_dataset,
     read_plan_sheet,
+    sha256_of,
     write_plan,
 )
 
@@ -69,7 +70,7 @@ class Steps:
     overwrite: Flag = False
     as_json: Json = False
 
-    def check(self) -> None:
+    def check(self, handover: Handover) -> None:
         """Before any work is done."""
         if self.labels is None and self.plan is not None:
             raise ValueError("--plan goes with --labels, the sheet that you filled in")
@@ -78,7 +79,7 @@ class Steps:
                 f"{self.out} already holds a plan, whose sheet may have labels; finish it with "
                 "--labels, or choose a new folder"
             )
-        check_out(self.out, self.overwrite)
+        check_out(self.out, self.overwrite, handover)
 
     def folder(self) -> Path:
         """For a plan, which replaces nothing."""
@@ -87,8 +88,15 @@ class Steps:
         require_free(self.out)
         return self.out
 
-    def deliver(self, certificate: PoolRecord, show: Callable[[Any], None]) -> None:
-        deliver(certificate, show, as_json=self.as_json, out=self.out, overwrite=self.overwrite)
+    def deliver(
+        self,
+        certificate: PoolRecord,
+        show: Callable[[Any], None],
+        handover: Handover,
+        target: float | None,
+    ) -> None:
+        saving: dict[str, Any] = {"out": self.out, "overwrite": self.overwrite, "target": target}
+        deliver(certificate, show, handover, as_json=self.as_json, **saving)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,18 +152,22 @@ def with_source(
 
 
 def ask_for_labels(
-    plan: Plan, pool: Dataset | PredictionFile, steps: Steps, target: float | None
+    plan: Plan,
+    pool: Dataset | PredictionFile,
+    steps: Steps,
+    handover: Handover,
+    target: float | None,
 ) -> int:
     """Save the plan, and say what comes next. A plan meets no target."""
     warn(plan.draft.warnings)
     write_plan(plan, out := steps.folder(), pool)
     sheet, n = out / SHEET, len(plan.rows)
     name = "compare" if plan.draft.method == "compare" else "stratify"
+    command = next_command([name, "--labels", str(sheet)], handover)
     if steps.as_json:
         counts = {"n_rows": n, "n_pool": plan.draft.n_pool, "worth": plan.worth}
         print_json({"status": "waiting", "sheet": str(sheet), **counts, "outlook": str(plan)})
     else:
-        command = shlex.join(["pacjax", name, "--labels", str(sheet), "--out", "certificate"])
         console().print(str(plan))
         console().print(
             f"There is no certificate yet.\nFill in the label of each of the {n:,} rows in "
@@ -205,7 +217,9 @@ def _files_now(
                 f"{path} has changed since the plan was made, so the sheet's row numbers may have "
                 "meant other rows; restore it"
             )
-        files[role] = files[role] | described(path, files[role]["sha256"], out)
+        # One whose contents were just compared may have been saved again in another form.
+        sha256 = sha256_of(path) if "contents" in files[role] else files[role]["sha256"]
+        files[role] = files[role] | described(path, sha256, out)
     return files
 
 
@@ -233,5 +247,6 @@ def second_step(
     labels, more, notes = read_plan_sheet(sheet, plan, names(choices.classes))
     say_notes(notes)
     notes = [*c.source.get("notes", ()), *(note.replace(str(sheet), sheet.name) for note in notes)]
+    files["sheet"] = described(sheet, sha256_of(sheet), out)
     source = c.source and c.source | {"files": files, "notes": notes}
     return replace(plan.certify(labels, names=more), source=source)

@@ -12,6 +12,7 @@ from pacjax.certificates.internal import noise_report as report
 from pacjax.certificates.internal import plain_data
 from pacjax.cli._output import (
     Flag,
+    Handover,
     Json,
     check_out,
     console,
@@ -22,9 +23,18 @@ from pacjax.cli._output import (
     say_notes,
     status,
 )
-from pacjax.cli._sources import Classifier, Domain, Reader, Reading, Transpose, names, numbers
-from pacjax.cli._user_code import load_codec
-from pacjax.io.internal import AmbiguousLabelError, Dataset
+from pacjax.cli._sources import (
+    Classifier,
+    Domain,
+    Reader,
+    Reading,
+    Transpose,
+    described,
+    names,
+    numbers,
+)
+from pacjax.cli._user_code import file_of, load_codec
+from pacjax.io.internal import AmbiguousLabelError, Dataset, sha256_of
 from pacjax.verify import Method, UnsupportedPrimitiveError
 
 _USUAL_TARGET = 0.05
@@ -99,6 +109,8 @@ def _certified(
             seed=c.seed,
             progress=progress,
         )
+    if (file := file_of(c.codec)) is not None:
+        reader.files["codec"] = described(file, sha256_of(file), reader.folder)
     return replace(found, source=reader.source(plain_data(c)))
 
 
@@ -126,6 +138,7 @@ def noise(
     as_json: Json = False,
     transpose: Transpose = None,
     unlabelled: Flag = False,
+    handover: Handover | None = None,
 ) -> int:
     """Certify the most noise and the fewest bits at which a classifier's decision rarely changes.
 
@@ -143,7 +156,9 @@ def noise(
         unlabelled: The data has no labels, whatever its other columns look like.
     """
     choices = choices or NoiseChoices()
-    check_out(out, overwrite)
+    check_out(out, overwrite, handover := handover or Handover())
+    if handover.bundle and choices.codec and file_of(choices.codec) is None:
+        raise ValueError("--bundle copies a codec's file, so give it as --codec FILE.py:FUNCTION")
     classifier, reader = choices.start(model, out, transpose)
     # The design file comes first, so that it sets the order of the columns, as in `certify`.
     other = None if design is None else reader.read("design", design, labelled=None)
@@ -153,5 +168,5 @@ def noise(
     except UnsupportedPrimitiveError as error:
         raise ValueError(f"{model} cannot be verified ({error}); leave out that claim") from None
     say_notes(found.source["notes"])
-    deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
+    deliver(found, _print, handover, as_json=as_json, out=out, overwrite=overwrite)
     return status(found.risk_upper, choices.target)

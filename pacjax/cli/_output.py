@@ -1,8 +1,10 @@
 """What every command shares: results on standard output, and progress on standard error."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +16,14 @@ from rich.table import Table
 
 from pacjax._outputs import require_free
 from pacjax._progress import Progress as Report
-from pacjax.io import save_certificate
-from pacjax.io.internal import FILES, RECORD, REPORT
+from pacjax.io.internal import (
+    RECORD,
+    REPORT,
+    check_cover,
+    disclosure,
+    replaceable,
+    write_certificate,
+)
 
 Flag = Annotated[bool, Parameter(negative="")]
 Json = Annotated[
@@ -92,32 +100,87 @@ def warn(warnings: Iterable[str]) -> None:
         console(stderr=True).print(f"Warning: {warning}", soft_wrap=True)
 
 
-def check_out(out: Path | None, overwrite: bool) -> None:
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Cover:
+    """For whoever will read the certificate.
+
+    Args:
+        title: The report's heading.
+        author: Who made it, for the report.
+    """
+
+    title: str | None = None
+    author: str | None = None
+
+    def flags(self) -> list[str]:
+        """Those that were given, as they would be typed."""
+        given = {name: value for name, value in vars(self).items() if value not in (None, False)}
+        return [f"--{name}" + f"={value}" * (value is not True) for name, value in given.items()]
+
+    def check(self, out: Path | None) -> None:
+        check_cover(title=self.title, author=self.author)
+        if out is None and (flags := self.flags()):
+            raise ValueError(f"{flags[0].partition('=')[0]} needs --out, the folder to save to")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Handover(Cover):
+    """And for whoever will check it.
+
+    Args:
+        bundle: Copy the model and the data into the folder, so that a check needs nothing else.
+            Whoever gets the folder can then read all the weights and every row.
+    """
+
+    bundle: Flag = False
+
+
+def next_command(words: Sequence[str], handover: Handover) -> str:
+    """A first step makes no certificate, so it passes these flags on to the second."""
+    if flags := handover.flags():
+        say_notes([f"There is nothing to use {shlex.join(flags)} on until the second step."])
+    return shlex.join(["pacjax", *words, "--out", "certificate", *flags])
+
+
+def check_out(out: Path | None, overwrite: bool, handover: Handover) -> None:
     """Refuse a place that cannot be saved to, before the work is done."""
+    handover.check(out)
     if out is not None:
-        require_free(out, FILES)
         if not overwrite and (out / RECORD).exists():
             raise ValueError(
                 f"{out} already holds a certificate; choose a new folder, or give --overwrite"
             )
-        require_free(out, FILES if overwrite else ())
+        require_free(out, replaceable(out) if overwrite else ())
 
 
-def save(certificate: Any, out: Path | None, overwrite: bool, points: Any = None) -> None:
+def save(
+    certificate: Any,
+    out: Path | None,
+    *,
+    overwrite: bool = False,
+    points: Any = None,
+    bundle: Any,
+    **cover: Any,
+) -> None:
     message = "To save this certificate, with its report, give --out."
     if out is not None:
-        save_certificate(certificate, out, points=points, overwrite=overwrite)
+        saved = write_certificate(certificate, out, points, overwrite, bundle, **cover)
         message = f"Saved. The report is {out / REPORT}"
+        message += f"\n{disclosure(saved)}" if bundle else ""
     console(stderr=True).print(message, soft_wrap=True)
 
 
 def deliver(
     certificate: Any,
     show: Callable[[Any], None],
+    handover: Handover,
     *,
     as_json: bool,
     out: Path | None,
     overwrite: bool,
+    target: float | None = None,
     points: Any = None,
 ) -> None:
     """Print it first, so that a failure to save loses nothing."""
@@ -126,4 +189,4 @@ def deliver(
         print_json(certificate.to_dict() | {"claim": str(certificate)})
     else:
         show(certificate)
-    save(certificate, out, overwrite, points)
+    save(certificate, out, overwrite=overwrite, points=points, target=target, **vars(handover))

@@ -14,6 +14,7 @@ from pacjax.certificates import Quantification
 from pacjax.certificates.internal import quantify_report as report
 from pacjax.cli._output import (
     Flag,
+    Handover,
     Json,
     Target,
     check_out,
@@ -26,7 +27,7 @@ from pacjax.cli._output import (
     say_notes,
     status,
 )
-from pacjax.cli._sources import described
+from pacjax.cli._sources import described, described_model
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.io import OnnxModel
 from pacjax.io.internal import read_bytes
@@ -123,6 +124,7 @@ def quantify(
     target: Target = None,
     as_json: Json = False,
     method: Literal["auto", "split", "polytope"] = "auto",
+    handover: Handover | None = None,
 ) -> int:
     """Bound the probability that an ONNX model breaks a VNN-LIB property.
 
@@ -146,7 +148,7 @@ def quantify(
         method: Split boxes, or verify a polytope, which suits many inputs; auto chooses.
     """
     check_target(target)
-    check_out(out, overwrite)
+    check_out(out, overwrite, handover := handover or Handover())
     network, unsafe = load_instance(model, property)
     inputs = _distribution(unsafe, distribution, normal or [])
     budget: dict[str, Any] = {"seconds": seconds, "boxes": boxes, "samples": samples}
@@ -161,13 +163,12 @@ def quantify(
             method=method,
             **budget,
         )
-    files = {"model": (model, network.sha256), "property": (property, unsafe.sha256)}
-    source = {
-        "files": {role: described(*file, out) for role, file in files.items()},
-        "choices": budget | {"method": method},
+    files = {
+        "model": described_model(model, network, out),
+        "property": described(property, unsafe.sha256, out),
     }
-    found = replace(found, source=source)
+    found = replace(found, source={"files": files, "choices": budget | {"method": method}})
     if found.mass_lower < 0.01:
         say_notes([_SLOW_TO_PAY])
-    deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
+    deliver(found, _print, handover, as_json=as_json, out=out, overwrite=overwrite, target=target)
     return status(found.risk_upper, target)

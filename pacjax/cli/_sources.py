@@ -1,7 +1,6 @@
 """The files behind a classifier's certificate: reading them, recording them and finding them."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,9 @@ from pacjax.io.internal import (
     NoLabelColumnError,
     class_key,
     imputed_values,
+    onnx_hashes,
     read_dataset,
+    sha256_of,
 )
 
 Domain = Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")]
@@ -126,10 +127,8 @@ def described(path: Path, sha256: str | None, folder: Path | None) -> dict[str, 
     return entry
 
 
-def sha256_of(path: Path) -> str | None:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+def described_model(path: Path, network: OnnxModel, folder: Path | None) -> dict[str, Any]:
+    return described(path, network.sha256, folder) | onnx_hashes(network)
 
 
 def located(entry: Any, folder: Path) -> Path | None:
@@ -234,7 +233,7 @@ class Reading:
             "features": names(self.features),
             "transpose": axes(transpose),
         }
-        files = {"model": described(model, classifier.network.sha256, out)}
+        files = {"model": described_model(model, classifier.network, out)}
         layout = classifier.layout(label=self.label, **listed)
         return classifier, Reader(layout, folder=out, files=files)
 

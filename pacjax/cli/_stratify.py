@@ -20,6 +20,7 @@ from pacjax.cli._labelling import (
     with_source,
 )
 from pacjax.cli._output import (
+    Handover,
     Target,
     check_target,
     print_assumptions,
@@ -63,6 +64,7 @@ def stratify(
     steps: Steps | None = None,
     target: Target = None,
     choices: Choices | None = None,
+    handover: Handover | None = None,
 ) -> int:
     """Bound any model's error rate with fewer labels, by spending them where it is unsure.
 
@@ -80,10 +82,11 @@ def stratify(
     """
     choices, steps = choices or Choices(), steps or Steps()
     check_target(target)
-    steps.check()
+    steps.check(handover := handover or Handover())
     if steps.labels is not None:
         given = {"pool": pool, "design": design, "model": model}
-        steps.deliver(found := second_step(StratifiedCertificate, steps, given, choices), _print)
+        found = second_step(StratifiedCertificate, steps, given, choices)
+        steps.deliver(found, _print, handover, target)
         return status(found.risk_upper, target)
     if pool is None:
         raise ValueError(
@@ -91,8 +94,10 @@ def stratify(
         )
     choices, out = choices.filled(), steps.folder()
     if model is None:
-        return ask_for_labels(*_from_files(pool, design, choices, out), steps, target)
-    return ask_for_labels(*_from_a_model(model, pool, design, choices, out), steps, target)
+        return ask_for_labels(*_from_files(pool, design, choices, out), steps, handover, target)
+    return ask_for_labels(
+        *_from_a_model(model, pool, design, choices, out), steps, handover, target
+    )
 
 
 def _from_files(

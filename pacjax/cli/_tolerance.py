@@ -14,6 +14,7 @@ from pacjax.cli._output import (
     DONE,
     MISSED,
     Flag,
+    Handover,
     Json,
     check_out,
     deliver,
@@ -63,6 +64,7 @@ def tolerance(
     as_json: Json = False,
     transpose: Transpose = None,
     unlabelled: Flag = False,
+    handover: Handover | None = None,
 ) -> int:
     """Certify, for each input, a level of noise at which a failure is as rare as one in a billion.
 
@@ -79,7 +81,7 @@ def tolerance(
         unlabelled: The data has no labels, whatever its other columns look like.
     """
     c = choices or ToleranceChoices()
-    check_out(out, overwrite)
+    check_out(out, overwrite, handover := handover or Handover())
     classifier, reader = c.start(model, out, transpose)
     test = counted(reader, data, c, unlabelled=unlabelled)
     try:
@@ -98,5 +100,5 @@ def tolerance(
         raise ValueError(f"{model} cannot be verified ({error}); try pacjax noise") from None
     found = replace(found, source=reader.source(stated(c)))
     say_notes(found.source["notes"])
-    deliver(found, _print, as_json=as_json, out=out, overwrite=overwrite)
+    deliver(found, _print, handover, as_json=as_json, out=out, overwrite=overwrite)
     return DONE if any(found.scales) else MISSED

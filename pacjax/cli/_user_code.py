@@ -5,6 +5,7 @@ import importlib
 import runpy
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,12 @@ def _run(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
             return function(*arguments)
     except (Exception, SystemExit) as error:  # the user's code may raise anything
         raise ValueError(f"{failure}: {type(error).__name__}: {error}") from None
+
+
+def file_of(text: str | None) -> Path | None:
+    """That of FILE.py:FUNCTION. A module has none."""
+    source = (text or "").rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
 
 
 def load_function(text: str) -> Callable[..., Any]:

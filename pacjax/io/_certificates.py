@@ -5,9 +5,10 @@ import dataclasses
 import hashlib
 import io
 import json
+import logging
 import typing
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,8 +17,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from pacjax._outputs import write_folder
-from pacjax.certificates import Finding, Plan, PoolRecord
+from pacjax._arguments import as_numbers, require
+from pacjax._outputs import require_free, write_folder
+from pacjax.certificates import Finding, ModelComparison, Plan, PoolRecord
 from pacjax.certificates.internal import (
     FORMAT_VERSION,
     digest,
@@ -25,8 +27,19 @@ from pacjax.certificates.internal import (
     kind_named,
     kind_of,
     require_known,
+    upgrade_advice,
+)
+from pacjax.io._bundles import (
+    BUNDLE,
+    FROM_FILES,
+    FROM_OBJECTS,
+    bundled_source,
+    disclosure,
+    from_files,
+    strangers,
 )
 from pacjax.io._files import MAX_BYTES, read_bytes
+from pacjax.io._objects import from_objects, npz
 from pacjax.io._report import page
 
 RECORD, REGIONS, REPORT = "certificate.json", "regions.npz", "report.html"
@@ -56,6 +69,10 @@ def save_certificate(
     *,
     points: Any = None,
     overwrite: bool = False,
+    bundle: Mapping[str, Any] | bool = False,
+    title: str | None = None,
+    author: str | None = None,
+    target: float | None = None,
 ) -> None:
     """Write a certificate, its regions and an HTML report to a folder, whole or not at all.
 
@@ -65,20 +82,92 @@ def save_certificate(
         points: Inputs to draw among the regions in the report, which then shows two of their
             features. The report's figures need the `plot` extra.
         overwrite: Replace a certificate that is there. Other files are never replaced.
+        bundle: The model and the data to put in the folder, as `{"model": model, "test": (x, y)}`,
+            so that `pacjax check FOLDER --strict` needs nothing else. Whoever gets the folder can
+            then read all the weights and every row. `docs/files.md` lists what each kind needs.
+            True copies the files of a certificate that a command made.
+        title: The report's heading.
+        author: Who made it, for the report.
+        target: A bound that was wanted. The report says whether it was met.
+
+    Raises:
+        ValueError: If a part of the bundle is not what was certified, or cannot be written as data.
     """
-    if isinstance(certificate, Plan) or _waits(certificate):
+    cover = {"title": title, "author": author, "target": target}
+    saved = write_certificate(certificate, Path(folder), points, overwrite, bundle, **cover)
+    if BUNDLE in saved.source:
+        logging.getLogger("pacjax").warning(disclosure(saved))
+
+
+def check_cover(**texts: Any) -> None:
+    for name, text in texts.items():
+        if text is not None and not (isinstance(text, str) and text.strip()):
+            raise ValueError(f"the {name} must be some text, but is {text!r:.40}")
+
+
+def _with_cover(c: Any, target: Any, **texts: Any) -> Any:
+    """With the title, the author and the target. One that was saved before keeps its own."""
+    check_cover(**texts)
+    if target is not None:
+        if kind_of(c).own_target:
+            raise ValueError("this certificate was made for a target of its own; leave out target")
+        least, target = -1 if isinstance(c, ModelComparison) else 0, as_numbers("target", target)
+        require(least <= target <= 1, f"target must be from {least} to 1", it=target)
+        texts["target"] = float(target)
+    # Any bundle that it had stays in its old folder.
+    source = {key: value for key, value in c.source.items() if key != BUNDLE}
+    if c.source.get(BUNDLE) == FROM_OBJECTS:
+        del source["files"]
+    return replace(c, source=source | {k: v for k, v in texts.items() if v is not None})
+
+
+def replaceable(folder: Path) -> tuple[str, ...]:
+    """What an earlier certificate wrote there. It raises if other files were put in its bundle."""
+    if not ((folder / RECORD).exists() and (folder / BUNDLE).is_dir()):
+        return FILES
+    if others := strangers(read_record(folder / RECORD).get("source", {}), folder):
+        raise ValueError(f"{folder} also holds {others[0]}; move that, or choose a new folder")
+    return (*FILES, BUNDLE)
+
+
+def write_certificate(
+    c: Any, folder: Path, points: Any, overwrite: bool, bundle: Any, **cover: Any
+) -> Any:
+    """The work of `save_certificate`. It returns the certificate as it was saved."""
+    if isinstance(c, Plan) or _waits(c):
         raise ValueError("this plan waits for labels; give them to its certify, or use save_plan")
-    kind = kind_of(certificate)
-    if kind.regions and digest(*certificate.regions) != certificate.hashes.get("regions"):
+    kind, parts = kind_of(c), {}
+    if kind.regions and digest(*c.regions) != c.hashes.get("regions"):
         raise ValueError("this certificate has lost or changed its regions, so it cannot be saved")
-    html = page(certificate, None if points is None else np.asarray(points, float))
-    report = html.encode(errors="backslashreplace")
-    hashes = certificate.hashes | {"report": hashlib.sha256(report).hexdigest()}
-    record = sealed(replace(certificate, hashes=hashes).to_dict())
-    files = {RECORD: record, REPORT: report}
-    if kind.regions is not None:
-        files[REGIONS] = packed_regions(certificate.regions)
-    write_folder(Path(folder), files, FILES if overwrite else ())
+    if not isinstance(bundle, Mapping | bool | None):
+        raise TypeError("bundle must be True, or name its parts, as {'model': model, 'test': test}")
+    require_free(folder, going := replaceable(folder) if overwrite else ())
+    if BUNDLE in going and BUNDLE in c.source and not bundle:
+        raise ValueError(f"replacing {folder} would delete its bundle; give bundle= again")
+    c = _with_cover(c, **cover)
+    recorded = c.source.get("files", {})
+    if isinstance(bundle, Mapping) or (bundle and not recorded):
+        parts = from_objects(c, {} if bundle is True else bundle)
+        c = replace(c, source=bundled_source(c, parts, FROM_OBJECTS))
+    elif bundle:
+        parts = from_files(c)
+        c = replace(c, source=bundled_source(c, parts, FROM_FILES))
+    for role, entry in recorded.items():
+        is_inside = "path" in entry and Path(entry["path"]).resolve().is_relative_to(
+            folder.resolve()
+        )
+        if going and is_inside and role not in parts:
+            raise ValueError(
+                f"replacing {folder} would delete the {role} file; choose a new folder"
+            )
+
+    files = {name: content for part in parts.values() for name, content in part.contents.items()}
+    own = {} if kind.regions is None else {REGIONS: packed_regions(c.regions)}
+    html = page(c, None if points is None else np.asarray(points, float), own)
+    files[REPORT] = html.encode(errors="backslashreplace")
+    c = replace(c, hashes=c.hashes | {"report": hashlib.sha256(files[REPORT]).hexdigest()})
+    write_folder(folder, files | own | {RECORD: sealed(c.to_dict())}, going)
+    return c
 
 
 def _report_finding(path: Path, certificate: Any) -> Finding:
@@ -95,11 +184,12 @@ def examine(folder: Path) -> tuple[Any, list[Finding]]:
         raise ValueError(f"{folder} holds no {RECORD}; give the folder of a saved certificate")
     record = read_record(path)
     passed = "The JSON matches its checksum, which is no signature."
-    findings = [finding("record", is_sealed(record), passed, f"{path} was changed.")]
+    changed = f"{path} was changed. {upgrade_advice(record.get('versions'))}".rstrip()
+    findings = [finding("record", is_sealed(record), passed, changed)]
     try:
         certificate = _finished(record, path)
     except ValueError as error:
-        return None, [*findings, Finding("contents", "failed", f"{error}.")]
+        return None, [*findings, Finding("contents", "failed", f"{str(error).removesuffix('.')}.")]
     return certificate, [*findings, _report_finding(folder / REPORT, certificate)]
 
 
@@ -159,9 +249,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def packed_regions(regions: Any) -> bytes:
-    file = io.BytesIO()
-    np.savez_compressed(file, **regions._asdict())
-    return file.getvalue()
+    return npz(regions._asdict())
 
 
 def _unpacked(data: bytes, names: Sequence[str]) -> Iterator[np.ndarray]:
@@ -187,6 +275,15 @@ def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
 
 def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     """The record at `path` as its own class, with the regions that lie beside it."""
+    try:
+        return _converted(record, path, with_regions)
+    except ValueError as error:
+        if advice := upgrade_advice(record.get("versions")):
+            raise ValueError(f"{error}. {advice}") from None
+        raise
+
+
+def _converted(record: dict[str, Any], path: Path, with_regions: bool) -> Any:
     kind, values = kind_named(str(record.get("method")), path), {}
     if kind.regions is not None and with_regions:
         values["regions"] = _regions(path.with_name(REGIONS), record, kind.regions)

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from pacjax import _jaxprs
 
@@ -57,8 +57,8 @@ def _scan(*operands: Any, body: Callable, fixed: int, carried: int, **order: Any
 _OPERATIONS: dict[str, Callable] = {
     **{name: getattr(lax, name) for name in _AS_THEY_ARE.split()},
     **{name: getattr(lax, f"bitwise_{name}") for name in ("and", "not", "or", "xor")},
-    "argmax": lambda x, axes, index_dtype: lax.argmax(x, *axes, index_dtype),
-    "argmin": lambda x, axes, index_dtype: lax.argmin(x, *axes, index_dtype),
+    "argmax": lambda x, axes, index_dtype: lax.argmax(x, axes[0], index_dtype),
+    "argmin": lambda x, axes, index_dtype: lax.argmin(x, axes[0], index_dtype),
     "concatenate": lambda *parts, dimension: lax.concatenate(parts, dimension),
     # Outside a call, JAX would fold the cast of a constant into it, which gives another hash.
     "convert_element_type": jax.jit(lax.convert_element_type, static_argnames="new_dtype"),
@@ -98,7 +98,7 @@ class _Writer:
             (numbers[var],) = self._add((value, var.aval.dtype), [], 1)
 
         def number(atom: Any) -> int:
-            if isinstance(atom, Literal):
+            if hasattr(atom, "val"):  # a literal
                 return self._add((atom.val, atom.aval.dtype), [], 1)[0]
             return numbers[atom]
 
@@ -134,7 +134,7 @@ def _written(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"steps": steps[::-1], "outputs": outputs}
 
 
-def _operation(eqn: JaxprEqn, arrays: dict[str, np.ndarray]) -> Step:
+def _operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
     name, params = eqn.primitive.name, _jaxprs.telling_parameters(eqn)
     if name not in _OPERATIONS:
         raise ValueError(f"a bundle cannot hold its operation '{name}'")

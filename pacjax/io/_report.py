@@ -4,16 +4,29 @@ A kind of certificate gives plain text, and all of it is escaped here.
 """
 
 import base64
+import hashlib
 import io
+import shlex
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from html import escape
 
 import numpy as np
 
 from pacjax._extras import MissingExtraError, optional
-from pacjax.certificates import Record
+from pacjax.certificates import ModelComparison, Record
 from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_of
+from pacjax.io._bundles import (
+    BUNDLE,
+    CODE,
+    FROM_OBJECTS,
+    code_of,
+    disclosure,
+    held,
+    model_hash,
+    own_hashes,
+)
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -33,6 +46,20 @@ th, td { text-align: left; vertical-align: top; padding: 0.3rem 1rem 0.3rem 0;
 pre { background: #f4f6f8; padding: 0.6rem 1rem; white-space: pre-wrap }
 figure { margin: 1rem 0; break-inside: avoid } img { width: 100% }
 figcaption { font-size: 0.9rem; color: #4a5565 } li { margin: 0.3rem 0 }
+td, th { overflow-wrap: break-word; font-variant-numeric: tabular-nums }
+.facts th { width: 9rem; font-weight: 600 } .facts td, .hashes td { overflow-wrap: anywhere }
+.hashes { font-size: 0.85rem } .hashes td:first-child { overflow-wrap: normal }
+.hashes td:last-child { font: 0.72rem/1.9 monospace; width: 64ch; padding-right: 0 }
+@page { margin: 18mm;
+  @bottom-center { content: counter(page) " of " counter(pages); font: 8pt sans-serif } }
+@media print {
+  html { font-size: 10pt } body { font-size: 1rem; max-width: none; margin: 0; padding: 0 }
+  h2, h2 + p:has(+ table, + ul), p:has(+ pre) { break-after: avoid }
+  tr, li, pre, .claim, .warning { break-inside: avoid }
+  table:not(:has(tr:nth-child(12))) { break-inside: avoid }
+  img { max-height: 9cm; object-fit: contain }
+  .claim, .warning, pre { print-color-adjust: exact }
+}
 </style>
 """
 
@@ -41,9 +68,16 @@ def _tag(name: str, text: object, kind: str = "") -> str:
     return f"<{name}{f' class={kind}' if kind else ''}>{escape(str(text))}</{name}>"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [[_tag("th", cell) for cell in headings], *([_tag("td", c) for c in r] for r in rows)]
-    return f"<table>{''.join('<tr>' + ''.join(line) + '</tr>' for line in lines)}</table>"
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> str:
+    """The headings are in a `thead`, so that each printed page repeats them."""
+    head = "".join(_tag("th", cell) for cell in headings)
+    body = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
+    return f"<table class={kind}><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _facts(facts: Mapping[str, object]) -> str:
+    rows = (f"<tr>{_tag('th', name)}{_tag('td', fact)}</tr>" for name, fact in facts.items())
+    return f"<table class=facts>{''.join(rows)}</table>"
 
 
 def _svg(drawing: Figure) -> bytes:
@@ -73,20 +107,31 @@ def _section(part: Section) -> str:
     return f"{title}<ul>{''.join(_tag('li', item) for item in part.items)}</ul>"
 
 
+def code_flags(c: Record, folder: str) -> str:
+    """Those with which `pacjax check` runs the user's own code, from the bundle if it is there."""
+    files, flags = held(c.source), []
+    for role in code_of(c):
+        named = "FILE.py:FUNCTION"
+        if role in files:
+            named = f"{folder}/{files[role]['relative_path']}:{getattr(c, role)}"
+        flags += [f"--{role}", named]
+    return shlex.join(flags)
+
+
 def _how_to_check(certificate: Record, arguments: str | None) -> str:
-    """By the command if it was made from files, and otherwise from Python."""
-    samples = kind_of(certificate).samples(certificate)
-    own = [name for name in ("codec", "noise") if getattr(certificate, name, None)]
+    """By the command if it was made from files or is a bundle, and otherwise from Python."""
+    samples, own = kind_of(certificate).samples(certificate), code_of(certificate)
     does = (
         "It verifies any regions again, recomputes the bound, and lists whatever it cannot check."
     )
     if certificate.source.get("files"):
-        command = "pacjax check FOLDER --strict" + " --codec FILE.py:FUNCTION" * bool(own)
-        return (
-            _tag("p", f"Run this on the folder that holds this page. {does}")
-            + _tag("pre", command)
-            + _tag("p", "With --strict it fails if a file is absent; --help says how to name one.")
-        )
+        command = f"pacjax check FOLDER --strict {code_flags(certificate, 'FOLDER')}".rstrip()
+        after = "With --strict it fails if a file is absent; --help says how to name one."
+        if BUNDLE in certificate.source:
+            after = f"It needs no other file. {disclosure(certificate)}"
+        after += " That command runs the code that it names, so read the code first." * bool(own)
+        opening = _tag("p", f"Run this on the folder that holds this page. {does}")
+        return opening + _tag("pre", command) + _tag("p", after)
     given = [
         f"{name}=({name}_x, {name}_y)" if labelled else f"{name}={name}_x"
         for name, labelled in samples.items()
@@ -101,35 +146,98 @@ def _how_to_check(certificate: Record, arguments: str | None) -> str:
     return _tag("p", f"{opening} {does}") + _tag("pre", program)
 
 
-def page(certificate: Record, points: np.ndarray | None) -> str:
-    """The claim, any warnings and how sure it is; what its kind reports; then its origins."""
-    report = kind_of(certificate).report(certificate, points)
-    claim, standing, body, settings, arguments, scope = report
-    files, notes = certificate.source.get("files", {}), certificate.source.get("notes")
-    title = "Certificate" + (f" for {files['model']['name']}" if "model" in files else "")
-    origins = [
-        *(
-            (f"{role.replace('_', ' ').capitalize()} file", entry["name"])
-            for role, entry in files.items()
-        ),
-        *(
-            (f"{name.replace('_', ' ').capitalize()} hash", h)
-            for name, h in certificate.hashes.items()
-            if name != "report"
-        ),
-        *settings.items(),
-        ("Software", ", ".join(" ".join(pair) for pair in certificate.versions.items())),
+def _in_words(role: str) -> str:
+    return role.replace("_", " ").capitalize()
+
+
+def _subject(c: Record) -> dict[str, str]:
+    """The model and the data: by their files' names, or else by the start of their hashes."""
+    files = {} if c.source.get(BUNDLE) == FROM_OBJECTS else c.source.get("files", {})
+    # Of Python's objects, only an ONNX model has a name of its own.
+    files = {k: v for k, v in held(c.source).items() if not v["name"].endswith(".npz")} | files
+    facts = {}
+    for role in ("old", "new") if isinstance(c, ModelComparison) else ("model",):
+        name = "Model" if role == "model" else f"{_in_words(role)} model"
+        if stated := model_hash(c, role):
+            facts[name] = files.get(role, {}).get(
+                "name", f"Given in Python, with hash {stated[:12]}…"
+            )
+        else:
+            facts[name] = "Known only by its predictions"
+    data = [
+        f"{entry['name']} ({role})"
+        for role, entry in files.items()
+        if not model_hash(c, role) and role not in (*CODE, "property")
+    ] or [
+        f"{role.capitalize()}, given in Python, with hash {c.hashes[role][:12]}…"
+        for role in ("design", "test", "pool", "predictions", "labels", "old", "new")
+        if role in c.hashes
     ]
+    facts["Data"] = "; ".join(data) or "None: the inputs have a stated distribution"
+    return facts | ({"Property": files["property"]["name"]} if "property" in files else {})
+
+
+def _cover(c: Record) -> dict[str, str]:
+    return {
+        **_subject(c),
+        "Target": kind_of(c).target(c, c.source.get("target")),
+        **({"Author": c.source["author"]} if "author" in c.source else {}),
+        "Date": f"{datetime.now(UTC):%Y-%m-%d} (UTC)",
+        "Made with": f"pacjax {c.versions.get('pacjax', 'of an unknown version')}",
+    }
+
+
+def _hashes(c: Record, own: Mapping[str, bytes]) -> str:
+    """Each file's own, and then those that are not of any one file."""
+    bundled = held(c.source)
+    files = [
+        (_in_words(role), name, sha256)
+        for role, entry in c.source.get("files", {}).items()
+        for name, sha256 in own_hashes(
+            entry, "relative_path" if role in bundled else "name"
+        ).items()
+        if sha256
+    ]
+    files += [("Regions", name, hashlib.sha256(data).hexdigest()) for name, data in own.items()]
+    shown = {sha256 for _, _, sha256 in files}
+    values = [(_in_words(k), h) for k, h in c.hashes.items() if k != "report" and h not in shown]
+    parts = [_tag("h2", "Hashes")]
+    if files:
+        parts.append(_tag("p", "Each file's own SHA-256, as sha256sum gives it."))
+        parts.append(_table(("Role", "File", "SHA-256"), files, "hashes"))
+    if values:
+        parts.append(_tag("p", "A check compares these, which are of contents and of no one file."))
+        parts.append(_table(("Contents", "Hash"), values, "hashes"))
+    return "".join(parts)
+
+
+def page(c: Record, points: np.ndarray | None, own: Mapping[str, bytes] | None = None) -> str:
+    """The claim and what it is about; what its kind reports; then how to check it.
+
+    Args:
+        c: The certificate.
+        points: Inputs to draw.
+        own: The folder's other files, whose hashes it gives too.
+    """
+    claim, standing, body, settings, arguments, scope = kind_of(c).report(c, points)
+    model = {} if c.source.get(BUNDLE) == FROM_OBJECTS else c.source.get("files", {}).get("model")
+    title = c.source.get("title") or "Certificate" + (f" for {model['name']}" if model else "")
+    settings = {name: value for name, value in settings.items() if value is not None}
+    software = ", ".join(" ".join(pair) for pair in c.versions.items())
+    notes = c.source.get("notes")
     parts = [
         _HEAD + _tag("title", title),
         _tag("h1", title),
         _tag("p", claim, "claim"),
-        *(_tag("p", warning, "warning") for warning in certificate.warnings),
+        *(_tag("p", warning, "warning") for warning in c.warnings),
+        _facts(_cover(c)),
         _tag("p", f"{standing} {scope}".strip()),
         *map(_section, body),
-        _section(Bullets("How the files were read", notes)) if notes else "",
+        _section(Bullets("Notes on the files", notes)) if notes else "",
         _tag("h2", "Checking it"),
-        _how_to_check(certificate, arguments),
-        f"<small>{_table(('Item', 'Value'), origins)}</small>",
+        _how_to_check(c, arguments),
+        _hashes(c, own or {}),
+        _tag("h2", "Settings"),
+        _facts(settings | {"Software": software}),
     ]
     return "\n".join(parts) + "\n</html>\n"

@@ -20,6 +20,7 @@ from pacjax.certificates._base.kind import (
     Report,
     Section,
     Table,
+    against_target,
     confidence,
     draw_intervals,
 )

@@ -106,6 +106,12 @@ def draw_intervals(axes: Any, rows: Sequence[tuple[str, float | None, float, flo
     axes.set_ylim(len(rows) - 0.4, -0.6)
 
 
+def against_target(what: str, bound: float, target: float | None) -> str:
+    if target is None:
+        return "None was stated."
+    return f"{'Met' if bound <= target else 'Missed'}: {what} of at most {target:.15g}."
+
+
 class Kind(NamedTuple):
     """One kind of certificate. Each function takes such a certificate first.
 
@@ -119,6 +125,8 @@ class Kind(NamedTuple):
         report: Also takes some inputs to draw, or None.
         regions: The named tuple of arrays in its field `regions`, if it has one.
         other_figures: Those that `pacjax.plot` offers and the report leaves out.
+        target: Also takes any target that was stated on saving, and says whether it was met.
+        own_target: Whether it was made for a target, so that no other can be stated.
     """
 
     record: type[Record]
@@ -130,3 +138,7 @@ class Kind(NamedTuple):
     report: Callable[[Any, np.ndarray | None], Report]
     regions: Any = None
     other_figures: Callable[[Any], list[Figure]] = lambda _: []
+    target: Callable[[Any, float | None], str] = lambda c, target: against_target(
+        "a bound", c.risk_upper, target
+    )
+    own_target: bool = False

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import secrets
 import traceback
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from pacjax._arguments import as_numbers, require
 from pacjax._domains import CONFIDENCE
+from pacjax._version import __version__
 
 FORMAT_VERSION = 1
 # The version of each method that a check must repeat; `docs/files.md` says what they mean. To
@@ -81,7 +83,8 @@ class Record:
         seed: It set every random choice.
         hashes: The SHA-256 of the model, the regions and each sample.
         versions: Those of the software that made it.
-        source: The files that it was made from, and how they were read.
+        source: The files that it was made from, and how they were read; once it is saved, also any
+            title, author, target and bundle.
         schemes: The version of each method that a check repeats; 1 for any that is not named.
     """
 
@@ -156,6 +159,21 @@ def require_known(schemes: Mapping[str, Any], whose: object) -> None:
             raise ValueError(
                 f"{whose} was made with version {version!r:.20} of {name!r:.40}; upgrade pacjax"
             )
+
+
+def upgrade_advice(versions: Any) -> str:
+    """A sentence if a record's `versions` name a later pacjax than this one; otherwise nothing."""
+
+    def release(text: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d{1,9}", text)[:3]]
+
+    made = str(versions.get("pacjax") if isinstance(versions, dict) else "")
+    if release(made) <= release(__version__):
+        return ""
+    return (
+        f"It was made by pacjax {'.'.join(map(str, release(made)))}, and this is {__version__}; "
+        "upgrade pacjax, and try again."
+    )
 
 
 def check_seed(seed: Any) -> int:

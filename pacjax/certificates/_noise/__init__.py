@@ -12,4 +12,6 @@ KIND = Kind(
     checks=check.checks_of,
     check=check.check,
     report=report.report,
+    target=report.target,
+    own_target=True,
 )

@@ -71,6 +71,17 @@ def _draw(c: NoiseCertificate, claims: list[Claim], axes: Any) -> None:
         axes.xaxis.get_major_locator().set_params(integer=True)
 
 
+def target(c: NoiseCertificate, _: float | None) -> str:
+    """As the command's status has it, by the first claim; and then any other that differs."""
+    met = c.claims[0].certified is not None
+    others = [what_changes(c, one) for one in c.claims if (one.certified is not None) != met]
+    rest = f" It was {'missed' if met else 'met'} under {' and '.join(others)}." * bool(others)
+    return (
+        f"{'Met' if met else 'Missed'}: a flip rate of at most {c.target:.15g} under "
+        f"{what_changes(c, c.claims[0])}.{rest}"
+    )
+
+
 def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:
     search = "Levels were tested from the mildest, up to the first whose bound missed the target."
     if c.closed_form:

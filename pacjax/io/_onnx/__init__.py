@@ -36,5 +36,7 @@ def load_onnx(path: str | os.PathLike[str]) -> OnnxModel:
     except OnnxError as error:
         raise OnnxError(f"{os.fspath(path)}: {error}") from error.__cause__
     model = OnnxModel(program, weights)
-    model.__setstate__({"sha256": files.sha256()})
+    model.__setstate__(
+        {"sha256": files.sha256(), "_files": (Path(path).absolute(), files.hashes())}
+    )
     return model

@@ -47,7 +47,7 @@ class ModelFiles:
         self._bytes_read = self._bytes_decoded = 0
         self._external: dict[str, bytes] = {}
         content = self._read(path, "the file")
-        self._folder = path.parent.resolve()
+        self._name, self._folder = path.name, path.parent.resolve()
         self._digest = hashlib.sha256(content)
         if compression_of(content) == "gzip":
             try:
@@ -77,6 +77,11 @@ class ModelFiles:
             return self._digest.hexdigest()
         others = (hashlib.sha256(self._external[name]).digest() for name in sorted(self._external))
         return hashlib.sha256(self._digest.digest() + b"".join(others)).hexdigest()
+
+    def hashes(self) -> dict[str, str]:
+        """Each file's own digest, by its path from the model's folder. The model's is first."""
+        others = {name: hashlib.sha256(data).hexdigest() for name, data in self._external.items()}
+        return {self._name: self._digest.hexdigest(), **others}
 
     def tensor(self, proto: Any) -> np.ndarray:
         """The value of a `TensorProto`, wherever it is stored."""

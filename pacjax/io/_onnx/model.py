@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -61,6 +62,7 @@ class OnnxModel:
     _program: Program
     weights: tuple[Any, ...]
     sha256: str | None = field(default=None, init=False)
+    _files: tuple[Path, dict[str, str]] | None = field(default=None, init=False)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -114,6 +116,12 @@ class OnnxModel:
     @classmethod
     def tree_unflatten(cls, program: Program, weights: Sequence[Any]) -> "OnnxModel":
         return cls(program, tuple(weights))
+
+
+def files_of(model: OnnxModel) -> tuple[Path, dict[str, str]]:
+    """Where `load_onnx` read it, and the hash of each of its files by name, the model's first."""
+    assert model._files is not None
+    return model._files
 
 
 def imputed_values(model: OnnxModel) -> tuple[float, ...] | None:

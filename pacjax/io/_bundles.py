@@ -1,0 +1,202 @@
+"""The model and the data in a certificate's own folder, so that a check needs nothing else.
+
+Each lies in `bundle/ROLE/`, so two files of one name stay apart, and an ONNX model keeps its
+external data beside it. A command's files are copied byte for byte. Python's objects are written by
+`_objects`. Whoever receives a bundle trusts none of it: no path may lead out, and no code is run.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from pacjax.certificates import (
+    Finding,
+    ModelComparison,
+    PredictionCertificate,
+    Record,
+    StratifiedCertificate,
+)
+from pacjax.certificates.internal import kind_of
+from pacjax.io._onnx import OnnxModel, load_onnx
+from pacjax.io._onnx.model import files_of
+
+BUNDLE = "bundle"
+# What `source["bundle"]` can say that the bundle was made from.
+FROM_FILES, FROM_OBJECTS = "files", "objects"
+# The user's own functions. Their files are copied for an assessor to read, and are never run.
+CODE = ("codec", "noise")
+
+Entry = dict[str, Any]
+
+
+class Packed(NamedTuple):
+    """What has one role: its entry in `source["files"]`, and its files, by their paths."""
+
+    entry: Entry
+    contents: dict[str, bytes]
+
+
+def roles_of(c: Any) -> list[str]:
+    """The files that a check reads, if a command made the certificate."""
+    if isinstance(c, ModelComparison):
+        return ["old", "new", *["pool"] * ("old_model" in c.hashes and "new_model" in c.hashes)]
+    if isinstance(c, StratifiedCertificate):
+        return ["pool", *["model"] * ("model" in c.hashes)]
+    if isinstance(c, PredictionCertificate):
+        return ["predictions"]
+    return ["model", *kind_of(c).samples(c), *["property"] * hasattr(c, "unsafe")]
+
+
+def code_of(c: Record) -> list[str]:
+    return [role for role in CODE if getattr(c, role, None)]
+
+
+def model_hash(c: Record, role: str) -> str | None:
+    """That of the model which has this role, if a model has."""
+    return c.hashes.get(role if role == "model" else f"{role}_model")
+
+
+def onnx_hashes(network: OnnxModel) -> Entry:
+    """For its entry. With external data the model's hash is no one file's, so each has its own."""
+    (_, own), *others = files_of(network)[1].items()
+    parts = {"own_sha256": own, "external": dict(others)} if others else {}
+    return {"sha256": network.sha256, **parts}
+
+
+def own_hashes(entry: Entry, key: str) -> dict[str, str]:
+    """What `sha256sum` gives for each of an entry's files, by its "name" or "relative_path"."""
+    main = PurePosixPath(entry[key])
+    external = {str(main.parent / name): h for name, h in entry.get("external", {}).items()}
+    return {str(main): entry.get("own_sha256", entry.get("sha256")), **external}
+
+
+def sha256_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def packed(role: str, name: str, content: bytes) -> Packed:
+    place = f"{BUNDLE}/{role}/{name}"
+    entry = {"name": name, "sha256": hashlib.sha256(content).hexdigest(), "relative_path": place}
+    return Packed(entry, {place: content})
+
+
+def copied(role: str, path: Path, sha256: str | None = None) -> Packed:
+    """A file, which must still have any hash that it had when it was read."""
+    if not path.is_file():
+        raise ValueError(f"cannot bundle {path}, which has gone or is a pipe; give a regular file")
+    found = packed(role, path.name, path.read_bytes())
+    if sha256 not in (None, found.entry["sha256"]):
+        raise ValueError(f"cannot bundle {path}, which has changed since it was read; restore it")
+    return found
+
+
+def copied_onnx(role: str, network: OnnxModel, sha256: str | None) -> Packed:
+    path, hashes = files_of(network)
+    if network.sha256 != sha256:
+        raise ValueError(f"cannot bundle {path}, which is not the model that was certified")
+    parts = {name: copied(role, path.parent / name, h) for name, h in hashes.items()}
+    contents = {
+        str(PurePosixPath(BUNDLE, role, name)): content
+        for name, part in parts.items()
+        for content in part.contents.values()
+    }
+    return Packed(parts[path.name].entry | onnx_hashes(network), contents)
+
+
+def from_files(c: Record) -> dict[str, Packed]:
+    """The files that a command recorded, if a check reads them, with any sheet and any code."""
+    files, found = c.source.get("files", {}), {}
+    for role in [*roles_of(c), *code_of(c), *["sheet"] * ("sheet" in files)]:
+        if "path" not in (entry := files.get(role, {})):
+            raise ValueError(
+                f"cannot bundle the {role}, since the certificate does not say where its file is; "
+                "in Python, give save_certificate the objects, as bundle={'model': model, ...}"
+            )
+        if stated := model_hash(c, role):
+            part = copied_onnx(role, load_onnx(entry["path"]), stated)
+        else:
+            part = copied(role, Path(entry["path"]), entry["sha256"])
+        found[role] = part._replace(entry=entry | part.entry)
+    return found
+
+
+def bundled_source(c: Record, parts: Mapping[str, Packed], made_from: str) -> dict[str, Any]:
+    """A certificate's `source`, in which no path is left of the machine that made it."""
+    others = c.source.get("files", {}) if made_from == FROM_FILES else {}
+    files = {role: _without(entry, "relative_path") for role, entry in others.items()}
+    files |= {role: part.entry for role, part in parts.items()}
+    files = {role: _without(entry, "path") for role, entry in files.items()}
+    return c.source | {"files": files, BUNDLE: made_from}
+
+
+def _without(entry: Entry, key: str) -> Entry:
+    return {name: value for name, value in entry.items() if name != key}
+
+
+def held(source: Mapping[str, Any]) -> dict[str, Entry]:
+    """The entries of what is in the bundle; none if there is no bundle."""
+    files = source.get("files", {}) if BUNDLE in source else {}
+    return {role: entry for role, entry in files.items() if "relative_path" in entry}
+
+
+def disclosure(c: Record) -> str:
+    """What whoever gets the folder can read."""
+    roles = [*held(c.source)]
+    code = [role for role in roles if role in CODE]
+    models = [role for role in roles if model_hash(c, role)]
+    data = [role for role in roles if role not in (*code, *models, "property", "sheet")]
+    columns = " and column" * (c.source[BUNDLE] == FROM_FILES)
+    what = [
+        *[f"all the weights of the model{'s' * (len(models) > 1)}"] * bool(models),
+        *[f"every row{columns} of the data ({', '.join(data)})"] * bool(data),
+        *["the whole sheet of labels"] * ("sheet" in roles),
+        *["the property's file"] * ("property" in roles),
+        *(f"the code of the {role}" for role in code),
+    ]
+    listed = " and ".join(filter(None, [", ".join(what[:-1]), what[-1]]))
+    return f"The folder is a bundle. Whoever gets it can read {listed}."
+
+
+def _listed(c: Record, folder: Path) -> Iterator[tuple[str, str, Path, str]]:
+    """Each file's role, its name in the folder, its path and its hash."""
+    if c.source[BUNDLE] not in (FROM_FILES, FROM_OBJECTS):
+        raise ValueError(f"{folder} is a bundle of an unknown form; upgrade pacjax")
+    try:
+        for role, entry in held(c.source).items():
+            for name, sha256 in own_hashes(entry, "relative_path").items():
+                yield role, name, folder / name, sha256
+    except (AttributeError, TypeError):
+        raise ValueError(f"{folder} has a damaged list of files; restore it from a copy") from None
+
+
+def examined(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
+    """Whether a bundle's files are as they were written, and by role those that are there."""
+    inside, paths, absent = folder.resolve() / BUNDLE, dict[str, Path](), {}
+    for role, name, path, sha256 in _listed(c, folder):
+        try:
+            is_inside = path.resolve().is_relative_to(inside)
+        except (RuntimeError, ValueError):  # a loop of links, or a null byte
+            is_inside = False
+        if not is_inside:
+            return Finding(BUNDLE, "failed", f"{name!r:.200} leads out of the bundle."), {}
+        if not path.is_file():
+            absent[role] = name
+        elif sha256_of(path) != sha256:
+            return Finding(BUNDLE, "failed", f"{name!r:.200} was changed, or cannot be read."), {}
+        paths.setdefault(role, path)
+    paths = {role: path for role, path in paths.items() if role not in absent}
+    if absent:
+        return Finding(BUNDLE, "unchecked", f"It lacks {', '.join(absent.values())}."), paths
+    return Finding(BUNDLE, "passed", "Each of its files has the stated SHA-256."), paths
+
+
+def strangers(source: Mapping[str, Any], folder: Path) -> list[Path]:
+    """The files in a folder's bundle that its certificate did not put there."""
+    ours = {name for entry in held(source).values() for name in own_hashes(entry, "relative_path")}
+    files = (path for path in sorted((folder / BUNDLE).rglob("*")) if not path.is_dir())
+    return [path for path in files if path.relative_to(folder).as_posix() not in ours]

@@ -1,0 +1,233 @@
+"""A bundle of a certificate that was made in Python: its functions, arrays and predictions.
+
+Each becomes an NPZ file of plain arrays. Before anything is saved, those files are read back as a
+check would read them, and must give the certificate's own hashes.
+"""
+
+import inspect
+import io
+import zipfile
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pacjax import _jaxprs
+from pacjax._arguments import float_type
+from pacjax._precision import has_x64, precision
+from pacjax._progress import Progress, silent
+from pacjax.certificates import (
+    Finding,
+    ModelComparison,
+    PoolRecord,
+    PredictionCertificate,
+    Predictions,
+    Record,
+    check,
+    predict,
+)
+from pacjax.certificates.internal import (
+    ModelUnderTest,
+    Naming,
+    Thresholded,
+    as_classes,
+    digest,
+    inputs,
+    kind_of,
+    model_finding,
+    scoring_of,
+)
+from pacjax.io._bundles import Packed, code_of, copied, copied_onnx, model_hash, packed
+from pacjax.io._onnx import OnnxModel, load_onnx
+from pacjax.io._onnx.files import MAX_BYTES
+from pacjax.io._programs import as_arrays, as_function
+
+_PROGRAM = "program.npz"
+
+
+def npz(arrays: Mapping[str, Any]) -> bytes:
+    file = io.BytesIO()
+    np.savez_compressed(file, **arrays)
+    return file.getvalue()
+
+
+def _arrays(data: bytes, whose: object) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = archive.infolist()
+            plain = all(member.compress_type <= zipfile.ZIP_DEFLATED for member in members)
+            if plain and sum(member.file_size for member in members) <= MAX_BYTES:
+                files = {m.filename.removesuffix(".npy"): archive.read(m) for m in members}
+                return {k: np.load(io.BytesIO(v), allow_pickle=False) for k, v in files.items()}
+    except Exception:  # zipfile, zlib and NumPy each have several errors for damage
+        raise ValueError(f"{whose} is damaged, or holds more than plain arrays") from None
+    raise ValueError(f"{whose} is not an NPZ file of at most {MAX_BYTES >> 30} GiB")
+
+
+def _speakers(c: Record) -> list[str]:
+    """If it was made from predictions, the role of whatever gives each set of them."""
+    if isinstance(c, ModelComparison):
+        return ["old", "new"]
+    if not isinstance(c, PoolRecord | PredictionCertificate):
+        return []
+    return [
+        "model" if "model" in c.hashes else "pool" if isinstance(c, PoolRecord) else "predictions"
+    ]
+
+
+def object_roles(c: Record) -> dict[str, str]:
+    """What a check needs, each with what it is."""
+    if not (speakers := _speakers(c)):
+        samples = kind_of(c).samples(c).items()
+        return {"model": "model"} | {k: "(inputs, labels)" if y else "inputs" for k, y in samples}
+    roles = {role: "model" if model_hash(c, role) else "predictions" for role in speakers}
+    if "model" in roles.values():
+        roles["pool" if isinstance(c, PoolRecord) else "test"] = "inputs"
+    return roles | ({"labels": "labels"} if isinstance(c, PredictionCertificate) else {})
+
+
+def _traced(c: Any, model: Any, given: Mapping[str, Any]) -> ModelUnderTest:
+    """As it was traced to be certified."""
+    if _speakers(c):
+        x = given["pool" if isinstance(c, PoolRecord) else "test"]
+        verified = bool(scoring_of(c))
+        return ModelUnderTest.of(model, x.shape[1:], float_type(x), verified=verified)
+    dtype, verified = getattr(c, "precision", None), getattr(c, "verifier", True) is not None
+    return ModelUnderTest.of(model, c.input_shape, dtype or float_type(), verified=verified)
+
+
+def _is_certified(c: Record, role: str, model: ModelUnderTest) -> bool:
+    if _speakers(c):
+        return _jaxprs.digest(model.program).sha256 == model_hash(c, role)
+    return model_finding(c, model, all_recounted=False).status == "passed"
+
+
+def _model(c: Record, role: str, model: Any, given: Mapping[str, Any]) -> tuple[Packed, Any]:
+    """A model's files, and what a check will make of them."""
+    model = load_onnx(model) if isinstance(model, str | PathLike) else model
+    if isinstance(inner := inspect.unwrap(model), OnnxModel) and inner.sha256 == model_hash(
+        c, role
+    ):
+        return copied_onnx(role, inner, inner.sha256), inner
+    try:
+        arrays = as_arrays((original := _traced(c, model, given)).program)
+        rebuilt = _traced(c, function := as_function(arrays), given)
+    except ValueError as error:
+        raise ValueError(
+            f"cannot bundle the {role}: {error}; export it to ONNX, and certify that"
+        ) from None
+    if not _is_certified(c, role, original):
+        raise ValueError(f"cannot bundle the {role}, which is not the one certified")
+    if not _is_certified(c, role, rebuilt):
+        raise ValueError(
+            f"cannot bundle the {role}, since as data it would have another hash; export it to "
+            "ONNX, and certify that"
+        )
+    return packed(role, _PROGRAM, npz(arrays)), function
+
+
+def _data(role: str, what: str, value: Any, names: Any) -> dict[str, np.ndarray]:
+    listed = {} if names is None else {"names": as_classes("names", names)}
+    if what == "predictions":
+        said = value if isinstance(value, Predictions) else Predictions(value)
+        fields = {name: getattr(said, name) for name in ("classes", "confidence", "names")}
+        return {name: array for name, array in fields.items() if array is not None}
+    if what == "labels":
+        return {"y": as_classes(role, value), **listed}
+    if what == "inputs":
+        return {"x": inputs(role, value[0] if isinstance(value, tuple) else value)}
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"to bundle it, {role} must be a pair (inputs, labels)")
+    return {"x": inputs(role, value[0]), "y": as_classes(f"{role} labels", value[1])}
+
+
+def _value(what: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    if what == "predictions":
+        return Predictions(arrays["classes"], arrays.get("confidence"), names=arrays.get("names"))
+    if what == "labels":
+        return arrays["y"], arrays.get("names")
+    return arrays["x"] if what == "inputs" else (arrays["x"], arrays["y"])
+
+
+def _hash(sample: Mapping[str, np.ndarray], naming: Naming) -> str:
+    """A certificate's is of the classes' numbers, whatever they are called."""
+    labels = [naming.indices("labels", sample["y"])] if "y" in sample else []
+    return digest(sample["x"], *labels)
+
+
+def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
+    roles, found, given = object_roles(c), {}, dict[str, Any]()
+    naming = Naming.recorded(c)
+    wanted = roles | dict.fromkeys(code_of(c), "'FILE.py'")
+    if objects.keys() - {*["names"] * ("labels" in roles)} != wanted.keys():
+        form = ", ".join(f"{role!r}: {what}" for role, what in wanted.items())
+        raise ValueError(f"this certificate needs bundle={{{form}}}, but has {[*objects]}")
+    for role in code_of(c):
+        if not isinstance(objects[role], str | PathLike):
+            raise TypeError(
+                f"the {role} is code, not data; to bundle it, give the path of its file"
+            )
+        found[role] = copied(role, Path(objects[role]))
+    with precision(x64=has_x64() if c.x64 is None else c.x64):
+        # The data comes first, since it gives some models their shape.
+        for role, what in sorted(roles.items(), key=lambda pair: pair[1] == "model"):
+            if what == "model":
+                found[role], given[role] = _model(c, role, objects[role], given)
+                continue
+            content = npz(_data(role, what, naming.arranged(objects[role]), objects.get("names")))
+            given[role] = _value(what, arrays := _arrays(content, f"the {role} data"))
+            found[role] = packed(role, f"{role}.npz", content)
+            if not _speakers(c) and c.hashes.get(role) not in (None, _hash(arrays, naming)):
+                raise ValueError(f"cannot bundle the {role} data, which is not the one certified")
+    # The hashes of predictions are those of what the models say, so only a check can compare them.
+    for one in _checked(c, given, silent) if _speakers(c) else ():
+        if one.status == "failed":
+            raise ValueError(f"cannot bundle these, since the check {one.name} fails. {one.detail}")
+    return {role: found[role] for role in wanted}
+
+
+def _said(c: Any, role: str, given: Mapping[str, Any], progress: Progress) -> Predictions | None:
+    if not model_hash(c, role):
+        return given.get(role)
+    if role not in given or (x := given.get("pool", given.get("test"))) is None:
+        return None
+    model, threshold = given[role], getattr(c, "threshold", None)
+    model = model if threshold is None else Thresholded(model, threshold)
+    with precision(x64=has_x64() if c.x64 is None else c.x64):
+        if isinstance(c, PoolRecord):
+            # Any classes that the labels added come after the model's own.
+            names = c.classes[: _traced(c, model, given).classes]
+        else:
+            names = given.get("labels", (None, None))[1]
+        return predict(model, x, names=names, progress=progress, **scoring_of(c))
+
+
+def _checked(c: Record, given: Mapping[str, Any], progress: Progress) -> list[Finding]:
+    if not (speakers := _speakers(c)):
+        others = {role: value for role, value in given.items() if role != "model"}
+        return check(c, given["model"], progress=progress, **others)
+    said = [_said(c, role, given, progress) for role in speakers]
+    if isinstance(c, ModelComparison):
+        return check(c, None if None in said else said)
+    return check(c, said[0], **({"labels": given["labels"][0]} if "labels" in given else {}))
+
+
+def against_the_objects(
+    c: Record, paths: Mapping[str, Path], code: Mapping[str, Any], progress: Progress
+) -> list[Finding]:
+    """Check a certificate with the files that `from_objects` made, and any code that was named."""
+    given: dict[str, Any] = {}
+    for role, what in object_roles(c).items():
+        if role not in paths:
+            continue
+        if what == "model" and paths[role].suffix != ".npz":
+            given[role] = load_onnx(paths[role])
+            continue
+        arrays = _arrays(paths[role].read_bytes(), paths[role])
+        try:
+            given[role] = as_function(arrays) if what == "model" else _value(what, arrays)
+        except KeyError as error:
+            raise ValueError(f"{paths[role]} lacks the array {error}") from None
+    return _checked(c, given | dict(code), progress)
