@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -217,3 +218,28 @@ def test_a_screening_that_will_not_pay_says_so_before_any_label(run):
     stated = pacjax.io.load_screening("waiting").draft.screened.max_radius
     np.testing.assert_allclose(stated, 0.2 * spread)
     assert "waits for labels" in run("check waiting")[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["negative", "positive"], [1, 0]])
+def test_a_frame_and_every_file_of_it_give_one_certificate(run, names):
+    frame = pd.DataFrame(TEST, columns=["a", "b", "label"])
+    frame["label"] = np.where(frame["label"] == "negative", *names)
+    test = frame[["a", "b"]], frame["label"]
+    made = pacjax.certify(pacjax.load_onnx("model.onnx"), test, names=names)
+    assert made.errors == ERRORS
+    pacjax.save_certificate(made, "made")
+
+    frame = frame[["label", "b", "a"]]
+    bundle = {"model": "model.onnx", "test": (frame[["b", "a"]], frame["label"])}
+    pacjax.save_certificate(made, "bundled", bundle=bundle)
+    assert run("check bundled --strict")[0] == 0
+
+    frame.to_parquet("test.parquet")
+    frame.to_excel("test.xlsx")
+    frame.to_json("test.jsonl.xz", orient="records", lines=True)
+    for file in ("test.parquet", "test.xlsx", "test.jsonl.xz"):
+        flags = f"--features a,b --classes {names[0]},{names[1]} --json"
+        record = json.loads(run(f"certify model.onnx --test {file} {flags}")[1])
+        assert (record["errors"], record["hashes"]["test"]) == (ERRORS, made.hashes["test"])
+        assert run(f"check made --model model.onnx --test {file} --strict")[0] == 0
