@@ -156,8 +156,9 @@ def _predictions():
 
 
 def _predicted():
-    found = pacjax.certify_predictions(pacjax.predict(model, X, names=NAMES), NAMES[Y])
-    return found, {"model": model, "test": X, "labels": NAMES[Y], "names": NAMES}
+    x = X.astype("f4")
+    found = pacjax.certify_predictions(pacjax.predict(model, x, names=NAMES), NAMES[Y])
+    return found, {"model": model, "test": x, "labels": NAMES[Y], "names": NAMES}
 
 
 def _compared():
@@ -186,7 +187,7 @@ def _single_precision():
 
 def _screened():
     design, stated = (DESIGN, DESIGN[:, 0] > 0), {"risk_inside": 0.1, "max_radius": 1}
-    traced = pacjax.verify.trace(model, X[0])
+    traced = pacjax.verify.trace(model, X[0].astype("f4"))
     screening = pacjax.screen(traced, X, design=design, n_labels=30, max_regions=2, **stated)
     return screening.certify(Y[screening.rows]), {"model": traced, "pool": X, "design": design}
 

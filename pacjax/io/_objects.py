@@ -8,6 +8,7 @@ import inspect
 import io
 import zipfile
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ from pacjax.io._bundles import Packed, code_of, copied, copied_onnx, model_hash,
 from pacjax.io._onnx import OnnxModel, load_onnx
 from pacjax.io._onnx.files import MAX_BYTES
 from pacjax.io._programs import as_arrays, as_function
+from pacjax.verify import trace
 
 _PROGRAM = "program.npz"
 
@@ -104,16 +106,28 @@ def _is_certified(c: Record, role: str, model: ModelUnderTest) -> bool:
     return model_finding(c, model, all_recounted=False).status == "passed"
 
 
+def _as_certified(c: Record) -> AbstractContextManager:
+    return precision(x64=has_x64() if c.x64 is None else c.x64)
+
+
+def _function(c: Record, arrays: Mapping[str, np.ndarray]) -> Any:
+    """A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is."""
+    with _as_certified(c):
+        function = as_function(arrays)
+        return trace(function, arrays["traced_at"]) if "traced_at" in arrays else function
+
+
 def _model(c: Record, role: str, model: Any, given: Mapping[str, Any]) -> tuple[Packed, Any]:
     """A model's files, and what a check will make of them."""
     model = load_onnx(model) if isinstance(model, str | PathLike) else model
-    if isinstance(inner := inspect.unwrap(model), OnnxModel) and inner.sha256 == model_hash(
-        c, role
-    ):
+    inner = inspect.unwrap(model)
+    if isinstance(inner, OnnxModel) and inner.sha256 == model_hash(c, role):
         return copied_onnx(role, inner, inner.sha256), inner
     try:
         arrays = as_arrays((original := _traced(c, model, given)).program)
-        rebuilt = _traced(c, function := as_function(arrays), given)
+        if (like := original.program.in_avals[0]).dtype != original.example.dtype:
+            arrays["traced_at"] = np.zeros(like.shape, like.dtype)
+        rebuilt = _traced(c, function := _function(c, arrays), given)
     except ValueError as error:
         raise ValueError(
             f"cannot bundle the {role}: {error}; export it to ONNX, and certify that"
@@ -128,6 +142,13 @@ def _model(c: Record, role: str, model: Any, given: Mapping[str, Any]) -> tuple[
     return packed(role, _PROGRAM, npz(arrays)), function
 
 
+def _inputs(role: str, x: Any) -> np.ndarray:
+    """In their own precision, which sets the model's, unless that would round them."""
+    exact = inputs(role, x)
+    narrow = exact.astype(float_type(x))
+    return narrow if np.array_equal(narrow, exact) else exact
+
+
 def _data(role: str, what: str, value: Any, names: Any) -> dict[str, np.ndarray]:
     listed = {} if names is None else {"names": as_classes("names", names)}
     if what == "predictions":
@@ -137,10 +158,10 @@ def _data(role: str, what: str, value: Any, names: Any) -> dict[str, np.ndarray]
     if what == "labels":
         return {"y": as_classes(role, value), **listed}
     if what == "inputs":
-        return {"x": inputs(role, value[0] if isinstance(value, tuple) else value)}
+        return {"x": _inputs(role, value[0] if isinstance(value, tuple) else value)}
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"to bundle it, {role} must be a pair (inputs, labels)")
-    return {"x": inputs(role, value[0]), "y": as_classes(f"{role} labels", value[1])}
+    return {"x": _inputs(role, value[0]), "y": as_classes(f"{role} labels", value[1])}
 
 
 def _value(what: str, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -170,7 +191,7 @@ def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
                 f"the {role} is code, not data; to bundle it, give the path of its file"
             )
         found[role] = copied(role, Path(objects[role]))
-    with precision(x64=has_x64() if c.x64 is None else c.x64):
+    with _as_certified(c):
         # The data comes first, since it gives some models their shape.
         for role, what in sorted(roles.items(), key=lambda pair: pair[1] == "model"):
             if what == "model":
@@ -195,7 +216,7 @@ def _said(c: Any, role: str, given: Mapping[str, Any], progress: Progress) -> Pr
         return None
     model, threshold = given[role], getattr(c, "threshold", None)
     model = model if threshold is None else Thresholded(model, threshold)
-    with precision(x64=has_x64() if c.x64 is None else c.x64):
+    with _as_certified(c):
         if isinstance(c, PoolRecord):
             # Any classes that the labels added come after the model's own.
             names = c.classes[: _traced(c, model, given).classes]
@@ -227,7 +248,7 @@ def against_the_objects(
             continue
         arrays = _arrays(paths[role].read_bytes(), paths[role])
         try:
-            given[role] = as_function(arrays) if what == "model" else _value(what, arrays)
+            given[role] = _function(c, arrays) if what == "model" else _value(what, arrays)
         except KeyError as error:
             raise ValueError(f"{paths[role]} lacks the array {error}") from None
     return _checked(c, given | dict(code), progress)
