@@ -12,9 +12,9 @@ from pacjax.cli import _bound, _demo, _shuttle
 
 
 @pytest.mark.slow
-def test_the_demo_as_a_user_runs_it(tmp_path, capsys):
+def test_the_demo_as_a_user_runs_it(tmp_path, capsys, run):
     done = subprocess.run(
-        [sys.executable, "-m", "pacjax", "demo", "--json", "--target", "0.01"],
+        [sys.executable, "-m", "pacjax", "demo", "--json", "--target", "0.01", "--out", "out"],
         capture_output=True,
         check=True,
         cwd=tmp_path,
@@ -40,6 +40,10 @@ def test_the_demo_as_a_user_runs_it(tmp_path, capsys):
     assert "Plain Clopper-Pearson is the tightest sound bound" in text
     assert text.count("not a guarantee") == 3
     assert "Certificate (screened)" in text
+    assert [run(f"check {tmp_path}/out/{name} --strict")[0] for name in ("", "stratified")] == [
+        0,
+        0,
+    ]
     assert record["screening"]["labels_saved"] > record["screening"]["n"] == 500
 
 

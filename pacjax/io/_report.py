@@ -46,15 +46,16 @@ th, td { text-align: left; vertical-align: top; padding: 0.3rem 1rem 0.3rem 0;
 pre { background: #f4f6f8; padding: 0.6rem 1rem; white-space: pre-wrap }
 figure { margin: 1rem 0; break-inside: avoid } img { width: 100% }
 figcaption { font-size: 0.9rem; color: #4a5565 } li { margin: 0.3rem 0 }
-td, th { overflow-wrap: break-word; font-variant-numeric: tabular-nums }
-.facts th { width: 9rem; font-weight: 600 } .facts td, .hashes td { overflow-wrap: anywhere }
+td, th { overflow-wrap: break-word; max-width: 30rem; font-variant-numeric: tabular-nums }
+.facts th { width: 10rem; font-weight: 600 } .facts td, .hashes td { overflow-wrap: anywhere }
 .hashes { font-size: 0.85rem } .hashes td:first-child { overflow-wrap: normal }
-.hashes td:last-child { font: 0.72rem/1.9 monospace; width: 64ch; padding-right: 0 }
+.hashes td:last-child { font: 0.72rem/1.9 monospace; width: 64ch; max-width: none;
+  padding-right: 0 }
 @page { margin: 18mm;
   @bottom-center { content: counter(page) " of " counter(pages); font: 8pt sans-serif } }
 @media print {
   html { font-size: 10pt } body { font-size: 1rem; max-width: none; margin: 0; padding: 0 }
-  h2, h2 + p:has(+ table, + ul), p:has(+ pre) { break-after: avoid }
+  h2, h2 + p:has(+ table, + ul), p:has(+ pre, + .hashes) { break-after: avoid }
   tr, li, pre, .claim, .warning { break-inside: avoid }
   table:not(:has(tr:nth-child(12))) { break-inside: avoid }
   img { max-height: 9cm; object-fit: contain }
@@ -159,21 +160,20 @@ def _subject(c: Record) -> dict[str, str]:
     for role in ("old", "new") if isinstance(c, ModelComparison) else ("model",):
         name = "Model" if role == "model" else f"{_in_words(role)} model"
         if stated := model_hash(c, role):
-            facts[name] = files.get(role, {}).get(
-                "name", f"Given in Python, with hash {stated[:12]}…"
-            )
+            facts[name] = files.get(role, {}).get("name", f"Given in Python (hash {stated[:12]}…)")
         else:
             facts[name] = "Known only by its predictions"
-    data = [
+    data = ", ".join(
         f"{entry['name']} ({role})"
         for role, entry in files.items()
         if not model_hash(c, role) and role not in (*CODE, "property")
-    ] or [
-        f"{role.capitalize()}, given in Python, with hash {c.hashes[role][:12]}…"
-        for role in ("design", "test", "pool", "predictions", "labels", "old", "new")
-        if role in c.hashes
-    ]
-    facts["Data"] = "; ".join(data) or "None: the inputs have a stated distribution"
+    )
+    samples = ("design", "test", "pool", "predictions", "labels", "old", "new")
+    if not data and (
+        given := [f"{k} (hash {c.hashes[k][:12]}…)" for k in samples if k in c.hashes]
+    ):
+        data = f"Given in Python: {', '.join(given)}"
+    facts["Data"] = data or "None: the inputs have a stated distribution"
     return facts | ({"Property": files["property"]["name"]} if "property" in files else {})
 
 

@@ -87,11 +87,19 @@ def other_figures(c: Certificate) -> list[base.Figure]:
     return [base.Figure("The bound", {"interval": draw}, caption, height=1 + 0.3 * len(rows))]
 
 
+def _against_the_radius(axes: Any, **settings: Any) -> None:
+    axes.set(xscale="log", xlabel="radius ε", **settings)
+    # Within a decade or so, Matplotlib would label more minor ticks than there is room for.
+    is_short = np.ptp(np.log10(axes.get_xlim())) < 2.5
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if is_short and f"{x:e}"[0] == "3" else "")
+
+
 def _draw_mass(c: Certificate, axes: Any) -> None:
     with double_precision():
         mass, curves = protocol_of(c).against_radius()
     axes.plot(c.curves["radius"], curves["mass"])
-    axes.set(xscale="log", xlabel="radius ε", ylabel=f"{mass},\nat least", ylim=(0, 1))
+    _against_the_radius(axes, ylabel=f"{mass},\nat least", ylim=(0, 1))
 
 
 def _draw_bound(c: Certificate, axes: Any) -> None:
@@ -107,7 +115,7 @@ def _draw_bound(c: Certificate, axes: Any) -> None:
             axes.axhline(
                 other.risk_upper, color="0.3", linestyle=":", label="plain Clopper-Pearson"
             )
-    axes.set(xscale="log", xlabel="radius ε", ylabel="upper bound")
+    _against_the_radius(axes, ylabel="upper bound")
     axes.set_ylim(0, 1.08 * axes.dataLim.y1)
 
 
