@@ -49,8 +49,9 @@ class Figure(NamedTuple):
         for draw, axes in zip(self.panels.values(), row, strict=True):
             axes.spines[["top", "right"]].set_visible(False)
             draw(axes)
-        if keys := sum(len(axes.get_legend_handles_labels()[0]) for axes in row):
-            across = keys if keys <= 4 else 1 + len(row)
+        if keys := [label for axes in row for label in axes.get_legend_handles_labels()[1]]:
+            # One row holds about 100 letters, and a key with its gaps takes 9.
+            across = len(keys) if sum(len(key) + 9 for key in keys) <= 100 else 1 + len(row)
             columns = 1 if self.legend == "right upper" else across
             place = {"loc": f"outside {self.legend}", "ncols": columns, "frameon": False}
             for text in figure.legend(**place).get_texts():
