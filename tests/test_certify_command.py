@@ -69,7 +69,7 @@ def test_labelled_is_saved_and_checked(run, tmp_path):
     status, out, err = run(line)
     record = json.loads(Path("out/certificate.json").read_text())
     assert (status, record["method"], record["errors"]) == (0, "labelled", ERRORS)
-    assert "The model is wrong on at most" in out
+    assert "With 95% confidence, the error rate is at most" in out
     assert "matched the model's outputs to the sorted class names" in err
 
     def check(flags="", folder="out"):
