@@ -11,6 +11,7 @@ from jax import lax
 from pacjax._arguments import require
 
 LARGEST_SAMPLE = 1e12
+_NO_OVERFLOW = 1e38  # in float32
 
 
 @dataclass(frozen=True)
@@ -62,22 +63,37 @@ FINITE = Domain("finite", lambda x: abs(x) < np.inf, 0, rounding=+1)
 POSITIVE = Domain("finite and above 0", lambda x: (x > 0) & (x < np.inf), 1, rounding=-1)
 
 
+def on_host(value: Any) -> bool:
+    return isinstance(value, (np.ndarray, np.generic))
+
+
+def _all(holds: Any) -> bool:
+    return holds.all() if holds.ndim else holds
+
+
 def check_domains(domains: Mapping[str, Domain], values: Mapping[str, Any]) -> None:
     """Raise for the first of the concrete `values` that is outside its domain."""
-    values = {name: np.asarray(value) for name, value in values.items()}
+    values = {name: x if on_host(x) else np.asarray(x) for name, x in values.items()}
     for name, value in values.items():
-        domains[name].check(name, value)
+        if not _all(domains[name].contains(value)):
+            domains[name].check(name, value)
     for name, value in values.items():
-        if (cap := domains[name].at_most) in values:
+        if (cap := domains[name].at_most) in values and not _all(value <= values[cap]):
             pair = {name: value, cap: values[cap]}
             require(value <= values[cap], f"{name} must not exceed {cap}", **pair)
 
 
 def _round(value: Any, dtype: np.dtype, direction: int) -> Any:
     """Convert to `dtype`, going in `direction` from a value that it cannot hold."""
+    if type(value) is dtype.type:
+        return value
     if value.dtype == dtype or dtype == np.float64:
         return value.astype(dtype)
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.floating) and abs(value) < _NO_OVERFLOW:
+        near = dtype.type(value)
+        is_safe = near >= value if direction > 0 else near <= value
+        return near if is_safe else np.nextafter(near, dtype.type(direction * np.inf))
+    if on_host(value):
         with np.errstate(over="ignore"):
             near = value.astype(dtype)
         moved = np.nextafter(near, dtype.type(direction * np.inf))
@@ -96,6 +112,8 @@ def converted(domains: Mapping[str, Domain], values: Mapping[str, Any], dtype: n
     rounded = {k: _round(value, dtype, domains[k].rounding) for k, value in values.items()}
     for name, value in rounded.items():
         if (cap := domains[name].at_most) in rounded and dtype != np.float64:
-            where = np.where if isinstance(value, np.ndarray) else jnp.where
-            rounded[name] = where(value > rounded[cap], rounded[cap], value)
+            if not on_host(value):
+                rounded[name] = jnp.where(value > rounded[cap], rounded[cap], value)
+            elif not _all(value <= rounded[cap]):
+                rounded[name] = np.where(value > rounded[cap], rounded[cap], value)
     return rounded

@@ -11,23 +11,58 @@ import numpy as np
 from jax import Array
 
 from pacjax._arguments import as_numbers, float_type, is_traced
-from pacjax._domains import Domain, check_domains, converted
+from pacjax._domains import Domain, check_domains, converted, on_host
 from pacjax._frames import check_aligned
+from pacjax._precision import has_x64
 
 Result = TypeVar("Result")
 Axes = Mapping[str, tuple[str, ...]]
 
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
-def _received(
-    signature: inspect.Signature, args: tuple, kwargs: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, np.ndarray], np.dtype]:
-    """A call's arguments as numbers, those of them that are on the host, and their precision."""
-    call = signature.bind(*args, **kwargs)
-    call.apply_defaults()
-    check_aligned(**call.arguments)
-    given = {name: as_numbers(name, value) for name, value in call.arguments.items()}
-    host = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
-    return given, host, float_type(*call.arguments.values())
+
+def _receiver(formula: Callable[..., Any]) -> Callable[[tuple, dict], tuple[dict, dict, np.dtype]]:
+    """From a call to its arguments as numbers, those that are on the host, and their precision.
+
+    A small bound takes a few microseconds, and `inspect` and JAX's promotion take longer. So they
+    are asked once for each kind of call.
+    """
+    signature = inspect.signature(formula)
+
+    @functools.cache
+    def defaults(count: int, *keywords: str) -> dict[str, Any]:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+        return {name: parameter.default for name, parameter in signature.parameters.items()}
+
+    precisions: dict[tuple, np.dtype] = {}
+
+    def receive(args: tuple, kwargs: dict[str, Any]) -> tuple[dict, dict, np.dtype]:
+        call = defaults(len(args), *kwargs) | kwargs
+        call.update(zip(signature.parameters, args, strict=False))
+        given: dict[str, Any] = {}
+        host: dict[str, Any] = {}
+        kinds: list[Any] = [has_x64()]
+        is_plain = True
+        for name, value in call.items():
+            if type(value) in (float, int):
+                given[name] = host[name] = np.float64(value)
+            elif isinstance(value, Array) and value.dtype in _FLOATS:
+                given[name] = value
+                kinds += value.dtype, value.weak_type
+            else:
+                given[name] = as_numbers(name, value)
+                if on_host(given[name]):
+                    host[name] = given[name][()]
+                    kinds.append(getattr(value, "dtype", None))
+                is_plain &= on_host(value)
+        if not is_plain:
+            check_aligned(**call)
+            return given, host, float_type(*call.values())
+        if (kind := tuple(kinds)) not in precisions:
+            precisions[kind] = float_type(*call.values())
+        return given, host, precisions[kind]
+
+    return receive
 
 
 def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
@@ -38,7 +73,7 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
     """
 
     def decorate(formula: Callable[..., Array]) -> Callable[..., Array]:
-        signature = inspect.signature(formula)
+        receive = _receiver(formula)
 
         def compute(given: dict[str, Array], dtype: np.dtype) -> tuple[Array, Array]:
             given = dict(zip(given, jnp.broadcast_arrays(*given.values()), strict=True))
@@ -57,12 +92,16 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
 
         @functools.wraps(formula)
         def checked(*args: Any, **kwargs: Any) -> Array:
-            given, host, dtype = _received(signature, args, kwargs)
+            given, host, dtype = receive(args, kwargs)
             check_domains(domains, host)
-            values = given | converted(domains, host, dtype)
-            result, all_valid = compiled(values, dtype)
-            # Arrays on a device are fetched only to explain a failure, or once while tracing.
-            if is_traced(all_valid) or not all_valid:
+            rounded = converted(domains, host, dtype)
+            result, all_valid = compiled(values := given | rounded, dtype)
+            if len(host) == len(given):
+                # The host can check all of these, so nothing waits for the device.
+                if dtype != np.float64:
+                    check_domains(domains, rounded)
+            elif isinstance(all_valid, jax.core.Tracer) or not all_valid:
+                # Arrays on a device are fetched only to explain a failure, or once while tracing.
                 check_domains(domains, {k: v for k, v in values.items() if not is_traced(v)})
             return result
 
@@ -107,7 +146,7 @@ def reduction(
     tests = dict(conditions or {})
 
     def decorate(formula: Callable[..., Result]) -> Callable[..., Result]:
-        signature = inspect.signature(formula)
+        signature, receive = inspect.signature(formula), _receiver(formula)
 
         def one_case(given: dict[str, Array], dtype: np.dtype) -> tuple[Result, Array]:
             values = converted(domains, given, dtype)
@@ -141,7 +180,7 @@ def reduction(
 
         @functools.wraps(formula)
         def checked(*args: Any, **kwargs: Any) -> Result:
-            given, host, dtype = _received(signature, args, kwargs)
+            given, host, dtype = receive(args, kwargs)
             check(host)
             for name, value in host.items():
                 given |= converted(domains, {name: value}, dtype)

@@ -20,7 +20,7 @@ double_precision = functools.partial(precision, x64=True)
 
 
 def has_x64() -> bool:
-    return bool(jax.config.values["jax_enable_x64"])
+    return jax.dtypes.canonicalize_dtype(float).itemsize == 8
 
 
 def platform() -> str:

@@ -140,3 +140,26 @@ def test_arguments_lose_digits_on_the_safe_side():
 def test_a_mask_is_not_lost_in_silence():
     with pytest.raises(TypeError, match="masked array"):
         bounds.betting(np.ma.array([1.0, 0.0], mask=[False, True]), 0.05)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_one_number_is_treated_as_an_array_of_it_is(x64):
+    random = np.random.default_rng(0)
+    rows = np.c_[random.random(40), 10 ** random.uniform(0, 12, 40), random.random((40, 2))]
+    with jax.enable_x64(x64):
+        for row in rows:
+            found = bounds.verified_hoeffding(*row.tolist())
+            assert found == bounds.verified_hoeffding(*row[:, None])[0]
+        assert bounds.kl_inverse(0.5, 1e300) == bounds.kl_inverse(0.5, np.inf) == 1
+
+
+def test_a_value_that_rounding_takes_out_of_its_domain_is_refused():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="delta must be in"):
+        bounds.hoeffding(0.1, 100, 1e-40)
+
+
+def test_a_call_is_bound_as_python_would():
+    assert bounds.hoeffding(delta=0.05, n=100, empirical_risk=0) == bounds.hoeffding(0, 100, 0.05)
+    for args, kwargs in [((0, 9), {}), ((0, 9, 0.1, 1), {}), ((0, 9, 0.1), {"n": 9})] * 2:
+        with pytest.raises(TypeError, match="argument"):
+            bounds.hoeffding(*args, **kwargs)
