@@ -55,8 +55,9 @@ def test_no_point_of_a_ball_changes_the_decision():
     assert (jax.vmap(model)(points).argmax(axis=1) == label).all()
 
 
-def test_gradients_in_the_centre_and_the_weights():
-    point, direction = (random_layers(2, SIZES), X), (random_layers(5, SIZES), NORMAL)
+@pytest.mark.parametrize("sizes", [SIZES, pytest.param((4, 130, 140, 3), marks=pytest.mark.slow)])
+def test_gradients_in_the_centre_and_the_weights(sizes):
+    point, direction = (random_layers(2, sizes), X), (random_layers(5, sizes), NORMAL)
     label = mlp(point[0])(X).argmax()
 
     def radius(layers, x):
@@ -67,6 +68,25 @@ def test_gradients_in_the_centre_and_the_weights():
         radius(*jax.tree.map(lambda x, d, h=h: x + h * d, point, direction)) for h in (1e-6, -1e-6)
     )
     np.testing.assert_allclose(sum(jax.tree.leaves(slope)), (ahead - behind) / 2e-6, rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_batch_s_derivatives_in_either_mode_and_of_the_second_order():
+    model = mlp(random_layers(3, (4, 130, 70, 3)))
+    x = X + np.random.default_rng(0).normal(size=(3, 4)) / 9
+    labels = jax.vmap(model)(x).argmax(axis=1)
+
+    def total(t):
+        def radius(x, label):
+            return verify.radius(model, x, label, max_radius=9, widths=jnp.exp(t * NORMAL))
+
+        return jax.vmap(radius)(x + t, labels).sum()
+
+    both = jax.jit(lambda t: jax.jvp(jax.value_and_grad(total), (t,), (1.0,)))
+    (_, backward), (forward, second) = both(0.0)
+    differences = (np.array(both(1e-6)[0]) - np.array(both(-1e-6)[0])) / 2e-6
+    np.testing.assert_allclose([backward, forward], differences[0], rtol=1e-6)
+    np.testing.assert_allclose(second, differences[1], rtol=1e-5)
 
 
 def test_a_jump_in_the_margin_gives_no_gradient():

@@ -9,12 +9,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, check_box
-from pacjax.verify import _queries
+from pacjax.verify import _queries, _radius
 from pacjax.verify._engine.network import Method, Settings
 from pacjax.verify._graph import Graph
 from pacjax.verify._inputs import Domain, check_domain, check_labels, check_size, prepare
 from pacjax.verify._ops.rule import Interval
-from pacjax.verify._queries import Family, Region
+from pacjax.verify._queries import Region
 from pacjax.verify._trace import Model
 
 
@@ -250,7 +250,5 @@ def radius(
     limits = check_domain(domain, "x", x, point.dtype)
     label = check_labels("label", label, (), graph)
     factors = jnp.broadcast_to(as_float(1 if widths is None else widths, point.dtype), point.shape)
-    family = Family(point, None if norm == 2 else factors, limits)
-    return _queries.radius(
-        Settings(method), graph, family, label, as_float(max_radius, point.dtype)
-    )
+    family = _radius.Family(point, None if norm == 2 else factors, limits)
+    return _radius.radius(Settings(method), graph, family, label, as_float(max_radius, point.dtype))

@@ -1,7 +1,6 @@
 """The verifier's questions about one region, compiled. Bad values give NaN."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -9,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon
-from pacjax._numerics.roots import last_positive, with_implicit_gradient
 from pacjax.verify._engine.backward import Row, back_substitute, inner
-from pacjax.verify._engine.batching import chunked, differentiable
+from pacjax.verify._engine.batching import differentiable
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate, tightened
-from pacjax.verify._graph import Graph
 from pacjax.verify._inputs import class_count, cube, is_label
 from pacjax.verify._ops.rule import Interval
 
@@ -49,7 +45,7 @@ class Region(NamedTuple):
         return cls(cube(centre, radius, domain), Ball(centre, radius) if norm == 2 else None)
 
 
-def _masked(region: Region) -> tuple[Region, Array]:
+def masked(region: Region) -> tuple[Region, Array]:
     """A region that is safe to compute with, and whether it is the one given."""
     (lower, upper), ball = region
     valid = (jnp.isfinite(lower) & jnp.isfinite(upper) & (lower <= upper)).all()
@@ -64,7 +60,7 @@ def _or_nan(result: Array, valid: Array) -> Array:
 
 
 def _output_bounds(settings: Settings, network: Network, region: Region) -> Interval:
-    (box, ball), valid = _masked(region)
+    (box, ball), valid = masked(region)
     bounds = propagate(network, box, settings, concretise=ball.concretise if ball else None)
     shape = network.shapes[-1]
     if network.head is None:
@@ -90,7 +86,7 @@ def _output_bounds(settings: Settings, network: Network, region: Region) -> Inte
 
 def _linear_bounds(settings: Settings, network: Network, given: Interval) -> tuple[Array, ...]:
     """Flat slopes, offsets and minima of bounds below each output, and then below its negative."""
-    (box, _), valid = _masked(Region(given))
+    (box, _), valid = masked(Region(given))
     size, last, bounds = network.sizes[-1], network.output, propagate(network, box, settings)
     (middle, radius, _), centre = bounds.enclosures[0], bounds.enclosures[last].centre
 
@@ -133,8 +129,8 @@ def competing_classes(label: Array, classes: int) -> Array:
     return others + (others >= label)
 
 
-def _margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
-    ((box, ball), valid), label = _masked(query[0]), query[1]
+def one_margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
+    ((box, ball), valid), label = masked(query[0]), query[1]
     classes, dtype = class_count(network.graph), box.lower.dtype
     others, scores = competing_classes(label, classes), jnp.arange(classes)[None]
     rows = (scores == label).astype(dtype) - (scores == others[:, None]).astype(dtype)
@@ -146,63 +142,12 @@ def _margin(settings: Settings, network: Network, query: tuple[Region, Array]) -
     if network.output in bounds.undefined:
         found = jnp.where(valid & bounds.undefined[network.output].any(), -jnp.inf, found)
     if settings.method == "alpha-crown":
-        return jnp.maximum(found, _margin(settings._replace(method="crown"), network, query))
+        return jnp.maximum(found, one_margin(settings._replace(method="crown"), network, query))
     return found
 
 
 # Each takes the settings, a graph, and the kernel's last argument.
 output_bounds, linear_bounds, margin = (
     jax.jit(functools.partial(differentiable, kernel), static_argnums=0)
-    for kernel in (_output_bounds, _linear_bounds, _margin)
+    for kernel in (_output_bounds, _linear_bounds, one_margin)
 )
-
-
-class Family(NamedTuple):
-    """Regions of every radius around a point: boxes in proportion to `widths`, or else balls."""
-
-    x: Array
-    widths: Array | None
-    domain: Interval
-
-    def at(self, radius: Array) -> Region:
-        if self.widths is None:
-            return Region.around(self.x, radius, 2, self.domain)
-        return Region.around(self.x, radius * self.widths, math.inf, self.domain)
-
-
-def _search(settings: Settings, network: Network, query: tuple[Family, Array, Array]) -> tuple:
-    """The radius, and whether the margin crosses 0 there."""
-    family, label, max_radius = query
-    scores = network.graph(family.x).ravel()
-    ahead = score_margin(scores, label)
-    # Stop short of 0, so that the margin stays positive when it is computed in another order.
-    slack = 64 * epsilon(scores) * abs(scores).max()
-
-    def excess(radius: Array) -> Array:
-        return _margin(settings, network, (family.at(radius), label)) - slack
-
-    root, left = last_positive(excess, ahead - slack, max_radius)
-    # CROWN's margin can jump over 0. The implicit gradient would be wrong there.
-    crosses = (root > 0) & (root < max_radius) & (left <= math.sqrt(epsilon(root)) * ahead + slack)
-    return jnp.where(jnp.isfinite(scores).all(), jnp.where(ahead > 0, root, -1), jnp.nan), crosses
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def radius(
-    settings: Settings, graph: Graph, family: Family, label: Array, max_radius: Array
-) -> Array:
-    _, valid = _masked(family.at(jnp.zeros_like(max_radius)))
-    valid &= is_label(label, class_count(graph)) & (max_radius >= 0) & (max_radius < jnp.inf)
-    if family.widths is not None:
-        valid &= (family.widths >= 0).all()
-    given = family.x, family.widths, max_radius
-    x, widths, max_radius = jax.tree.map(lambda value: jnp.where(valid, value, 0), given)
-    family, cautious = Family(x, widths, family.domain), settings._replace(cautious=True)
-    root, crosses = chunked(_search, cautious, graph, (family, label, max_radius))
-
-    def margin_at(radius: Array) -> Array:
-        return margin(settings, graph, (family.at(radius), label))
-
-    moving = with_implicit_gradient(margin_at, jnp.where(crosses, root, 0), crosses)
-    found = jnp.where(crosses, moving, jnp.where(root == max_radius, max_radius, root))
-    return jnp.where(valid, found, jnp.nan)

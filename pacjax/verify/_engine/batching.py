@@ -148,3 +148,27 @@ def where_wanted(
         return packed(jnp.broadcast_to(wanted, (length, size)), captured, batched[1]), True
 
     return alone(wanted, list(traced.consts))
+
+
+def where_wanted_smoothly(
+    function: Callable[[Array], Array], wanted: Array, *, group: int
+) -> Array:
+    """`where_wanted` with derivatives, for one region. Under `vmap` it would skip nothing.
+
+    Reverse mode needs a loop of fixed length, so every group has a turn, and an empty one branches
+    past the work. The backward pass computes each group again, in place of storing it.
+    """
+    size = len(wanted)
+    groups = listed(jnp.pad(wanted, (0, -size % group)))[0].reshape(-1, group)
+    function = jax.jit(function)  # traced once, for both its result's shape and the branch
+    like = function.eval_shape(groups[0])
+
+    def turn(indices: Array) -> Array:
+        def nothing(_: Array) -> Array:
+            return jnp.zeros(like.shape, like.dtype)
+
+        return lax.cond(indices[0] < size, function, nothing, indices.clip(max=size - 1))
+
+    found = lax.map(jax.checkpoint(turn), groups).reshape(groups.size, *like.shape[1:])
+    keep = wanted.reshape(size, *[1] * (like.ndim - 1))
+    return jnp.where(keep, found[jnp.cumsum(wanted, dtype=jnp.int32) - 1], -jnp.inf)

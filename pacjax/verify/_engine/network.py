@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -27,7 +27,8 @@ class Settings(NamedTuple):
         cautious: Lower each linear function's bound by 16 roundings of the output's size over the
             region. That proves nothing, but keeps a search from trusting what is mostly noise.
         packed: Skip the neurons whose bounds cannot matter. That has no derivative.
-        alone: Skip the weights of inactive neurons too. That is for one region at a time.
+        alone: There is one region at a time, so the pass may branch. With `packed`, it skips the
+            weights of inactive neurons too. Without, it skips neurons in a way that has one.
     """
 
     method: Method
@@ -76,6 +77,9 @@ class Network:
         found = {value: matrix for value, matrix in matrices.items() if matrix is not None}
         absolute = tuple(abs(c) if _is_float(c) else c for c in graph.constants)
         return cls(graph, absolute, found, last if isinstance(last, Head) else None)
+
+    def with_constants(self, constants: tuple[Array, ...]) -> "Network":
+        return replace(Network.of(replace(self.graph, constants=constants)), head=self.head)
 
     @property
     def output(self) -> int:

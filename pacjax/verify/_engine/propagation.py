@@ -19,7 +19,7 @@ from pacjax.verify._engine.backward import (
     Row,
     Support,
 )
-from pacjax.verify._engine.batching import listed, where_wanted
+from pacjax.verify._engine.batching import listed, where_wanted, where_wanted_smoothly
 from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._graph import NARROW
 from pacjax.verify._ops.rule import Interval, Relaxation
@@ -155,7 +155,8 @@ def _add_nonlinear(bounds: Bounds, value: int, given: Alphas | None) -> None:
     _add_interval(bounds, value, found.range, found.range.magnitude + found.size)
     alphas = given[value] if given else (found.lower.start, found.upper.start)
     bounds.lines[value] = backward.centred_lines(bounds, value, alphas)
-    if bounds.settings.alone and found.inactive is not None and found.inactive.size > NARROW:
+    sparse = bounds.settings.alone and bounds.settings.packed
+    if sparse and found.inactive is not None and found.inactive.size > NARROW:
         bounds.supports[value] = Support(*listed(~found.inactive))
 
 
@@ -312,6 +313,8 @@ def for_each_neuron(
     if settings.packed and size > 2 * _GROUP:
         most = 1 if settings.alone else max(1, rows // (4 * group))
         return where_wanted(both_sides, wanted, group=group, most_groups=most)
+    if settings.alone and size > 2 * group:
+        return where_wanted_smoothly(both_sides, wanted, group=2 * group)
     step = max(rows // 2, group)
     if size <= step:
         found = both_sides(jnp.arange(size))
