@@ -1,12 +1,18 @@
 """What an accelerator would be asked to do. A CPU ignores these requests, so they are read off."""
 
+import json
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
+import every_kind
 import pacjax
+from pacjax._devices import rows_per_call
 from pacjax._precision import platform
 from pacjax.certificates._base import ModelUnderTest
 
@@ -55,3 +61,33 @@ def test_a_certificate_in_float64_is_computed_and_checked_on_the_cpu(monkeypatch
     found = pacjax.certify(model, (x, x.argmax(axis=1)))
     assert pacjax.check(found, model)
     assert (found.versions["backend"], {*places}) == ("cpu", {"cpu"})
+
+
+@pytest.fixture(scope="module")
+def on_three_devices():
+    return json.loads(subprocess.check_output([sys.executable, every_kind.__file__]))
+
+
+@pytest.mark.slow
+def test_several_devices_and_an_accelerator_s_batches_change_no_result(on_three_devices):
+    for name, value in every_kind.results().items():
+        found = np.array(on_three_devices["results"][name], float)
+        np.testing.assert_allclose(found, value, rtol=1e-9, err_msg=name)
+
+
+@pytest.mark.slow
+def test_every_search_s_kernels_lower_for_cuda_and_tpu(on_three_devices):
+    lowered = on_three_devices["lowered"]
+    boxes = {"_margins", "_radii", "steps", "are_proved"}
+    rows = {"_by_running", "_contains", "_scores"}
+    assert {name for name in lowered if lowered[name]["spread"]} >= boxes | rows
+    assert lowered.keys() >= {"_step", "_descend"}
+    assert [name for name in lowered if lowered[name]["calls the host"]] == []
+
+
+def test_a_chosen_device_gets_all_the_work(monkeypatch):
+    (cpu, *_) = jax.devices("cpu")
+    monkeypatch.setattr(jax, "local_devices", lambda **_: [cpu] * 4)
+    assert rows_per_call(8, 1000) == 32
+    with jax.default_device(cpu):
+        assert rows_per_call(8, 1000) == 8

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from pacjax._branching.problem import Constraints
+from pacjax._devices import spread
 from pacjax.verify import Graph, Interval
 from pacjax.verify.internal import HalfSpaces, half_spaces
 
@@ -145,7 +146,7 @@ def _branch(
     return axis, jnp.where(can_split[axis], (lower + upper)[axis] // 2, GRID)
 
 
-@jax.jit
+@spread(shared=2)
 def steps(
     graph: Graph,
     constraints: Constraints,
@@ -179,7 +180,7 @@ def holds(outer: AnyArray, inner: AnyArray) -> AnyArray:
     return is_empty(inner) | inside.all(axis=-1)
 
 
-@jax.jit
+@spread(shared=2)
 def are_proved(
     graph: Graph,
     constraints: Constraints,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from pacjax._branching.cutting import is_empty, steps
@@ -10,6 +9,7 @@ from pacjax._branching.partition import corners
 from pacjax._branching.problem import Problem
 from pacjax._branching.search import batch_size
 from pacjax._branching.ties import Batch
+from pacjax._devices import resident, rows_per_call
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
 from pacjax.verify import Interval
@@ -48,7 +48,7 @@ class OpenBoxes:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem._replace(graph=jax.device_put(problem.graph))
+        self._problem = problem._replace(graph=resident(problem.graph))
         # The first rounds have few boxes, and a CPU gains nothing from padding them further.
         roots, self._size = (
             problem.roots,
@@ -81,7 +81,7 @@ class OpenBoxes:
                 self._ends[rows].swapaxes(0, 1),
                 problem.roots.applies[self._root[rows]],
             )
-            for rows in pieces_of(count, self._size)
+            for rows in pieces_of(count, rows_per_call(self._size, count))
         ]
         return np.concatenate([batch.result()[0].cuts for batch in batches])[:count, :, 0]
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax._branching.problem import Constraints, Problem
+from pacjax._devices import resident, spread
 from pacjax._precision import platform
 from pacjax._random import uniform
 from pacjax.distributions.internal import quantiles
@@ -41,7 +42,7 @@ def _verdicts(clauses: Any, holds: Any, broken: Any, applies: Any) -> Any:
     return holds.__array_namespace__().stack([some_clause(~holds), some_clause(broken)])
 
 
-@jax.jit
+@spread(shared=3, axis=1)
 def _by_running(
     graph: Graph, constraints: Constraints, error: Array, x: Array, applies: Array
 ) -> Array:
@@ -66,7 +67,7 @@ class PointVerifier:
     """Decides points in real arithmetic: by a plain run, else by intervals, else exactly."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._graph = problem, jax.device_put(problem.graph)
+        self._problem, self._graph = problem, resident(problem.graph)
 
     @functools.cached_property
     def _error(self) -> Array:

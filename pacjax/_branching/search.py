@@ -19,6 +19,7 @@ from pacjax._branching.problem import Problem, Roots
 from pacjax._branching.shares import failing_shares
 from pacjax._branching.ties import Batch
 from pacjax._deadline import NEVER, Deadline
+from pacjax._devices import resident, rows_per_call
 from pacjax._numerics.batching import pieces_of
 from pacjax.distributions import Distribution
 
@@ -47,7 +48,7 @@ def _on_boxes(kernel: Callable, problem: Problem, boxes: np.ndarray, *columns: n
         applies = problem.roots.applies[boxes["root"][rows]]
         return Batch(kernel, problem, ends, applies, *(column[rows] for column in columns))
 
-    pieces = pieces_of(len(boxes), batch_size(problem))
+    pieces = pieces_of(len(boxes), rows_per_call(batch_size(problem), len(boxes)))
     results, running = [], started(pieces[0])
     for i, rows in enumerate(pieces, start=1):
         found, base, slopes = running.result()
@@ -63,7 +64,7 @@ def rounds(
 ) -> Iterator[None]:
     """Take steps until none can help, pausing after each round. Call it in float64."""
     size, most_steps = batch_size(problem), min(most_steps, partition.most_steps)
-    problem = problem._replace(graph=jax.device_put(problem.graph))
+    problem = problem._replace(graph=resident(problem.graph))
     while partition.taken < most_steps:
         # A small share of the boxes at a time stays close to strictly heaviest first.
         wanted = size * min(1 + partition.taken // (16 * size), 16)
@@ -177,7 +178,7 @@ def unproved_steps(
     problem: Problem, tree: Tree, report: Callable[[int, int], None]
 ) -> tuple[int, Partition]:
     """How many recorded steps cannot be proved again, and their partition. Call it in float64."""
-    problem = problem._replace(graph=jax.device_put(problem.graph))
+    problem = problem._replace(graph=resident(problem.graph))
     verdicts: list[np.ndarray] = []
 
     def inspect(boxes: np.ndarray, step: Step) -> np.ndarray:

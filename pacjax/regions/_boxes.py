@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +12,9 @@ from jax.typing import ArrayLike
 
 from pacjax import verify
 from pacjax._arguments import as_numbers, check_finite, is_traced
+from pacjax._devices import resident, rows_per_call, spread
 from pacjax._numerics.batching import pieces_of
-from pacjax._precision import double_precision
+from pacjax._precision import double_precision, platform
 from pacjax.verify import Graph, Method
 
 AnyArray = np.ndarray | Array
@@ -27,7 +27,7 @@ def flat(x: AnyArray) -> Any:
 
 def points_per_pass(regions: AnyArray) -> int:
     """How many points to compare with all regions at once, so that memory stays bounded."""
-    return max(1, 2**21 // max(regions.size, 1))
+    return max(1, (2**21 if platform() == "cpu" else 2**27) // max(regions.size, 1))
 
 
 @jax.jit
@@ -40,6 +40,9 @@ def _contains(boxes: "Boxes", x: Array, y: Array | None) -> Array:
         return (inside if label is None else inside & (boxes.labels == label)).any()
 
     return lax.map(held, (flat(x), y), batch_size=points_per_pass(lower))
+
+
+_contains_on_all_devices = spread(shared=1)(_contains)
 
 
 class Boxes(NamedTuple):
@@ -72,9 +75,10 @@ class Boxes(NamedTuple):
             )
         if labels is not None and labels.shape != points.shape[:1]:
             raise ValueError(f"y must have one label per point, but has shape {labels.shape}")
-        traced = is_traced(boxes, points, labels)
-        with nullcontext() if traced else double_precision():
-            held = _contains(boxes, points, labels)
+        if is_traced(boxes, points, labels):
+            return _contains(boxes, points, labels)
+        with double_precision():
+            held = _contains_on_all_devices(boxes, *jax.device_get((points, labels)))
         return held if is_traced(held) else np.asarray(held)
 
 
@@ -87,15 +91,19 @@ def in_batches(
     kernel: Callable[..., Array], columns: tuple, size: int, report: Callable[[int, int], None]
 ) -> np.ndarray:
     """`kernel` on the rows of `columns`, in batches of one shape that share a compilation."""
-    total, results = len(columns[0]), [np.empty(0, columns[0].dtype)]
-    for rows in pieces_of(total, size):
+    total = len(columns[0])
+    results: list[AnyArray] = [np.empty(0, columns[0].dtype)]
+    for rows in pieces_of(total, rows_per_call(size, total)):
+        # The next batch is started before the last is fetched, so that no device is idle.
+        running = kernel(*(column[rows] for column in columns))
+        results[-1:] = np.asarray(results[-1]), running
         report(int(rows[0]), total)
-        results.append(np.asarray(kernel(*(column[rows] for column in columns))))
+    results[-1] = np.asarray(results[-1])
     report(total, total)
     return np.concatenate(results)[:total]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@spread(shared=3, static=(1, 2))
 def _margins(graph: Graph, method: Method, round_outward: bool, *boxes: Array) -> Array:
     one = functools.partial(verify.margin, graph, method=method, round_outward=round_outward)
     return jax.vmap(one)(*boxes)
@@ -110,5 +118,5 @@ def are_verified(
     round_outward: bool = False,
 ) -> np.ndarray:
     """Whether the model is proved to pick each box's class throughout it. NaN is not proved."""
-    kernel = functools.partial(_margins, jax.device_put(graph), method, round_outward)
+    kernel = functools.partial(_margins, resident(graph), method, round_outward)
     return in_batches(kernel, boxes, batch_size(graph), report) > 0

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from pacjax import verify
 from pacjax._arguments import check_points, float_type
+from pacjax._devices import resident, spread
 from pacjax._frames import check_aligned, check_columns, columns_of
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
@@ -99,7 +100,7 @@ def _descend(
     return radii, masses
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@spread(shared=4, static=(1,))
 def _radii(
     graph: Graph, method: Method, max_radius: Array, domain: Interval, *rows: Array
 ) -> Array:
@@ -119,7 +120,7 @@ def largest_radii(
     progress: Progress,
 ) -> np.ndarray:
     """`verify.radius` at each centre."""
-    kernel = functools.partial(_radii, jax.device_put(graph), method, max_radius, domain)
+    kernel = functools.partial(_radii, resident(graph), method, max_radius, domain)
     report = functools.partial(progress, "Finding verified radii")
     return in_batches(kernel, (centres, labels), batch_size(graph), report)
 

@@ -13,8 +13,9 @@ from jax.extend.core import ClosedJaxpr
 
 from pacjax import _jaxprs
 from pacjax._arguments import as_numbers, check_box
+from pacjax._devices import devices, resident, spread
 from pacjax._numerics.batching import pieces_of
-from pacjax._precision import double_precision, has_x64, precision
+from pacjax._precision import double_precision, has_x64, platform, precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.naming import Naming
@@ -28,11 +29,11 @@ from pacjax.verify.internal import check_labels, count_scores, first_reading
 # A box found in single precision may just fail in double. It is tried again at these sizes.
 _SHRINKAGES = (1e-5, 1e-3, 1e-1)
 # A model that is only run takes this many inputs at once, and so many in one call.
-_BATCH, _MANY = 64, 4096
+_BATCH, _ACCELERATED_BATCH, _MANY = 64, 512, 4096
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _scores(graph: Graph, x: jax.Array, batch: int) -> jax.Array:
+@spread(shared=2, static=(1,))
+def _scores(graph: Graph, batch: int, x: jax.Array) -> jax.Array:
     return jax.lax.map(graph.scores.__call__, x, batch_size=batch)
 
 
@@ -209,15 +210,16 @@ class ModelUnderTest:
     def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
         def scores(weights: list[Any], x: jax.Array) -> jax.Array:
             one = functools.partial(jax.core.eval_jaxpr, self.program.jaxpr, weights)
-            return jax.lax.map(one, x, batch_size=_BATCH)[0]
+            batch = _BATCH if platform() == "cpu" else _ACCELERATED_BATCH
+            return jax.lax.map(one, x, batch_size=batch)[0]
 
         # As arguments, the weights are copied to the device once, and are not compiled in.
-        weights = [jnp.asarray(weight) for weight in self.program.consts]
-        return functools.partial(jax.jit(scores), weights)
+        weights = resident([jnp.asarray(weight) for weight in self.program.consts])
+        return functools.partial(spread(shared=1)(scores), weights)
 
     def run(self, x: np.ndarray) -> np.ndarray:
         """The model's own floating-point outputs at these inputs, in a row for each."""
-        pieces = pieces_of(len(x), _BATCH if len(x) < 4 * _MANY else _MANY)
+        pieces = pieces_of(len(x), (_BATCH if len(x) < 4 * _MANY else _MANY) * len(devices()))
         dtype = self.program.in_avals[0].dtype
         with precision(x64=has_x64() or dtype == np.float64):
             outputs = [self._compiled(x[rows].astype(dtype)) for rows in pieces]
@@ -240,7 +242,7 @@ class ModelUnderTest:
         with double_precision():
             graph = self.graph.astype(np.dtype(np.float64))
             batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))
-            scores = np.asarray(_scores(graph, x.astype(np.float64), batch))
+            scores = np.asarray(_scores(graph, batch, x.astype(np.float64)))
         best = scores.reshape(len(x), self.classes).argmax(axis=1).astype(np.int32)
         proved = regions.contains(x, best).copy()
         proved[~proved] = self.correct(Sample(x[~proved], best[~proved]), progress)
