@@ -6,14 +6,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from common import report
+from common import report, sized
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import kernel_errors
 
 
-def main(points: str = "2000") -> None:
+def main(points: str = sized("2000", "300")) -> None:
     jax.config.update("jax_enable_x64", True)
     ranges, targets = {}, {}
     for dtype, tolerance in kernel_errors.TOLERANCE.items():

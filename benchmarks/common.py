@@ -14,6 +14,13 @@ import jax
 
 import pacjax
 
+# `everything.py` sets this, to fit every benchmark into ten minutes.
+BRIEF = bool(os.environ.get("PACJAX_BRIEF"))
+
+
+def sized(full: Any, brief: Any) -> Any:
+    return brief if BRIEF else full
+
 
 def seconds(work: Callable[[], Any]) -> float:
     start = time.perf_counter()

@@ -10,12 +10,12 @@ import time
 import jax
 import numpy as np
 
-from common import report
+from common import report, sized
 from pacjax import published, regions, verify
 from pacjax._progress import silent
 from pacjax.cli import _shuttle
 
-SEEDS = (0, 1, 2)
+SEEDS, CUBES = sized((0, 1, 2), (0,)), sized((32, 1000), (32,))
 
 
 def run_demo(seed: int) -> dict[str, float]:
@@ -52,7 +52,7 @@ def against_grid(seed: int, cubes: int) -> list[float]:
 
 def main() -> None:
     runs = [run_demo(seed) for seed in SEEDS]
-    shares = {n: [s for seed in SEEDS for s in against_grid(seed, n)] for n in (32, 1000)}
+    shares = {n: [s for seed in SEEDS for s in against_grid(seed, n)] for n in CUBES}
     report(
         {"demo": runs, "share_of_the_best_grid_mass_by_cubes": shares},
         {

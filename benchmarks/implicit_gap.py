@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import optimize, special, stats
 
-from common import report, seconds, side_by_side
+from common import report, seconds, side_by_side, sized
 from pacjax import published
 
 POINTS, PEER_POINTS = 100_000, 200
@@ -46,7 +46,7 @@ def main() -> None:
         name: lambda pruned=pruned: np.array([with_scipy(*row, pruned=pruned) for row in rows])
         for name, pruned in (("scipy", False), ("scipy_pruned", True))
     }
-    best = side_by_side(ours | peers, rounds=9)
+    best = side_by_side(ours | peers, rounds=sized(9, 3))
     each = {name: t / (PEER_POINTS if name in peers else POINTS) for name, t in best.items()}
     speedup = {name: each[name] / each["n=1000"] for name in peers}
     growth = each["n=1000000"] / each["n=100"]

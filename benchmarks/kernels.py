@@ -6,6 +6,7 @@ Usage: `kernels.py [POINTS]`. The peers always run on the CPU.
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from scipy import special
 from scipy.optimize import elementwise
 
-from common import peak_host_bytes, report, seconds, side_by_side
+from common import BRIEF, peak_host_bytes, report, seconds, side_by_side, sized
 from pacjax import bounds, published
 
 # The betting bounds take a sequence of losses, not a point. Those with a pool are in stratified.py.
@@ -51,6 +52,37 @@ def mixed_points(size: int) -> dict[str, np.ndarray]:
         ("target",): rate * (1 - mass),
     }
     return {name: column for names, column in columns.items() for name in names}
+
+
+def ordinary_counts(size: int) -> dict[str, np.ndarray]:
+    """Each log-uniform: n from 10 to 1e6, the error rate from 1e-4 to 0.5, delta from 1e-9 to 0.1."""
+    ends = np.log([[10, 1e-4, 1e-9], [1e6, 0.5, 0.1]])
+    n, rate, delta = np.exp(np.random.default_rng(0).uniform(*ends, (size, 3))).T
+    return {"errors": np.floor(n.round() * rate), "n": n.round(), "delta": delta.copy()}
+
+
+def small_calls(dtype: type) -> dict[str, Any]:
+    """The time of one point outside `jit` over that inside, each with a wait for its result."""
+    rows, found = ordinary_counts(200), {}
+    rows["empirical_risk"] = rows["errors"] / rows["n"]
+    kinds = {"numbers": float, "device_arrays": lambda x: jnp.asarray(x, dtype)}
+    for function in (bounds.hoeffding, bounds.kl, bounds.clopper_pearson):
+        columns = [rows[name] for name in [*inspect.signature(function).parameters][:3]]
+        for kind, convert in kinds.items():
+            calls = [[*map(convert, row)] for row in zip(*columns, strict=True)]
+
+            def each(f: Callable[..., jax.Array], calls: list = calls) -> None:
+                for call in calls:
+                    f(*call).block_until_ready()
+
+            pair = {"outside": function, "inside": jax.jit(function)}
+            with jax.enable_x64(dtype is np.float64):
+                best = side_by_side({k: partial(each, f) for k, f in pair.items()}, rounds=9)
+            found[f"{function.__name__}, {kind}"] = {
+                "microseconds": round(1e6 * best["outside"] / len(calls), 1),
+                "over_jit": round(best["outside"] / best["inside"], 2),
+            }
+    return found
 
 
 def scipy_kl_inverse(q: np.ndarray, budget: np.ndarray) -> np.ndarray:
@@ -95,10 +127,12 @@ def measure(function: Callable[..., jax.Array], points: dict[str, np.ndarray], d
     if (peer := PEERS.get(function.__name__)) and dtype is np.float64:
         pair = {
             "value": contenders["plain"],
+            "compiled": contenders["value"],
             "peer": lambda: peer(*(points[name] for name in names)),
         }
-        best = side_by_side(pair, rounds=3)
+        best = side_by_side(pair, rounds=sized(5, 1))
         found["times_scipy"] = best["peer"] / best["value"]
+        found["times_scipy_inside_jit"] = best["peer"] / best["compiled"]
     return {name: float(f"{value:.3g}") for name, value in found.items()}
 
 
@@ -107,17 +141,25 @@ def main(size: str = "1000000") -> None:
     jax.config.update("jax_enable_x64", double)
     jax.config.update("jax_enable_compilation_cache", False)
     points = mixed_points(int(size))
-    results = {"float64": {f.__name__: measure(f, points, np.float64) for f in FUNCTIONS if double}}
-    single = (bounds.clopper_pearson, bounds.kl_inverse, published.implicit_gap)
-    results["float32"] = {
-        f.__name__: measure(f, points, np.float32) for f in (single if double else FUNCTIONS)
+    main_ones = (bounds.clopper_pearson, bounds.kl_inverse, published.implicit_gap)
+    best = np.float64 if double else np.float32
+    results = {
+        "ordinary_counts": measure(bounds.clopper_pearson, ordinary_counts(int(size)), best),
+        "small_calls": {t.__name__: small_calls(t) for t in sized({best, np.float32}, [best])},
+        best.__name__: {
+            f.__name__: measure(f, points, best) for f in sized(FUNCTIONS, main_ones[1:2])
+        },
     }
+    if double and not BRIEF:
+        results["float32"] = {f.__name__: measure(f, points, np.float32) for f in main_ones}
 
-    rows, targets = results["float64"], {}
-    if double:
+    small = [row["over_jit"] for rows in results["small_calls"].values() for row in rows.values()]
+    targets = {"a small call within 5 times its time in jit": max(small) <= 5}
+    if double and not BRIEF:
+        rows = results["float64"]
         kernels = ("clopper_pearson", "clopper_pearson_lower", "binomial_tail", "kl_inverse")
-        targets = {
-            "Clopper-Pearson 8 times SciPy": rows["clopper_pearson"]["times_scipy"] >= 8,
+        targets |= {
+            "Clopper-Pearson 10 times SciPy": results["ordinary_counts"]["times_scipy"] >= 10,
             "inverse kl 20 times SciPy": rows["kl_inverse"]["times_scipy"] >= 20,
             "kernel gradients within 2 values": all(
                 rows[k]["value_and_gradient_over_value"] <= 2 for k in kernels

@@ -15,11 +15,12 @@ import numpy as np
 from scipy import optimize, stats
 
 import pacjax
-from common import report
+from common import BRIEF, report, sized
 from pacjax import Predictions
 from workloads import shared
 
-DELTA, LABELS, POOL, DESIGN, REPEATS = 0.05, 1000, 10_000, 2000, 200
+DELTA, LABELS, POOL, DESIGN, REPEATS = 0.05, 1000, 10_000, 2000, sized(200, 4)
+POOLS = sized((10**5, 10**6, 10**7), (10**4, 10**5, 10**6))
 TARGETS = {"cifar10_resnet110": 1.5, "mnist_cnn": 1.5, "imagenet_resnet101": 1.35, "imdb": 1.2}
 
 Data = tuple[Predictions, np.ndarray]
@@ -117,11 +118,12 @@ def by_radius() -> dict[str, Any]:
     model = pacjax.load_onnx(shared("networks/mnistfc/mnist-net_256x2.onnx"))
     with np.load(shared("data/mnist_test.npz")) as digits:
         x, y = np.float32(digits["x"] / 255), digits["y"].astype(int)
+    x, y = x[: sized(None, 1000)], y[: sized(None, 1000)]
     radii = pacjax.predict(model, x, score="radius", max_radius=0.1, domain=(0, 1)), y
     return {
         "radius": stratified(radii, with_design=True),
         "confidence": stratified((pacjax.predict(model, x), y), with_design=True),
-        "gap_over_a_grid_s": against_a_grid(radii),
+        "gap_over_a_grid_s": None if BRIEF else against_a_grid(radii),
     }
 
 
@@ -182,7 +184,7 @@ def main() -> None:
         "compare": compared(cifar, load("cifar10_densenet40")[0], truth, 300),
         "compare_joint": compared(cifar, load("cifar10_densenet40")[0], truth, 300, joint=True),
         "compare_quantised": with_a_quantised_copy(),
-        "planning": {size: planning(cifar, size) for size in (10**5, 10**6, 10**7)},
+        "planning": {size: planning(cifar, size) for size in POOLS},
     }
     if importlib.util.find_spec("ppi_py"):
         results["ppi_py"] = {name: prediction_powered(data[name]) for name in TARGETS}
@@ -190,7 +192,7 @@ def main() -> None:
         way: {k: v["saving"] for k, v in results[way].items()}
         for way in ("design_labels", "no_design")
     }
-    small, large = (results["planning"][size] for size in (10**6, 10**7))
+    small, large = (results["planning"][size] for size in POOLS[1:])
     report(
         results,
         {
@@ -203,7 +205,7 @@ def main() -> None:
                 for name in TARGETS
             },
             "by radius, 1.4 times": results["mnistfc"]["radius"]["saving"] >= 1.4,
-            "within 2% of a grid's gap": results["mnistfc"]["gap_over_a_grid_s"] <= 1.02,
+            "within 2% of a grid's gap": BRIEF or results["mnistfc"]["gap_over_a_grid_s"] <= 1.02,
             "noise, 0.9 times": min(way["noise"] for way in saved.values()) >= 0.9,
             "compare, 6 times": results["compare"]["saving"] >= 6,
             "linear planning": large["seconds"] <= 12 * small["seconds"]

@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--figure", type=Path, help="where to write the figure")
     path = parser.parse_args().figure
     jax.config.update("jax_enable_x64", True)
-    results = {name: measure(*data) for name, data in tasks().items()}
+    results = {name: measure(*data) for name, data in [*tasks().items()][: common.sized(3, 1)]}
     estimate = noise.estimated_uniform_sigma(BITS, 1.0).tolist()
     if path is not None:
         draw(results, estimate, path)

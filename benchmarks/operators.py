@@ -1,6 +1,6 @@
 """How tight the rules for normalisation and attention are, and what a vision transformer costs.
 
-Usage: operators.py PEER_PYTHON, the interpreter of an environment that has auto_LiRPA 0.7.1.
+Usage: operators.py [PEER_PYTHON], the interpreter of an environment that has auto_LiRPA 0.7.1.
 """
 
 import functools
@@ -21,7 +21,7 @@ from sklearn.datasets import load_digits
 
 import pacjax
 import workloads
-from common import peak_host_bytes, report
+from common import BRIEF, peak_host_bytes, report, sized
 from pacjax import verify
 
 POINTS, MAX_RADIUS = 21, 0.2
@@ -95,21 +95,21 @@ def problem(module: nn.Module) -> tuple[verify.Graph, float, dict[str, np.ndarra
     return verify.trace(model, x[0]), len(right) / len(test), arrays
 
 
-def radii(python: str, module: nn.Module) -> dict[str, Any]:
+def radii(python: str | None, module: nn.Module) -> dict[str, Any]:
     """CROWN against CROWN. The peer gets its better way to bound a softmax at each point."""
     graph, accuracy, arrays = problem(module)
     radius = functools.partial(verify.radius, graph, max_radius=MAX_RADIUS)
     ours = np.asarray(jax.vmap(radius)(arrays["x"], arrays["labels"]))
+    found = {"accuracy": accuracy, "median_radius": {"ours": float(np.median(ours))}}
+    if python is None:
+        return found
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "problem.npz"), **arrays)
         command = [python, Path(__file__).with_name("operators_peer.py"), path]
         printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     theirs = np.max(list(json.loads(printed.splitlines()[-1]).values()), axis=0)
-    return {
-        "accuracy": accuracy,
-        "median_radius": {"ours": float(np.median(ours)), "peer": float(np.median(theirs))},
-        "least_ratio": float((ours / theirs).min()),
-    }
+    found["median_radius"]["peer"] = float(np.median(theirs))
+    return found | {"least_ratio": float((ours / theirs).min())}
 
 
 def transformer() -> dict[str, Any]:
@@ -126,20 +126,21 @@ def transformer() -> dict[str, Any]:
     return {"margins": margins, "proved": proved, "peak_gib": peak_host_bytes() / 2**30}
 
 
-def main(python: str) -> None:
-    workloads.shared("networks/vit")
-    # A fresh process, started while this one is small, so that the peak is its own.
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        vit = pool.apply(transformer)
-    found = {name: radii(python, module) for name, module in MODELS.items()}
-    medians = {name: result["median_radius"] for name, result in found.items()}
-    targets = {
-        "finite bounds on the transformer": np.isfinite(list(vit["margins"].values())).all(),
-        "the transformer in 8 GiB": vit["peak_gib"] < 8,
-        **{f"{name}: auto_LiRPA's radius": m["ours"] >= m["peer"] for name, m in medians.items()},
-    }
-    report({"vit": vit, **found}, targets)
+def main(python: str | None = None) -> None:
+    found, targets = {}, {}
+    if not BRIEF:
+        workloads.shared("networks/vit")
+        # A fresh process, started while this one is small, so that the peak is its own.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            vit = found["vit"] = pool.apply(transformer)
+        targets["finite bounds on the transformer"] = np.isfinite([*vit["margins"].values()]).all()
+        targets["the transformer in 8 GiB"] = vit["peak_gib"] < 8
+    for name in sized(MODELS, ["layer_norm_mlp"]):
+        found[name] = radii(python, MODELS[name])
+        if "peer" in (median := found[name]["median_radius"]):
+            targets[f"{name}: auto_LiRPA's radius"] = median["ours"] >= median["peer"]
+    report(found, targets)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2] or sys.exit(__doc__))
+    main(*sys.argv[1:])

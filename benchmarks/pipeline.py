@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 from scipy import stats
 
-from common import report
+from common import report, sized
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from known_risks import PROBLEMS, PROTOCOLS, repeated
@@ -17,10 +17,10 @@ from known_risks import PROBLEMS, PROTOCOLS, repeated
 DELTA = 0.2
 
 
-def main(repeats: int = 300) -> None:
+def main(repeats: int = sized(300, 3)) -> None:
     jax.config.update("jax_enable_x64", True)
     found, targets = {}, {}
-    for name, problem in PROBLEMS.items():
+    for name, problem in [*PROBLEMS.items()][: sized(None, 1)]:
         outcomes = repeated(problem, DELTA, fits=repeats, samples_per_fit=1)
         for protocol in PROTOCOLS:
             misses = sum(o.missed for o in outcomes[protocol])

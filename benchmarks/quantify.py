@@ -15,7 +15,7 @@ import numpy as np
 from scipy import stats
 
 import pacjax
-from common import report
+from common import report, sized
 from pacjax.certificates import Quantification
 from pacjax.properties import Property
 from workloads import shared
@@ -28,7 +28,7 @@ WIDTHS = {
     ("1_9", 7): None,
     ("2_9", 8): None,
 }
-BOXES, SAMPLES, MINUTE, TIME_LIMIT, BOXES_IF_UNSAFE = 350_000, 10**6, 60, 116, 5000
+BOXES, SAMPLES, MINUTE, TIME_LIMIT, BOXES_IF_UNSAFE = sized(350_000, 10_000), 10**6, 60, 116, 5000
 
 
 def instance(network: str, number: int) -> tuple[Any, Property]:
@@ -80,13 +80,13 @@ def times_narrower(found: Quantification, n: int) -> float:
 
 def widths(targets: dict[str, bool]) -> dict[str, Any]:
     rows = {}
-    for key, widest in WIDTHS.items():
-        found, name = (
-            pacjax.quantify(*instance(*key), boxes=BOXES, samples=SAMPLES),
-            "{} {}".format(*key),
-        )
+    for key, widest in [*WIDTHS.items()][: sized(None, 2)]:
+        name, start = "{} {}".format(*key), time.perf_counter()
+        found = pacjax.quantify(*instance(*key), boxes=BOXES, samples=SAMPLES)
+        took = time.perf_counter() - start  # only the first network's includes compiling
         width, gain = found.proved_upper - found.proved_lower, times_narrower(found, SAMPLES)
         rows[name] = summary(found) | {"width": width, "narrower_from_the_same_samples": gain}
+        rows[name]["seconds"] = took
         if widest:
             targets[f"{name}: certain width"] = width <= widest
             targets[f"{name}: 20 times narrower from the same samples"] = gain >= 20
@@ -153,7 +153,7 @@ def main(names: list[str]) -> None:
         sys.exit(__doc__)
     jax.config.update("jax_enable_x64", True)
     targets: dict[str, bool] = {}
-    report({name: parts[name](targets) for name in names or parts}, targets)
+    report({name: parts[name](targets) for name in names or sized(parts, ["widths"])}, targets)
 
 
 if __name__ == "__main__":

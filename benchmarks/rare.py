@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 import pacjax
-from common import report
+from common import report, sized
 from pacjax import noise, verify
 from workloads import shared
 
@@ -133,7 +133,7 @@ def convolutional(model: str, unsafe: str) -> dict[str, float]:
 def main(*parts: str) -> None:
     found: dict[str, Any] = {}
     met = {}
-    parts = parts or ("convolutional", "scales", "speed", "sampled")
+    parts = parts or sized(("convolutional", "scales", "speed", "sampled"), ("speed",))
     if "convolutional" in parts:
         oval = "networks/oval21/cifar_base_kw"
         found["oval"] = convolutional(
@@ -149,7 +149,7 @@ def main(*parts: str) -> None:
         for name in ("over_the_worst_case", "over_a_ball", "tuned_over_a_ball"):
             met[f"5 times, {name}"] = all(one[name] >= 5 for one in found["scales"].values())
     if "speed" in parts:
-        found["speed"] = {depth: speed(depth) for depth in (2, 6)}
+        found["speed"] = {depth: speed(depth) for depth in sized((2, 6), (2,))}
         for name in ("one_pass", "searched"):
             met[f"{name} in 3 calls"] = all(
                 s[f"{name}_ratio"] <= 3 for s in found["speed"].values()

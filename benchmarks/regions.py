@@ -14,13 +14,13 @@ import optax
 from jax import lax
 from jax.tree_util import Partial
 
-from common import peak_host_bytes, report
+from common import BRIEF, peak_host_bytes, report, sized
 from pacjax import regions
 from pacjax._progress import silent
 from pacjax.certificates.internal import Sample
 from pacjax.cli import _shuttle
 
-SEEDS = (0, 1, 2)
+SEEDS = sized((0, 1, 2), (0,))
 TRAINED_BOXES = 64
 Problem = tuple[Partial, Sample, Sample]
 
@@ -79,7 +79,7 @@ def error(model: Partial, sample: Sample) -> float:
 def run(problem: Problem, seed: int, **options: Any) -> dict[str, float]:
     model, design, test = problem
     start = time.perf_counter()
-    fitted = regions.fit(model, *design, seed=seed, **options)
+    fitted = regions.fit(model, *design, seed=seed, steps=sized(500, 50), **options)
     return {
         "seconds": time.perf_counter() - start,
         "boxes": len(fitted.boxes.labels),
@@ -119,7 +119,7 @@ def main() -> None:
     command = [sys.executable, __file__, "membership"]
     memory = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     results = {}
-    for load in (shuttle, breast_cancer, digits):
+    for load in sized((shuttle, breast_cancer, digits), (shuttle,)):
         problems = [load(seed) for seed in SEEDS]
         results[f"{load.__name__}_frozen"] = over_seeds(problems)
         results[f"{load.__name__}_trained"] = over_seeds(
@@ -134,7 +134,8 @@ def main() -> None:
             "Shuttle, trained: error up by 0.1 points at most": (
                 median["shuttle_trained"]["error_rise"] <= 0.001
             ),
-            "breast cancer, trained: mass of 0.6": median["breast_cancer_trained"]["mass"] >= 0.6,
+            "breast cancer, trained: mass of 0.6": BRIEF
+            or median["breast_cancer_trained"]["mass"] >= 0.6,
             "membership in under 1 GB": memory["peak_bytes"] < 1e9,
         },
     )

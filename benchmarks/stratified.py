@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from common import report, seconds, side_by_side
+from common import report, seconds, side_by_side, sized
 from pacjax import bounds
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -81,9 +81,9 @@ def main(rounds: str = "5") -> None:
     results, targets = {}, {}
     # A lower bound shares the program of its upper one, so only that has to compile.
     for name in ("stratified", "verified_stratified"):
-        for function in (getattr(bounds, name), getattr(bounds, f"{name}_lower")):
+        for function in (getattr(bounds, name + end) for end in sized(("", "_lower"), ("",))):
             first = seconds(call(function, CASES[0]))
-            rows = [measure(function, case, int(rounds)) for case in CASES]
+            rows = [measure(function, case, int(rounds)) for case in CASES[: sized(None, 2)]]
             results[function.__name__] = {"first_call_seconds": round(first, 2), "cases": rows}
             targets[f"{function.__name__} no slower than SciPy on {POINTS:,} points"] = all(
                 row["time_over_scipy"] <= 1 for row in rows

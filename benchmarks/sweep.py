@@ -9,13 +9,13 @@ import numpy as np
 from scipy import stats
 
 import pacjax
-from common import peak_host_bytes, report
+from common import peak_host_bytes, report, sized
 
 
 def main() -> None:
     jax.config.update("jax_enable_x64", jax.default_backend() != "tpu")
     axes = {
-        "errors": np.arange(100),
+        "errors": np.arange(sized(0, 90), 100),
         "n": np.geomspace(1e3, 1e7, 1000),
         "delta": np.geomspace(1e-12, 0.5, 1000),
     }

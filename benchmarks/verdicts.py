@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import pacjax
-from common import peak_host_bytes, report
+from common import peak_host_bytes, report, sized
 from workloads import shared
 
 OTHERS = {"ml4acopf": "unsat", "nn4sys": "unsat", "yolo": "unsat", "tllverifybench": "sat"}
@@ -23,7 +23,7 @@ Instance = tuple[Path, Path, str]
 def listed(name: str) -> list[Instance]:
     folder = shared(f"networks/{name}")
     with (folder / "expected.csv").open() as file:
-        rows = list(csv.DictReader(file))
+        rows = list(csv.DictReader(file))[:: sized(1, 20)]
     return [(*(folder / row[key] for key in list(row)[:2]), row["expected"]) for row in rows]
 
 
@@ -67,7 +67,7 @@ def decided(instances: list[Instance], seconds: float) -> dict[str, Any]:
 
 def main(arguments: list[str]) -> None:
     seconds = float(arguments.pop(0)) if arguments and arguments[0].isdigit() else 120
-    names = arguments or ["acasxu", "mnistfc", "others"]
+    names = arguments or sized(["acasxu", "mnistfc", "others"], ["acasxu"])
     if not {*names} <= {"acasxu", "mnistfc", "others"}:
         sys.exit(__doc__)
     jax.config.update("jax_enable_x64", True)

@@ -1,6 +1,6 @@
-"""The verifier's tightness, its speed beside auto_LiRPA, and its memory.
+"""The verifier's tightness, its speed beside auto_LiRPA 0.7.1, its gradients' cost, and its memory.
 
-Usage: verifier.py PEER_PYTHON, the interpreter of an environment that has auto_LiRPA.
+Usage: verifier.py [PEER_PYTHON], the interpreter of an environment that has auto_LiRPA.
 """
 
 import functools
@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 import workloads
-from common import peak_host_bytes, report, seconds
+from common import BRIEF, peak_host_bytes, report, seconds, side_by_side
 from pacjax import verify
 from workloads import Workload
 
@@ -85,14 +85,19 @@ class Peer:
         sys.exit("auto_LiRPA stopped; its error is above")
 
 
-def race(peer: Peer, work: Workload, method: str, batches: tuple[int, ...]) -> dict[str, Any]:
+def race(
+    peer: Peer | None, work: Workload, method: str, batches: tuple[int, ...]
+) -> dict[str, Any]:
     """The peer gets the fastest of its batch sizes and options. Then the two take turns."""
     ours, count = margins(work, method), len(work.labels)
     first = seconds(ours)
+    if peer is None:
+        best = side_by_side({"ours": ours}, rounds=3)["ours"]
+        return {"boxes": count, "compile_seconds": first - best, "ms_per_box": 1e3 * best / count}
     job = {"problem": str(peer.describe(work)), "method": PEER_METHODS[method], "count": count}
     jobs = [job | {"batch": b, "options": options} for b in batches for options in PEER_OPTIONS]
     best = min(jobs, key=lambda job: min(peer.run(job)[0] for _ in range(2)))
-    turns = [(seconds(ours), *peer.run(best)) for _ in range(3)]
+    turns = [(seconds(ours), *peer.run(best)) for _ in range(7)]
     our_time, peer_time = (min(turn[i] for turn in turns) for i in (0, 1))
     found, theirs = np.asarray(ours()), turns[0][2]
     return {
@@ -107,21 +112,54 @@ def race(peer: Peer, work: Workload, method: str, batches: tuple[int, ...]) -> d
     }
 
 
-def races(python: str) -> dict[str, Any]:
+def races(peer: Peer | None) -> dict[str, Any]:
+    digits = workloads.mnist(2, 0.02)
+    entries = {
+        "acas_xu": (workloads.acas_xu(4096), "crown", (128, 256, 1024)),
+        "acas_xu_large_boxes": (workloads.acas_xu(2048, 2), "crown", (256, 1024)),
+        "mnist_256x2": (digits, "crown", (1, 4, 16, 50)),
+        "mnist_256x6": (workloads.mnist(6, 0.02).thinned(4), "crown", (1, 4, 16)),
+        "oval_base": (workloads.oval(32), "crown", (1, 8, 32)),
+    }
+    if not BRIEF:
+        entries["acas_xu_alpha"] = workloads.acas_xu(128), "alpha-crown", (128,)
+        entries["mnist_256x2_alpha"] = digits.thinned(10), "alpha-crown", (4, 20)
+    return {name: race(peer, *entry) for name, entry in entries.items()}
+
+
+def against(python: str | None) -> dict[str, Any]:
+    if python is None:
+        return races(None)
     command = [python, Path(__file__).with_name("lirpa_peer.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process, tempfile.TemporaryDirectory() as folder:
-        run, digits = functools.partial(race, Peer(process, Path(folder))), workloads.mnist(2, 0.02)
-        sample = workloads.mnist(6, 0.02).thinned(4)
-        return {
-            "acas_xu": run(workloads.acas_xu(4096), "crown", (128, 256, 1024)),
-            "acas_xu_large_boxes": run(workloads.acas_xu(2048, 2), "crown", (256, 1024)),
-            "mnist_256x2": run(digits, "crown", (1, 4, 16, 50)),
-            "mnist_256x6": run(sample, "crown", (1, 4, 16)),
-            "oval_base": run(workloads.oval(32), "crown", (1, 8, 32)),
-            "acas_xu_alpha": run(workloads.acas_xu(128), "alpha-crown", (128,)),
-            "mnist_256x2_alpha": run(digits.thinned(10), "alpha-crown", (4, 20)),
-        }
+        return races(Peer(process, Path(folder)))
+
+
+def gradient_cost(work: Workload) -> dict[str, float]:
+    """The time of the radii at the boxes' centres with a gradient of their sum, over that without."""
+
+    def total(graph: verify.Graph, x: jax.Array) -> jax.Array:
+        radius = functools.partial(verify.radius, graph, max_radius=0.5)
+        return jax.vmap(radius)(x, work.labels).sum()
+
+    ways = {
+        "radius": total,
+        "in_x": jax.value_and_grad(total, 1),
+        "in_weights": jax.value_and_grad(total),
+    }
+    given = work.graph(), jax.device_put((work.lower + work.upper) / 2)
+    best = side_by_side({k: functools.partial(jax.jit(f), *given) for k, f in ways.items()}, 4)
+    ratios = {name: best[name] / best["radius"] for name in ("in_x", "in_weights")}
+    return {"ms_per_radius": 1e3 * best["radius"] / len(work.labels), **ratios}
+
+
+def gradient_costs() -> dict[str, dict[str, float]]:
+    works = {"mnist_256x2": workloads.mnist(2, 0).thinned(4)}
+    if not BRIEF:
+        works["mnist_256x6"] = workloads.mnist(6, 0).thinned(20)
+        works |= {"acas_xu": workloads.acas_xu(256), "oval_base": workloads.oval(8)}
+    return {name: gradient_cost(work) for name, work in works.items()}
 
 
 def resnet_cost(count: int) -> dict[str, float]:
@@ -129,25 +167,32 @@ def resnet_cost(count: int) -> dict[str, float]:
     return {"seconds_with_compilation": seconds(run), "peak_gib": peak_host_bytes() / 2**30}
 
 
-def main(python: str) -> None:
+def main(python: str | None = None) -> None:
     workloads.shared("networks")
-    # Fresh processes, started while this one is small, so that each peak is its own.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        memory = {count: pool.apply(resnet_cost, (count,)) for count in (1, 256)}
-    tight, speed = tightness(), races(python)
-    targets = {
-        "as tight as the reference": min(tight["least_margin_over_the_reference"].values()) > -1e-9,
-        **{
-            f"{method} verifies {share:.1%} at {radius}": tight["verified"][method][radius] >= share
-            for method, shares in PEER_VERIFIES.items()
-            for radius, share in shares.items()
-        },
-        "3 times auto_LiRPA on ACAS Xu": speed["acas_xu"]["speedup"] >= 3,
-        "twice auto_LiRPA on mnistfc": min(speed[f"mnist_256x{n}"]["speedup"] for n in (2, 6)) >= 2,
-        "resnet_2b under 4 GiB": max(cost["peak_gib"] for cost in memory.values()) < 4,
-    }
-    report({"tightness": tight, "speed": speed, "resnet_2b": memory}, targets)
+    found, targets = {}, {}
+    if not BRIEF:
+        # Fresh processes, started while this one is small, so that each peak is its own.
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            memory = {count: pool.apply(resnet_cost, (count,)) for count in (1, 256)}
+        found = {"tightness": (tight := tightness()), "resnet_2b": memory}
+        targets = {
+            "as tight as the reference": min(tight["least_margin_over_the_reference"].values())
+            > -1e-9,
+            **{
+                f"{method} verifies {share:.1%} at {radius}": tight["verified"][method][radius]
+                >= share
+                for method, shares in PEER_VERIFIES.items()
+                for radius, share in shares.items()
+            },
+            "resnet_2b under 4 GiB": max(cost["peak_gib"] for cost in memory.values()) < 4,
+        }
+    speed, gradients = against(python), gradient_costs()
+    if python is not None:
+        targets |= {f"{name}: 4 times auto_LiRPA": x["speedup"] >= 4 for name, x in speed.items()}
+    for name, cost in gradients.items():
+        targets[f"{name}: a gradient within 3 radii"] = max(cost["in_x"], cost["in_weights"]) <= 3
+    report(found | {"speed": speed, "gradients": gradients}, targets)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2] or sys.exit(__doc__))
+    main(*sys.argv[1:])

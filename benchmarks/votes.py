@@ -5,7 +5,7 @@ import numpy as np
 from sklearn import datasets
 from sklearn.ensemble import ExtraTreesClassifier
 
-from common import report
+from common import report, sized
 from pacjax import bounds, votes
 
 DELTA, VOTERS, SIGMA = 0.05, 100, 0.05
@@ -47,7 +47,7 @@ def learned_votes(x: np.ndarray, y: np.ndarray) -> dict:
     return results
 
 
-def gaps(samples: int = 1000, n: int = 1000) -> dict:
+def gaps(samples: int = sized(1000, 100), n: int = 1000) -> dict:
     """Each bound less the sample's mean, over samples of uniform losses."""
     losses = np.random.default_rng(0).random((samples, n))
     limits = {
@@ -68,6 +68,7 @@ def gaps(samples: int = 1000, n: int = 1000) -> dict:
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
     data = {"digits": datasets.load_digits, "breast_cancer": datasets.load_breast_cancer}
+    data = dict([*data.items()][sized(0, 1) :])
     learned = {name: learned_votes(*load(return_X_y=True)) for name, load in data.items()}
     uniform = gaps()
     targets = {

@@ -18,11 +18,12 @@ _AT_ONCE = 16
 
 
 def devices() -> tuple[Any, ...]:
-    """All of the platform's, unless `jax.default_device` has chosen one."""
+    """All of the platform's, unless the caller has chosen one, or has set a mesh of its own."""
     chosen = jax.config.values["jax_default_device"]
     if hasattr(chosen, "platform"):
         return (chosen,)
-    return tuple(jax.local_devices(backend=chosen))
+    found = tuple(jax.local_devices(backend=chosen))
+    return found if jax.sharding.get_abstract_mesh().empty else found[:1]
 
 
 def _mesh(among: tuple[Any, ...]) -> Mesh:

@@ -67,16 +67,32 @@ def has_side_effect(eqn: JaxprEqn) -> bool:
     return bool(eqn.effects) and eqn.primitive.name not in ("debug_callback", "debug_print")
 
 
+def _nested(eqn: JaxprEqn) -> Iterator[Any]:
+    for param in eqn.params.values():
+        yield from (
+            x for x in (param if isinstance(param, tuple) else (param,)) if hasattr(x, "eqns")
+        )
+
+
 def constants(closed: Any, *, only_literals: bool = False) -> Iterator[Any]:
     """Every array and literal in a program, at every level of nesting."""
     jaxpr = getattr(closed, "jaxpr", closed)
     yield from () if only_literals else getattr(closed, "consts", ())
     for eqn in jaxpr.eqns:
         yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
-        for param in eqn.params.values():
-            for inner in param if isinstance(param, tuple) else (param,):
-                if hasattr(inner, "eqns"):
-                    yield from constants(inner, only_literals=only_literals)
+        for inner in _nested(eqn):
+            yield from constants(inner, only_literals=only_literals)
+
+
+def is_sharded(closed: Any) -> bool:
+    """Whether a program says itself where its work is done, or holds arrays on several devices."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    held = [x for x in getattr(closed, "consts", ()) if isinstance(x, jax.Array)]
+    return (
+        any(len(x.devices()) > 1 for x in held)
+        or any(eqn.primitive.name in _PLACING for eqn in jaxpr.eqns)
+        or any(is_sharded(inner) for eqn in jaxpr.eqns for inner in _nested(eqn))
+    )
 
 
 def as_array(constant: Any) -> np.ndarray:
@@ -104,6 +120,7 @@ def digest(closed: Any) -> Digest:
     return Digest(hasher.program(closed).hex(), tuple(sorted(hasher.opaque)))
 
 
+_PLACING = {"sharding_constraint", "shard_map", "reshard"}
 # These return their operand.
 IDENTITIES = {"copy", "device_put", "name", "sharding_constraint", "stage", "stop_gradient"}
 # Parameters that only choose a device or a schedule, or that repeat what the types or a nested

@@ -7,6 +7,8 @@ import warnings
 
 import jax
 import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 import pacjax
 from networks import mlp, random_layers
@@ -28,10 +30,14 @@ def results():
         noise = pacjax.certify_noise(model, x[:100], domain=(-9, 9))
         rare = pacjax.certify_tolerance(model, x[:1], max_scale=1)
         verdict = pacjax.prove(model, properties.unsafe(scores[0] >= 9, [-3, -3], [3, 3]))
+    mesh = Mesh(jax.devices(), ("own",), axis_types=(AxisType.Auto,))
+    split = jax.device_put(np.arange(6.0).reshape(3, 2) - 2, NamedSharding(mesh, P("own")))
+    sharded = pacjax.predict(lambda x: split @ x, x)
     assert pacjax.check(rate, model, test=(x, y))
     assert pacjax.check(chance, model)
     return {
         "classes": said.classes.tolist(),
+        "classes of a sharded model": sharded.classes.tolist(),
         "radii": said.confidence.tolist(),
         "error rate": [rate.n_inside, rate.errors, rate.risk_upper],
         "failure": [chance.proved_lower, chance.proved_upper, chance.risk_lower, chance.risk_upper],

@@ -214,8 +214,10 @@ class ModelUnderTest:
             return jax.lax.map(one, x, batch_size=batch)[0]
 
         # As arguments, the weights are copied to the device once, and are not compiled in.
-        weights = resident([jnp.asarray(weight) for weight in self.program.consts])
-        return functools.partial(spread(shared=1)(scores), weights)
+        weights = [jnp.asarray(weight) for weight in self.program.consts]
+        if _jaxprs.is_sharded(self.program):  # it may be too large for one device
+            return functools.partial(jax.jit(scores), weights)
+        return functools.partial(spread(shared=1)(scores), resident(weights))
 
     def run(self, x: np.ndarray) -> np.ndarray:
         """The model's own floating-point outputs at these inputs, in a row for each."""

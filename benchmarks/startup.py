@@ -1,0 +1,76 @@
+"""What a user waits for with nothing compiled: `--help`, a first CROWN, and a first certificate.
+
+Usage: startup.py [OTHER_CHECKOUT]. Another version of pacjax then takes turns with this one.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import BRIEF, report, sized
+from workloads import SHARED
+
+ROOT = Path(__file__).resolve().parent.parent
+CERTIFY = (
+    "-m pacjax certify model.onnx --test held_out.csv --design train.csv --out out --overwrite"
+)
+COMPILE = """
+import sys, time, verifier, workloads
+run = verifier.margins(workloads.acas_xu(int(sys.argv[2])), sys.argv[1])
+start = time.perf_counter()
+run.func.lower(*run.args).compile()
+print(time.perf_counter() - start)
+"""
+
+
+def cost(arguments: list[str], checkout: Path, folder: Path) -> dict[str, float]:
+    """Of a fresh process. `COMPILE` times itself."""
+    cold = {
+        "PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "benchmarks")]),
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+    start, before = time.perf_counter(), sum(os.times()[2:4])
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=os.environ | cold,
+        capture_output=True,
+        check=True,
+    )
+    if COMPILE in arguments:
+        return {"seconds": float(done.stdout)}
+    return {"seconds": time.perf_counter() - start, "cpu_seconds": sum(os.times()[2:4]) - before}
+
+
+def main(other: str | None = None) -> None:
+    checkouts = {"ours": ROOT} | ({"other": Path(other).resolve()} if other else {})
+    jobs = {"import jax": (["-c", "import jax"], 7), "help": (["-m", "pacjax", "--help"], 7)}
+    if not BRIEF:
+        jobs["certify"] = CERTIFY.split(), 3
+    if SHARED.exists():
+        jobs["crown"] = ["-c", COMPILE, "crown", "4096"], 3
+        jobs["alpha-crown"] = ["-c", COMPILE, "alpha-crown", "128"], 3
+    found: dict[str, dict] = {name: {} for name in checkouts}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if "certify" in jobs:
+            cost([shutil.copy(ROOT / "examples" / "make_files.py", folder)], ROOT, folder)
+        for job, (arguments, rounds) in jobs.items():
+            turns = [
+                {whose: cost(arguments, checkout, folder) for whose, checkout in checkouts.items()}
+                for _ in range(sized(rounds, rounds // 2))
+            ]
+            for whose in checkouts:
+                runs = [turn[whose] for turn in turns]
+                found[whose][job] = {key: min(run[key] for run in runs) for key in runs[0]}
+    ours = found["ours"]
+    ratio = ours["help"]["seconds"] / ours["import jax"]["seconds"]
+    report(found | {"help_over_import_jax": ratio}, {"--help under 0.7 imports": ratio < 0.7})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
