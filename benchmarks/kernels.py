@@ -55,7 +55,7 @@ def mixed_points(size: int) -> dict[str, np.ndarray]:
 
 
 def ordinary_counts(size: int) -> dict[str, np.ndarray]:
-    """Each log-uniform: n from 10 to 1e6, the error rate from 1e-4 to 0.5, delta from 1e-9 to 0.1."""
+    """Log-uniform: n from 10 to 1e6, the error rate from 1e-4 to 0.5, delta from 1e-9 to 0.1."""
     ends = np.log([[10, 1e-4, 1e-9], [1e6, 0.5, 0.1]])
     n, rate, delta = np.exp(np.random.default_rng(0).uniform(*ends, (size, 3))).T
     return {"errors": np.floor(n.round() * rate), "n": n.round(), "delta": delta.copy()}

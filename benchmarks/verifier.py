@@ -137,7 +137,7 @@ def against(python: str | None) -> dict[str, Any]:
 
 
 def gradient_cost(work: Workload) -> dict[str, float]:
-    """The time of the radii at the boxes' centres with a gradient of their sum, over that without."""
+    """The time of the radii at the boxes' centres with their sum's gradient, over that without."""
 
     def total(graph: verify.Graph, x: jax.Array) -> jax.Array:
         radius = functools.partial(verify.radius, graph, max_radius=0.5)
