@@ -15,10 +15,12 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax._numerics.elementary import (
+    decay,
     epsilon,
     is_double,
     log,
     log_excess,
+    quick_log,
     short_exp_excess,
     stirling_remainder,
 )
@@ -27,6 +29,7 @@ from pacjax._numerics.elementary import (
 _SHIFT = 8
 # Nodes per pass over the batch: more would save memory traffic, but compile slowly.
 _GROUP = 3
+_TERMS = 4  # of the rough continued fraction
 
 
 class Point(NamedTuple):
@@ -55,7 +58,7 @@ class Point(NamedTuple):
 def log_peak(a: Array, b: Array) -> Array:
     """ln g at its mode. Stirling's remainders replace log-gammas, which cancel at large a + b."""
     remainders = stirling_remainder(a + b) - stirling_remainder(a) - stirling_remainder(b)
-    return jnp.log(b * (a / (a + b)) / (2 * math.pi)) / 2 + remainders
+    return quick_log(b * (a / (a + b)) / (2 * math.pi)) / 2 + remainders
 
 
 def deviance(at: Point) -> Array:
@@ -76,7 +79,7 @@ def _fall(at: Point, u: Array) -> tuple[Array, Array]:
     return fall, total * (1 - lesser) * sign * y / (1 + y) - at.slope
 
 
-def _reach(at: Point, depth: Array | float) -> Array:
+def _reach(at: Point, depth: float) -> Array:
     """A distance u at which ln g has fallen by `depth` or a little more."""
     parabolic = 2 * depth / (jnp.sqrt(at.slope**2 + 2 * depth * at.curvature) - at.slope)
     guess = parabolic / (1 + 0.14 * jnp.maximum(at.q - at.p, 0) * parabolic)
@@ -91,21 +94,42 @@ def _legendre_rule(count: int) -> np.ndarray:
     return np.stack([nodes + 1, weights], axis=1).reshape(-1, _GROUP, 2) / 2
 
 
-def _integral(at: Point, accurate: bool | Array) -> Array:
-    """The integral of g(t + u) / g(t) over u > 0: within `_error_limit`, or to about 1e-3."""
+def _integral(at: Point) -> Array:
+    """The integral of g(t + u) / g(t) over u > 0, within `_error_limit`."""
     count, depth = (18, 26.0) if is_double(at.p) else (12, 16.0)
-    coarse, fine = _legendre_rule(6), _legendre_rule(count)
-    # One table and one loop for both rules halve the time to compile a solver.
-    table = jnp.asarray(np.concatenate([coarse, fine]), at.p.dtype)
-    # A reverse-mode derivative needs the loop's limits to be plain integers.
-    where = jnp.where if isinstance(accurate, Array) else lambda test, a, b: a if test else b
-    first, last = where(accurate, len(coarse), 0), where(accurate, len(table), len(coarse))
-    reach = _reach(lax.stop_gradient(at), where(accurate, depth, 8.0))
+    table = jnp.asarray(_legendre_rule(count), at.p.dtype)
+    reach = _reach(lax.stop_gradient(at), depth)
 
     def add_group(i: int, total: Array) -> Array:
-        return total + sum(w * jnp.exp(-_fall(at, node * reach)[0]) for node, w in table[i])
+        return total + sum(w * decay(_fall(at, node * reach)[0]) for node, w in table[i])
 
-    return reach * lax.fori_loop(first, last, add_group, jnp.zeros_like(reach))
+    return reach * lax.fori_loop(0, len(table), add_group, jnp.zeros_like(reach))
+
+
+def rough_ratio(at: Point) -> Array:
+    """The upper tail over g, to about 1e-3 from the mode on, with no elementary function.
+
+    It is the start of DiDonato and Morris's continued fraction, 1 / (d0 + n1 / (d1 + n2 / ...)),
+    from ACM Algorithm 708 (1992). The rest is taken to repeat, which makes it a quadratic's root.
+    """
+    # Single precision is enough, and divides three times as fast.
+    a, b, p, q, slope = (x.astype(jnp.float32) for x in at)
+    excess = jnp.maximum(1 - slope, 0)
+
+    def numerator(n: float) -> Array:
+        share = q / (b + (2 * n - 1))
+        return (n * (a - n) * share) * ((a + b + (n - 1)) * share) * (b + (n - 1))
+
+    def denominator(n: float) -> Array:
+        rising = n + n * (a - n) * q / (b + (2 * n - 1))
+        return rising + (b + n) / (b + (2 * n + 1)) * (excess + n * (1 + p))
+
+    last = denominator(_TERMS)
+    rest = (last + jnp.sqrt(jnp.maximum(last * last + 4 * numerator(_TERMS + 0.5), 0))) / 2
+    for n in range(_TERMS, 1, -1):
+        rest = denominator(n - 1) + numerator(n) / rest
+    first = excess / (b + 1) + (a - 1) * (a + b) * (q / (b + 1)) ** 2 / rest
+    return 1 / (at.b * first.astype(at.b.dtype))
 
 
 def _error_limit(log_tail: Array, integrated: Array) -> Array:
@@ -118,14 +142,14 @@ def _error_limit(log_tail: Array, integrated: Array) -> Array:
     return epsilon(log_tail) * (80 + 5 * jnp.abs(log_tail))
 
 
-def log_upper_tail(at: Point, log_density: Array, *, accurate: bool | Array = True) -> Array:
+def log_upper_tail(at: Point, log_density: Array) -> Array:
     """ln P(X > p) for X ~ Beta(a, b), rounded up, given ln g at the point."""
     # Left of the median the lower tail is the short one, and 1 minus it loses nothing.
     mirror = at.slope - at.p > 0.4
     at = at.mirrored(mirror)
     # tail(a, b) = g / b + tail(a, b + 1), unrolled as g / b times a nested sum.
     total = at.a + at.b
-    nested = 1 + at.q * (total + (_SHIFT - 1)) * _integral(at.shifted(), accurate)
+    nested = 1 + at.q * (total + (_SHIFT - 1)) * _integral(at.shifted())
     for k in reversed(range(1, _SHIFT)):
         nested = 1 + at.q * (total + (k - 1)) / (at.b + k) * nested
     near = log_density + log(nested / at.b)

@@ -11,9 +11,18 @@ from jax import Array, lax
 
 from pacjax._numerics import beta
 from pacjax._numerics.batching import in_chunks
-from pacjax._numerics.elementary import change, epsilon, exp_excess, is_double, log, slope, smallest
+from pacjax._numerics.elementary import (
+    change,
+    epsilon,
+    exp_excess,
+    is_double,
+    log,
+    quick_log,
+    rough_log,
+    slope,
+    smallest,
+)
 
-_ROUGH_STEPS = 1
 _MOST_STEPS = 100
 _CHUNK = 1 << 16
 
@@ -31,12 +40,13 @@ def point_at(a: Array, b: Array, logit: Array) -> beta.Point:
 
 def _first_guess(a: Array, b: Array, delta: Array) -> Array:
     """Take -ln(1 - p), or -ln p if a > b, to be a gamma variable of its own mean and variance."""
-    depth = jnp.maximum(-jnp.log(4 * delta * (1 - delta)), 0)
+    depth = jnp.maximum(-rough_log(4 * delta * (1 - delta)), 0)
     z = jnp.sign(0.5 - delta) * jnp.sqrt(depth * (2 - 0.43 / (1 + 0.06 * depth)))
     mirror = (a > b) & (b > 0.5)
     a, b, z = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, -z, z)
     # In units of 1 / b and its square. Both are exact at a = 1.
-    mean = 1 + b * jnp.log1p((a - 1) / (b + 0.5))
+    growth = (a - 1) / (b + 0.5)
+    mean = 1 + b * (log(1 + growth) if is_double(a) else jnp.log1p(growth))
     variance = 1 + (a - 1) * (b / (b + 0.5)) * (b / (a + b - 0.5))
     spread = jnp.sqrt(variance) / mean
     # The quantile is about exp(u) times the mean, where exp(u) - 1 - u = w**2 / 2.
@@ -69,29 +79,38 @@ def _step(at: beta.Point, ratio: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _solve(a: Array, b: Array, delta: Array) -> Array:
-    peak, log_delta, cap, eps = beta.log_peak(a, b), jnp.log(delta), largest_logit(a), epsilon(a)
+    peak, log_delta, cap, eps = beta.log_peak(a, b), quick_log(delta), largest_logit(a), epsilon(a)
     tolerance = 0.01 if is_double(a) else 0.08
 
     # Where the density is almost 0, Newton's step is vast. This is about the length of the tail.
     longest = (2 - log_delta) * (1 / b + lax.rsqrt(b) + lax.rsqrt(a))
 
+    def stepped(logit: Array, at: beta.Point, ratio: Array, log_tail: Array) -> tuple[Array, Array]:
+        step, roughness = _step(at, ratio, log_tail - log_delta)
+        return jnp.clip(logit + jnp.minimum(step, longest), -cap, cap), roughness
+
+    # One cheap step leaves so little that a single quadrature mostly ends the search.
+    guess = jnp.clip(_first_guess(a, b, delta), -cap, cap)
+    at = point_at(a, b, guess)
+    ratio = beta.rough_ratio(at)
+    better, _ = stepped(guess, at, ratio, peak - beta.deviance(at) + rough_log(ratio))
+    start = jnp.where((at.slope < 1) & (ratio > 0) & jnp.isfinite(better), better, guess)
+
     def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, logit, done = state
-        accurate = count >= _ROUGH_STEPS
         at = point_at(a, b, logit)
         log_density = peak - beta.deviance(at)
-        log_tail = beta.log_upper_tail(at, log_density, accurate=accurate)
+        log_tail = beta.log_upper_tail(at, log_density)
         ratio = jnp.exp(jnp.minimum(log_tail - log_density, cap))
-        step, roughness = _step(at, ratio, log_tail - log_delta)
-        moved = jnp.clip(logit + jnp.minimum(step, longest), -cap, cap)
+        moved, roughness = stepped(logit, at, ratio, log_tail)
         stalled = jnp.abs(moved - logit) <= 2 * eps * (1 + jnp.abs(logit))
-        converged = accurate & ((roughness < tolerance) | stalled)
+        converged = (roughness < tolerance) | stalled
         return count + 1, jnp.where(done, logit, moved), done | converged
 
     _, logit, done = lax.while_loop(
         lambda state: (state[0] < _MOST_STEPS) & ~state[2].all(),
         refine,
-        (jnp.asarray(0), jnp.clip(_first_guess(a, b, delta), -cap, cap), jnp.zeros_like(a, bool)),
+        (jnp.asarray(0), start, jnp.zeros_like(a, bool)),
     )
     # With delta within rounding of 1 the search may not settle. The cap is always safe.
     return jnp.where(done, logit + eps * (16 + 3 * jnp.abs(logit)), cap)

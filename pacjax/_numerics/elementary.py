@@ -115,6 +115,18 @@ def log(x: Array) -> Array:
 log.defjvps(lambda dx, _, x: dx / x)
 
 
+def quick_log(x: Array) -> Array:
+    """`log`, but XLA's own in single precision, which it vectorises. In double it calls libm."""
+    return log(x) if is_double(x) else jnp.log(x)
+
+
+@jax.jit
+def rough_log(x: Array) -> Array:
+    """`log` to a relative 1e-4, for a first guess."""
+    whole, f = _split_exponent(x)
+    return whole + f - f * f * polynomial(_excess_coefficients(0.5**0.5 - 1, 2**0.5 - 1, 4), f)
+
+
 @jax.custom_jvp
 @jax.jit
 def log_excess(y: Array, one_plus_y: Array) -> Array:
@@ -154,6 +166,22 @@ def short_exp_excess(x: Array) -> Array:
     return excess
 
 
+@functools.cache
+def _decay_coefficients() -> list[float]:
+    """Those of exp(y) on [-11 / 16, 0], in powers of y + 11 / 32. Taylor's would need 3 more."""
+    fit = np.polynomial.Chebyshev.interpolate(
+        lambda y: np.exp(y - 11 / 32), 10, [-11 / 32, 11 / 32]
+    )
+    return fit.convert(kind=np.polynomial.Polynomial).coef.real.tolist()
+
+
+def decay(x: Array) -> Array:
+    """A faster exp(-x) for x >= 0: to a relative 2e-13 up to 44, and no smaller beyond."""
+    if not is_double(x):
+        return jnp.exp(-x)
+    return polynomial(_decay_coefficients(), 11 / 32 - jnp.where(x > 44, 44, x) / 64) ** 64
+
+
 def _stirling_series(x: Array) -> Array:
     """Stirling's remainder for x >= 8, to 1e-14."""
     coefficients = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -169,7 +197,7 @@ def stirling_remainder(x: Array) -> Array:
     # Gamma(x) = Gamma(x + 8) / (x (x + 1) ... (x + 7))
     paired = low * (low + 8)
     rising = (paired + 7) * (paired + 12) * (paired + 15) * (low + 4)
-    shift = (low + 0.5) * jnp.log(1 + 8 / low) - 8 + jnp.log((low + 8) ** 7 / rising)
+    shift = (low + 0.5) * quick_log(1 + 8 / low) - 8 + quick_log((low + 8) ** 7 / rising)
     return _stirling_series(jnp.where(small, x + 8, x)) + jnp.where(small, shift, 0)
 
 
