@@ -8,6 +8,7 @@ import pytest
 
 from networks import mlp, random_layers, reference_bounds
 from pacjax import verify
+from pacjax.verify._engine import patches
 
 
 def boxes(count, features=4):
@@ -63,6 +64,38 @@ def test_derivatives_come_with_the_same_values_in_a_wide_network(method):
     if method == "crown":
         ahead, behind = (margins(lower, upper + h) for h in (1e-8, -1e-8))
         np.testing.assert_allclose(slopes, (ahead - behind) / 2e-8, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-11), (np.float32, 2e-4)])
+def test_a_convolutional_network_has_the_bounds_of_its_matrices(dtype, error, monkeypatch):
+    rng, shape = np.random.default_rng(0), (1, 2, 21, 18)
+    kernels = (rng.normal(size=(3, 2, 2, 3, 2)) / 3).astype(dtype)
+    steps = [((1, 1), ((1, 1), (0, 1))), ((2, 1), ((2, 0), (1, 0))), ((1, 2), ((0, 0), (1, 1)))]
+    convolutions = [
+        functools.partial(jax.lax.conv, rhs=k, window_strides=s, padding=p, precision="highest")
+        for k, (s, p) in zip(kernels, steps, strict=True)
+    ]
+    layers, like = [], np.zeros(shape, dtype)
+    for convolve in convolutions:
+        matrix, like = jax.jacfwd(convolve)(like), convolve(like)
+        layers.append((np.float64(matrix).reshape(like.size, -1), np.full(like.size, 0.125)))
+    last = (rng.normal(size=(3, like.size)) / 10).astype(dtype)
+
+    def model(x):
+        for convolve in convolutions:
+            x = jax.nn.relu(convolve(x) + 0.125)
+        return jax.numpy.dot(last, x.ravel(), precision="highest")
+
+    used, original = [], patches.lower_bound
+    monkeypatch.setattr(patches, "lower_bound", lambda *x: used.append(1) or original(*x))
+    lower, upper = (x.astype(dtype).reshape(-1, *shape) for x in boxes(4, np.prod(shape)))
+    found = jax.vmap(functools.partial(verify.output_bounds, model))(lower, upper)
+    assert used
+    for i, limits in enumerate(zip(*found, strict=True)):
+        box = lower[i].ravel(), upper[i].ravel()
+        expected = reference_bounds([*layers, (last, np.zeros(3))], *box, True, keep_active=True)
+        np.testing.assert_allclose(limits, expected, rtol=error, atol=error)
 
 
 @pytest.mark.slow

@@ -9,8 +9,9 @@ from jax import lax
 from networks import mlp, points_in, random_layers, reference_bounds
 from pacjax import verify
 from pacjax.verify import Interval, _refinement
+from pacjax.verify._engine import patches
 from pacjax.verify._engine.network import Network
-from pacjax.verify._refinement import kernels, patches
+from pacjax.verify._refinement import kernels
 
 ROWS = np.array([[1.0, -1, 0], [0, 1, -1], [-1, 0, 0]])
 

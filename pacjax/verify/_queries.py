@@ -1,15 +1,17 @@
 """The verifier's questions about one region, compiled. Bad values give NaN."""
 
 import functools
-from typing import NamedTuple
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.verify._engine.backward import Row, back_substitute, inner
-from pacjax.verify._engine.batching import differentiable
+from pacjax.verify._engine.backward import STEPS, Row, back_substitute, inner
+from pacjax.verify._engine.batching import Kernel, differentiable
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate, tightened
 from pacjax.verify._inputs import class_count, cube, is_label
@@ -17,6 +19,8 @@ from pacjax.verify._ops.rule import Interval
 
 # With more classes before a softmax, a row for each pair would cost more than all the rest.
 _MOST_PAIRED = 64
+
+Steps = int | Array
 
 
 class Ball(NamedTuple):
@@ -59,9 +63,32 @@ def _or_nan(result: Array, valid: Array) -> Array:
     return jnp.where(valid & jnp.isfinite(result), result, jnp.nan)
 
 
-def _output_bounds(settings: Settings, network: Network, region: Region) -> Interval:
+def _never_looser(better: Callable[[Any, Any], Any]) -> Callable[[Callable[..., Any]], Kernel]:
+    """Have a kernel give the `better` of alpha-CROWN's result and CROWN's.
+
+    The former's bounds inside the network are tighter, but can lead the search to a worse start.
+    CROWN is alpha-CROWN with no steps, so a loop runs both from one compiled program.
+    """
+
+    def decorate(kernel: Callable[..., Any]) -> Kernel:
+        def both(settings: Settings, network: Network, query: Any) -> Any:
+            run = functools.partial(kernel, settings, network, query)
+            if settings.method != "alpha-crown":
+                return run(STEPS)
+            found = lax.map(run, jnp.array([STEPS, 0]))
+            return better(*(jax.tree.map(operator.itemgetter(i), found) for i in (0, 1)))
+
+        return both
+
+    return decorate
+
+
+@_never_looser(Interval.meet)
+def _output_bounds(settings: Settings, network: Network, region: Region, steps: Steps) -> Interval:
     (box, ball), valid = masked(region)
-    bounds = propagate(network, box, settings, concretise=ball.concretise if ball else None)
+    bounds = propagate(
+        network, box, settings, concretise=ball.concretise if ball else None, steps=steps
+    )
     shape = network.shapes[-1]
     if network.head is None:
         found = tightened(bounds, network.output)
@@ -78,16 +105,21 @@ def _output_bounds(settings: Settings, network: Network, region: Region) -> Inte
     if (undefined := bounds.undefined.get(network.output)) is not None:
         undefined = undefined if network.head is None else undefined.any()
         found = found.replaced(valid & undefined, -jnp.inf, jnp.inf)
-    if settings.method == "alpha-crown":
-        # Its bounds inside the network are tighter, but can lead the search to a worse start.
-        return found.meet(_output_bounds(settings._replace(method="crown"), network, region))
     return found
 
 
-def _linear_bounds(settings: Settings, network: Network, given: Interval) -> tuple[Array, ...]:
+def _higher(tuned: tuple[Array, ...], plain: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(jnp.where(tuned[2] < plain[2], *two) for two in zip(plain, tuned, strict=True))
+
+
+@_never_looser(_higher)
+def _linear_bounds(
+    settings: Settings, network: Network, given: Interval, steps: Steps
+) -> tuple[Array, ...]:
     """Flat slopes, offsets and minima of bounds below each output, and then below its negative."""
     (box, _), valid = masked(Region(given))
-    size, last, bounds = network.sizes[-1], network.output, propagate(network, box, settings)
+    size, last = network.sizes[-1], network.output
+    bounds = propagate(network, box, settings, steps=steps)
     (middle, radius, _), centre = bounds.enclosures[0], bounds.enclosures[last].centre
 
     def one(index: Array) -> tuple[Array, ...]:
@@ -110,11 +142,7 @@ def _linear_bounds(settings: Settings, network: Network, given: Interval) -> tup
         )
         return tuple(jnp.where(undefined, *two) for two in zip(trivial, parts, strict=True))
 
-    found = for_each_row(bounds, one, jnp.arange(2 * size))
-    if settings.method == "alpha-crown":
-        plain = _linear_bounds(settings._replace(method="crown"), network, given)
-        return tuple(jnp.where(found[2] < plain[2], *two) for two in zip(plain, found, strict=True))
-    return found
+    return for_each_row(bounds, one, jnp.arange(2 * size))
 
 
 def score_margin(scores: Array, label: Array) -> Array:
@@ -129,20 +157,23 @@ def competing_classes(label: Array, classes: int) -> Array:
     return others + (others >= label)
 
 
-def one_margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
+@_never_looser(jnp.maximum)
+def one_margin(
+    settings: Settings, network: Network, query: tuple[Region, Array], steps: Steps
+) -> Array:
     ((box, ball), valid), label = masked(query[0]), query[1]
     classes, dtype = class_count(network.graph), box.lower.dtype
     others, scores = competing_classes(label, classes), jnp.arange(classes)[None]
     rows = (scores == label).astype(dtype) - (scores == others[:, None]).astype(dtype)
-    bounds = propagate(network, box, settings, concretise=ball.concretise if ball else None)
+    bounds = propagate(
+        network, box, settings, concretise=ball.concretise if ball else None, steps=steps
+    )
     margins = lower_bounds(bounds, rows.reshape(-1, *network.shapes[-1]))
     # Not every device's `min` passes NaN on.
     valid &= is_label(label, classes)
     found = _or_nan(margins.min(), valid & ~jnp.isnan(margins).any())
     if network.output in bounds.undefined:
         found = jnp.where(valid & bounds.undefined[network.output].any(), -jnp.inf, found)
-    if settings.method == "alpha-crown":
-        return jnp.maximum(found, one_margin(settings._replace(method="crown"), network, query))
     return found
 
 

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from pacjax._numerics.elementary import epsilon
 from pacjax._numerics.roots import last_positive
-from pacjax.verify._engine.backward import inner
 from pacjax.verify._engine.batching import Kernel, chunked, differentiable
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._graph import Graph
@@ -93,7 +92,9 @@ def _(settings: Settings, primals: tuple, tangents: tuple) -> tuple[Array, Array
         return root, jnp.zeros_like(root)
     kernel = _implicit_gradient(tuple(moving))
     slopes = differentiable(kernel, settings, graph, (family, label, root, crosses))
-    return root, sum(map(inner, slopes, moving.values()), jnp.zeros_like(root))
+    # As a product of vectors, a batch's gradients in the weights are summed by a fast routine.
+    product = functools.partial(jnp.vdot, precision=lax.Precision.HIGHEST)
+    return root, sum(map(product, slopes, moving.values()), jnp.zeros_like(root))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, is_double
+from pacjax._precision import platform
 from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._ops.rule import Affine, Interval, Line, Relaxation
 
@@ -34,7 +34,9 @@ Alphas = Mapping[int, tuple[Array | None, ...]]
 # From a row a and a centre c, a lower bound on a · (x - c) over the inputs x of a region.
 Concretise = Callable[[Array, Array], Array]
 
-_STEPS = 20
+STEPS, _DECAYS = 20, (0.5, 0.9)
+# These hand a row on to each source as it is.
+UNSCALED = (lax.add_p, lax.reshape_p, lax.squeeze_p, lax.transpose_p, lax.broadcast_in_dim_p)
 
 
 class Rounding(NamedTuple):
@@ -109,6 +111,7 @@ class Bounds(NamedTuple):
             region. Their intervals are infinite. Their enclosures and lines are 0, which no bound
             on a defined element reads, and which keeps 0 times infinity out of every sum.
         shares: Those of the relaxations that have any.
+        steps: How many alpha-CROWN takes for each row. With none, it is CROWN.
     """
 
     network: Network
@@ -122,6 +125,7 @@ class Bounds(NamedTuple):
     supports: dict[int, Support]
     undefined: dict[int, Array]
     shares: dict[int, Array]
+    steps: int | Array = STEPS
 
 
 class Substituted(NamedTuple):
@@ -145,7 +149,7 @@ def back_substitute(
     from those coefficients, so the errors add up, and their sum is taken from the constant.
     """
     if method == "alpha-crown":
-        alphas = _best_alphas(bounds, start, row)
+        alphas = (_best_alphas(bounds, start, row) or (None,))[0]
     found = step_back(bounds, {start: row}, -1, method, alphas)
     return found._replace(constant=found.constant + at_undefined(bounds, start, row.coefficients))
 
@@ -170,7 +174,7 @@ def step_back(
             row, constant, terms = _less_its_mean(row, bounds.shares[value], enclosure)
             total, size = total + constant, size + terms
         if rounding is not None and enclosure.magnitude is not None:
-            size += inner(abs(row.coefficients) + rounding.floor, enclosure.magnitude)
+            size += _long_inner(abs(row.coefficients) + rounding.floor, enclosure.magnitude)
         if value == 0:
             slopes = row.coefficients
             continue
@@ -206,6 +210,12 @@ def lower_bound(
     bounds: Bounds, start: int, row: Row, method: Method, alphas: Alphas | None = None
 ) -> Array:
     """That linear bound, concretised: -|a| · radius over the box, unless `concretise` is higher."""
+    if (
+        method == "alpha-crown"
+        and bounds.settings.packed
+        and (best := _best_alphas(bounds, start, row))
+    ):
+        return best[1]  # only a derivative would need the pass again
     constant, slopes, _ = back_substitute(bounds, start, row, method, alphas)
     return constant if slopes is None else constant + concretised(bounds, slopes)
 
@@ -241,47 +251,67 @@ def lower_bound_at(
 
 def concretised(bounds: Bounds, slopes: Array) -> Array:
     centre, radius, _ = bounds.enclosures[0]
-    lowest = -inner(abs(slopes), radius)
+    lowest = -_long_inner(abs(slopes), radius)
     if bounds.concretise is not None:
         lowest = jnp.maximum(lowest, bounds.concretise(slopes, centre))
     return lowest
 
 
-def _best_alphas(bounds: Bounds, value: int, row: Row) -> Alphas | None:
+def _best_alphas(bounds: Bounds, value: int, row: Row) -> tuple[Alphas, Array] | None:
     """Alpha-CROWN's search: the best alphas for one row that projected Adam visits, if it has any.
 
-    They have no gradient. Any in [0, 1] are valid, so only that range bears on soundness.
+    The bound at them comes second, and neither has a gradient. Any alphas in [0, 1] are valid, so
+    only that range bears on soundness.
     """
     met = bounds.network.ancestors(value)
     start = {v: (r.lower.start, r.upper.start) for v, r in bounds.relaxations.items() if v in met}
     if not jax.tree.leaves(start):
         return None
-    return ascended(functools.partial(lower_bound, bounds, value, row, "crown"), start, _STEPS)[0]
+    bound = functools.partial(lower_bound, bounds, value, row, "crown")
+    return ascended(bound, start, bounds.steps)
+
+
+class _Climber(NamedTuple):
+    """One value's alphas, Adam's two moments for them, and the best that they have been."""
+
+    alpha: Array
+    mean: Array
+    square: Array
+    best: Array
+
+
+@jax.jit
+def _climbed(old: _Climber, slope: Array, better: Array, rate: Array, bias: Array) -> _Climber:
+    """A step of projected Adam. Under `jit`, layers of one size share one trace of it."""
+    mean = _DECAYS[0] * old.mean + (1 - _DECAYS[0]) * slope
+    square = _DECAYS[1] * old.square + (1 - _DECAYS[1]) * slope**2
+    alpha = old.alpha + rate * (mean / bias[0] / (jnp.sqrt(square / bias[1]) + 1e-12))
+    return _Climber(alpha.clip(0, 1), mean, square, jnp.where(better, old.alpha, old.best))
 
 
 def ascended(
     bound: Callable[[Alphas], Array], start: Alphas, steps: int | Array
 ) -> tuple[Alphas, Array]:
     """The best alphas on projected Adam's way up a bound, and the bound there."""
+    leaves, tree = jax.tree.flatten(lax.stop_gradient(start))
+    dtype = leaves[0].dtype
 
-    def rate(count: Array) -> Array:
-        # The bound is piecewise linear, and most alphas end at 0 or 1: stride first, then settle.
-        return (0.5 - 0.05) * (1 - jnp.minimum(count, steps) / steps) + 0.05
-
-    adam = optax.adam(rate, b1=0.5, b2=0.9, eps=1e-12)
-
-    def step(_: Array, carry: tuple) -> tuple:
-        alphas, state, best, highest = carry
+    def step(count: Array, carry: tuple[list[_Climber], Array]) -> tuple[list[_Climber], Array]:
+        climbers, highest = carry
+        alphas = jax.tree.unflatten(tree, [one.alpha for one in climbers])
         found, slopes = lax.stop_gradient(jax.value_and_grad(bound)(alphas))
-        better = found > highest
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), alphas, best)
-        updates, state = adam.update(jax.tree.map(jnp.negative, slopes), state)
-        alphas = jax.tree.map(lambda a: a.clip(0, 1), optax.apply_updates(alphas, updates))
-        return alphas, state, best, jnp.where(better, found, highest)
+        # The bound is piecewise linear, and most alphas end at 0 or 1: stride first, then settle.
+        rate = jnp.asarray((0.5 - 0.05) * (1 - count / jnp.maximum(steps, 1)) + 0.05, dtype)
+        better, bias = found > highest, 1 - jnp.array(_DECAYS, dtype) ** (count + 1)
+        pairs = zip(climbers, jax.tree.leaves(slopes), strict=True)
+        moved = [_climbed(one, slope, better, rate, bias) for one, slope in pairs]
+        return moved, jnp.where(better, found, highest)
 
-    start = lax.stop_gradient(start)
-    lowest = jnp.array(-jnp.inf, jax.tree.leaves(start)[0].dtype)
-    return lax.fori_loop(0, steps + 1, step, (start, adam.init(start), start, lowest))[2:]
+    first = [
+        _Climber(alpha, jnp.zeros_like(alpha), jnp.zeros_like(alpha), alpha) for alpha in leaves
+    ]
+    last, highest = lax.fori_loop(0, steps + 1, step, (first, jnp.array(-jnp.inf, dtype)))
+    return jax.tree.unflatten(tree, [one.best for one in last]), highest
 
 
 def centred_lines(bounds: Bounds, value: int, alphas: tuple[Array | None, ...]) -> tuple[Line, ...]:
@@ -305,6 +335,8 @@ def _through_affine(bounds: Bounds, value: int, row: Row) -> list[Row]:
     centres = [bounds.enclosures[source].centre for source in node.sources]
     if value in network.matrices:
         return [Row(row.times(network.matrices[value]).reshape(centres[0].shape))]
+    if node.primitive in UNSCALED and all(network.is_aligned(value, s) for s in node.sources):
+        return [Row(row.coefficients.reshape(centre.shape), row.support) for centre in centres]
     if isinstance(node.rule, Affine) and node.rule.transpose is not None:
         own = functools.partial(node.rule.transpose, row.coefficients)
         like = jax.ShapeDtypeStruct(centres[0].shape, centres[0].dtype)
@@ -321,7 +353,7 @@ def _through_lines(
     bounds: Bounds, value: int, row: Array, lower: Line, upper: Line
 ) -> tuple[Array, list[Row]]:
     positive, earlier = row > 0, []
-    constant = inner(row, jnp.where(positive, lower.offset, upper.offset))
+    constant = _long_inner(row, jnp.where(positive, lower.offset, upper.offset))
     sources = bounds.network.node(value).sources
     for source, low, high in zip(sources, lower.slopes, upper.slopes, strict=False):
         centre = bounds.enclosures[source].centre
@@ -340,6 +372,14 @@ def _through_lines(
 
 def inner(a: Array, b: Array) -> Array:
     return (a * b).sum()
+
+
+def _long_inner(a: Array, b: Array) -> Array:
+    """`inner`, for the pass's many rows. A CPU multiplies vectors by ones faster than it sums."""
+    if platform() != "cpu" or a.size not in a.shape:
+        return inner(a, b)
+    terms = (a * b).ravel()
+    return lax.dot(terms, jnp.ones_like(terms), precision=lax.Precision.HIGHEST)
 
 
 def summed(terms: Array, shape: tuple[int, ...]) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
@@ -37,13 +38,26 @@ def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
 def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
     """The kernel's result, which has no derivative. Axes added by `vmap` are split into chunks."""
 
+    # Each level of `vmap` calls `stacked` again, and JAX's own cache would not know the kernel.
+    traced: list[Any] = []
+
     @jax.custom_batching.custom_vmap
     def stacked(graph: Graph, regions: Any) -> Any:
         network = Network.of(graph)
         alone = platform() == "cpu" and settings.method != "ibp" and network.is_wide
         most = 1 if alone else network.rows_per_pass(settings.method) // max(network.sizes[-1], 16)
         planned = settings._replace(packed=True, alone=alone)
-        one = functools.partial(_traced(kernel), planned, network)
+        if not traced:
+            first = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), regions)
+            run = functools.partial(_traced(kernel), planned)
+            traced.extend(jax.make_jaxpr(run, return_shape=True)(network, first))
+        program, like = traced
+
+        def one(region: Any) -> Any:
+            leaves = jax.tree.leaves((network, region))
+            found = jax.core.eval_jaxpr(program.jaxpr, program.consts, *leaves)
+            return jax.tree.unflatten(jax.tree.structure(like), found)
+
         return _in_chunks(one, regions, 1 << max(most.bit_length() - 1, 0))
 
     @stacked.def_vmap
@@ -72,7 +86,7 @@ def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> An
 
 @functools.cache
 def _traced(kernel: Kernel) -> Kernel:
-    """Each level of `vmap` calls the kernel again; it need be traced only once."""
+    """So that calls from different places share one trace."""
     return jax.jit(kernel, static_argnums=0)
 
 
@@ -94,12 +108,22 @@ def _(kernel: Kernel, settings: Settings, primals: Any, tangents: Any) -> Any:
     return jax.jvp(of_the_moving, ({i: leaves[i] for i in moving},), (moving,))
 
 
+def _at(array: Array, indices: Array) -> Array:
+    """array[indices], without the kernels that would wrap and clip them."""
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _placed(wanted: Array, places: Array, length: int, filler: int) -> Array:
+    """A list that has the flat index of each wanted element at its place."""
+    indices = jnp.arange(wanted.size, dtype=jnp.int32).reshape(wanted.shape)
+    slots = jnp.full(length, filler, jnp.int32).at[jnp.where(wanted, places, length)]
+    return slots.set(indices, mode="drop", wrap_negative_indices=False)
+
+
 def listed(mask: Array) -> tuple[Array, Array]:
     """The flat indices at which a mask is True, padded with its size, and how many they are."""
-    mask = mask.ravel()
-    places = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, mask.size)
-    indices = jnp.arange(mask.size, dtype=jnp.int32)
-    return jnp.full_like(indices, mask.size).at[places].set(indices, mode="drop"), mask.sum()
+    counts = jnp.cumsum(mask.ravel(), dtype=jnp.int32)
+    return _placed(mask.ravel(), counts - 1, mask.size, mask.size), counts[-1]
 
 
 def where_wanted(
@@ -113,31 +137,38 @@ def where_wanted(
     """
     size, slots = len(wanted), -(-len(wanted) // group)
     # What the function closes over is what `vmap` batches, so it has to become an argument.
-    traced, like = jax.make_jaxpr(function, return_shape=True)(jnp.zeros(group, jnp.int32))
+    traced, like = jax.make_jaxpr(jax.jit(function), return_shape=True)(np.zeros(group, np.int32))
+
+    def one_group(own: Sequence[Any], indices: Array) -> Array:
+        return jax.core.eval_jaxpr(traced.jaxpr, own, indices)[0]
 
     def packed(wanted: Array, captured: Sequence[Any], batched: Sequence[bool]) -> Array:
-        count = len(wanted)
-        order, _ = jax.vmap(listed)(jnp.pad(wanted, ((0, 0), (0, slots * group - size))))
-        groups = order.reshape(count * slots, group)
-        width = min(most_groups, len(groups))
-        queue, length = listed(jnp.pad(groups[:, 0] < size, (0, -len(groups) % width)))
-
-        def one_group(job: Array) -> Array:
-            job = job.clip(max=len(groups) - 1)
-            own = [x[job // slots] if has else x for x, has in zip(captured, batched, strict=True)]
-            return jax.core.eval_jaxpr(traced.jaxpr, own, groups[job].clip(max=size - 1))[0]
+        # `alone` is always traced, and seldom run. One group a pass spares it a `vmap`.
+        singly = not any(batched) and (most_groups == 1 or platform() == "cpu")
+        width = 1 if singly else min(most_groups, len(wanted) * slots)
+        passes = -(-len(wanted) * slots // width)
+        # Each element's indices fill whole groups, which follow those of the element before.
+        counts = jnp.cumsum(wanted, axis=1, dtype=jnp.int32)
+        used = lax.div(counts[:, -1:] + (group - 1), np.int32(group))
+        ends = jnp.cumsum(used, axis=0)
+        places = (ends - used) * group + counts - 1
+        queue = _placed(wanted, places, passes * width * group, 0).reshape(passes, width, group)
 
         def one_pass(i: Array, found: Array) -> Array:
-            jobs = lax.dynamic_slice_in_dim(queue, i * width, width)
-            results = one_group(jobs[0])[None] if width == 1 else jax.vmap(one_group)(jobs)
-            return found.at[jobs].set(results, mode="drop")
+            jobs = _at(queue, i)
+            owners, indices = lax.div(jobs[:, 0], np.int32(size)), lax.rem(jobs, np.int32(size))
+            own = [_at(x, owners) if has else x for x, has in zip(captured, batched, strict=True)]
+            if singly:
+                results = one_group(own, indices[0])
+            else:
+                axes = [0 if has else None for has in batched]
+                results = jax.vmap(one_group, (axes, 0))(own, indices)
+            return lax.dynamic_update_index_in_dim(found, results.reshape(found.shape[1:]), i, 0)
 
-        unknown = jnp.full((len(groups), *like.shape), -jnp.inf, like.dtype)
-        found = lax.fori_loop(0, -(-length // width), one_pass, unknown)
-        found = found.reshape(count, slots * group, *like.shape[1:])
-        places = jnp.cumsum(wanted, axis=1, dtype=jnp.int32) - 1
-        keep = wanted.reshape(*wanted.shape, *[1] * (like.ndim - 1))
-        return jnp.where(keep, jax.vmap(lambda own, i: own[i])(found, places), -jnp.inf)
+        found = jnp.zeros((passes, width * group, *like.shape[1:]), like.dtype)
+        found = lax.fori_loop(0, (ends[-1, 0] + (width - 1)) // width, one_pass, found)
+        found = _at(found.reshape(queue.size, *like.shape[1:]), places.clip(min=0))
+        return jnp.where(wanted.reshape(*wanted.shape, *[1] * (like.ndim - 1)), found, -jnp.inf)
 
     @jax.custom_batching.custom_vmap
     def alone(wanted: Array, captured: Sequence[Any]) -> Array:

@@ -150,6 +150,11 @@ class Network:
                 found.update(self.node(later).sources)
         return found
 
+    def follows_images(self, value: int) -> bool:
+        """Whether a pass from the value goes through a convolution."""
+        met = self.ancestors(value) - {0}
+        return any(self.node(v).primitive is lax.conv_general_dilated_p for v in met)
+
     @cached_property
     def before_nonlinearities(self) -> set[int]:
         """The values that are affine functions of the input."""

@@ -1,15 +1,17 @@
 """Bounds on every value of a network, from the input forwards, tightened by back-substitution."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon
-from pacjax.verify._engine import backward
+from pacjax.verify._engine import backward, patches
 from pacjax.verify._engine.backward import (
     Alphas,
     Bounds,
@@ -37,6 +39,7 @@ def propagate(
     known: Mapping[int, Interval] | None = None,
     tighten: Callable[[Bounds, int, int], Interval] | None = None,
     alphas: Alphas | None = None,
+    steps: int | Array = backward.STEPS,
 ) -> Bounds:
     """Bounds that hold at each input of a region: the part of `box` where the options are true.
 
@@ -50,9 +53,10 @@ def propagate(
             `intervals` with a neuron split at 0. They take the place of back-substitution there.
         tighten: In place of `tightened`, for a way to concretise that differs by neuron.
         alphas: The slopes of the lines that all rows share, in place of CROWN's.
+        steps: Of alpha-CROWN's search.
     """
     rounding = Rounding.of(network, box.lower) if settings.round_outward else None
-    bounds = Bounds(network, settings, concretise, rounding, {}, {}, {}, {}, {}, {}, {})
+    bounds = Bounds(network, settings, concretise, rounding, {}, {}, {}, {}, {}, {}, {}, steps)
     known = known or {}
     if network.is_deep and settings.packed and settings.method != "ibp" and not (tighten or alphas):
         known = _tightened_in_a_loop(bounds, box, known)
@@ -191,7 +195,6 @@ def tightened(bounds: Bounds, value: int, reader: int | None = None) -> Interval
     network, interval = bounds.network, bounds.intervals[value]
     if _gains_nothing(bounds, value):
         return interval
-    centre = bounds.enclosures[value].centre
     methods: list[Method] = ["alpha-crown" if bounds.settings.method == "alpha-crown" else "crown"]
     if network.is_deep and reader is not None:
         methods = ["crown"]
@@ -199,22 +202,63 @@ def tightened(bounds: Bounds, value: int, reader: int | None = None) -> Interval
         # CROWN proves many neurons stable at a small part of what optimising them would cost.
         methods.insert(0, "crown")
     for method in methods:
-        skipped = None
-        if reader is not None and network.shapes[reader] == centre.shape:
-            relaxation = relaxed(network, reader, bounds.intervals | {value: interval})
-            skipped = _skipped(network, reader, relaxation)
-        wanted = jnp.ones(centre.size, bool) if skipped is None else (~skipped).ravel()
-
-        def lowest(row: Row, *_: Array, method: Method = method) -> Array:
-            return backward.lower_bound(bounds, value, row, method)
-
-        found = for_each_neuron(bounds, value, wanted, method, lowest)
-        down, up = found.T.reshape(2, *centre.shape)
-        interval = interval.meet(Interval(centre + down, centre - up))
+        interval = _back_substituted(bounds, value, reader, interval, method)
     return interval
 
 
-def _skipped(network: Network, reader: int, relaxation: Relaxation) -> Array | None:
+def _back_substituted(
+    bounds: Bounds, value: int, reader: int | None, interval: Interval, method: Method
+) -> Interval:
+    network, centre = bounds.network, bounds.enclosures[value].centre
+
+    def relaxation_over(interval: Interval) -> Relaxation | None:
+        if reader is None or network.shapes[reader] != centre.shape:
+            return None
+        return relaxed(network, reader, bounds.intervals | {value: interval})
+
+    frames = _small_frames(bounds, value) if method == "crown" else None
+
+    def lowest(row: Row, neuron: Array, side: Array) -> Array:
+        if frames:
+            return patches.lower_bound(bounds, frames, neuron, (1 - 2 * side).astype(centre.dtype))
+        return backward.lower_bound(bounds, value, row, method)
+
+    first, wanted = relaxation_over(interval), jnp.ones(centre.size, bool)
+    if first and (skipped := _skipped(network, reader, first)) is not None:
+        wanted = ~skipped.ravel()
+    in_turn = bounds.settings.alone and bounds.settings.packed and not network.follows_images(value)
+    if not (in_turn and first and first.inactive is not None):
+        down, up = for_each_neuron(bounds, value, wanted, method, lowest).T.reshape(
+            2, *centre.shape
+        )
+        return interval.meet(Interval(centre + down, centre - up))
+
+    # The upper bounds go first. In a wide layer they show most neurons to be inactive, and those
+    # need no lower one. A loop compiles the pass once for both sides.
+    def one_side(turn: Array, interval: Interval) -> Interval:
+        inactive = (relaxation_over(interval) or first).inactive
+        assert inactive is not None
+        side, still = 1 - turn, wanted & ~inactive.ravel()
+        found = for_each_neuron(bounds, value, still, method, lowest, side).reshape(centre.shape)
+        down, up = (jnp.where(side == i, found, -jnp.inf) for i in (0, 1))
+        return interval.meet(Interval(centre + down, centre - up))
+
+    return lax.fori_loop(np.int32(0), np.int32(2), one_side, interval)
+
+
+def _small_frames(bounds: Bounds, value: int) -> dict[int, patches.Frame] | None:
+    """The value's patches, if they are well under the input's size and give the same bounds."""
+    if (
+        not (bounds.settings.packed or bounds.settings.alone)
+        or bounds.concretise
+        or bounds.rounding
+    ):
+        return None
+    found = patches.frames(bounds.network, value)
+    return found if found and 4 * math.prod(found[0].window) <= math.prod(found[0].size) else None
+
+
+def _skipped(network: Network, reader: int | None, relaxation: Relaxation) -> Array | None:
     # An active neuron's bounds reach only later intervals: a small gain, for half the work.
     thrifty = network.is_wide and reader not in network.read_nonlinearly
     return relaxation.stable if thrifty else relaxation.inactive
@@ -290,36 +334,46 @@ def _gains_nothing(bounds: Bounds, value: int) -> bool:
 
 
 def for_each_neuron(
-    bounds: Bounds, value: int, wanted: Array, method: Method, function: Callable[..., Array]
+    bounds: Bounds,
+    value: int,
+    wanted: Array,
+    method: Method,
+    function: Callable[..., Array],
+    side: Array | None = None,
 ) -> Array:
     """function(row, neuron, side) for the rows of v and of -v, in a shape (neurons, 2, ...).
 
-    Neurons that are not wanted get -inf.
+    Neurons that are not wanted get -inf. With a `side`, 0 or 1, that axis has that one alone.
     """
     centre, settings = bounds.enclosures[value].centre, bounds.settings
+    sides = jnp.arange(2, dtype=jnp.int32) if side is None else side[None]
 
-    def one(neuron: Array, sign: Array) -> Array:
+    def one(neuron: Array, side: Array) -> Array:
+        sign = (1 - 2 * side).astype(centre.dtype)
         row = jnp.where(jnp.arange(centre.size) == neuron, sign, 0).reshape(centre.shape)
-        side = (sign < 0).astype(jnp.int32)
         return function(Row(row, Support(neuron[None], jnp.array(1))), neuron, side)
 
-    def both_sides(neurons: Array) -> Array:
-        signs = jnp.tile(jnp.array([1, -1], centre.dtype), len(neurons))
-        found = jax.vmap(one)(jnp.repeat(neurons, 2), signs)
-        return found.reshape(len(neurons), 2, *found.shape[1:])
+    def each_side(neurons: Array) -> Array:
+        found = jax.vmap(one)(jnp.repeat(neurons, len(sides)), jnp.tile(sides, len(neurons)))
+        return found.reshape(len(neurons), len(sides), *found.shape[1:])
 
-    size, group = len(wanted), _GROUP * (1 + settings.alone)
-    rows = bounds.network.rows_per_pass(settings.method)
+    size, rows = len(wanted), bounds.network.rows_per_pass(settings.method)
+    group = 2 * _GROUP if settings.alone else _even_group(size)
     if settings.packed and size > 2 * _GROUP:
-        most = 1 if settings.alone else max(1, rows // (4 * group))
-        return where_wanted(both_sides, wanted, group=group, most_groups=most)
+        most = 1 if settings.alone else max(1, rows // (2 * group))
+        return where_wanted(each_side, wanted, group=group, most_groups=most)
     if settings.alone and size > 2 * group:
-        return where_wanted_smoothly(both_sides, wanted, group=2 * group)
+        return where_wanted_smoothly(each_side, wanted, group=2 * group)
     step = max(rows // 2, group)
     if size <= step:
-        found = both_sides(jnp.arange(size))
+        found = each_side(jnp.arange(size))
     else:
         blocks = jnp.arange(size + -size % step).clip(max=size - 1).reshape(-1, step)
-        found = lax.map(jax.checkpoint(both_sides), blocks)
+        found = lax.map(jax.checkpoint(each_side), blocks)
         found = found.reshape(blocks.size, *found.shape[2:])[:size]
     return jnp.where(wanted.reshape(size, *[1] * (found.ndim - 1)), found, -jnp.inf)
+
+
+def _even_group(size: int) -> int:
+    """The group of about `_GROUP` with the fewest idle places when every neuron is wanted."""
+    return min(range(_GROUP, _GROUP + 3), key=lambda group: -size % group)

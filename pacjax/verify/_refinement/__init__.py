@@ -17,10 +17,11 @@ from jax import lax
 
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
+from pacjax.verify._engine import patches
 from pacjax.verify._engine.network import Network
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval
-from pacjax.verify._refinement import kernels, patches
+from pacjax.verify._refinement import kernels
 
 # Adam's steps for a neuron's row, and for a constraint's.
 _STEPS, _FINAL_STEPS = 20, 100

@@ -17,13 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.verify._engine import backward
+from pacjax.verify._engine import backward, patches
 from pacjax.verify._engine.backward import Bounds, Enclosure, Rounding, Row, inner
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import propagate
 from pacjax.verify._graph import Graph, Node, Operand
 from pacjax.verify._ops.rule import Interval, Line
-from pacjax.verify._refinement import patches
 
 _SETTINGS = Settings("crown", round_outward=True)
 # These programs are long and run briefly, so the older code generator's quicker compiling pays.
@@ -206,4 +205,5 @@ def by_patches(value: int, graph: Graph, relaxed: Relaxed, jobs: Array) -> Array
     found = patches.frames(bounds.network, value)
     assert found is not None
     one = functools.partial(patches.lower_bound, bounds, found)
-    return jax.vmap(one)(jobs // 2, 1.0 - 2 * (jobs % 2))
+    neurons, signs = jobs // 2, 1.0 - 2 * (jobs % 2)
+    return signs * bounds.enclosures[value].centre.ravel()[neurons] + jax.vmap(one)(neurons, signs)

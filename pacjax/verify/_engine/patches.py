@@ -2,7 +2,7 @@
 
 A neuron's row is 0 outside a window, which grows by each convolution on the way back. Keeping only
 that patch makes the pass cost the window's area in place of the image's. The steps and their
-rounding margins are those of `_engine/backward.py`, so the bound is the same.
+rounding margins are those of `backward.py`, so the bound is the same.
 
 References:
     Wang et al. (2021), Beta-CROWN, whose auto_LiRPA calls this the patches mode.
@@ -17,15 +17,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.verify._engine.backward import Bounds, inner
+from pacjax._numerics.elementary import is_double
+from pacjax.verify._engine.backward import UNSCALED, Bounds, inner
 from pacjax.verify._engine.network import Network
+from pacjax.verify._ops import convolution
 from pacjax.verify._ops.rule import Nonlinear
 from pacjax.verify._ops.smooth import product_p
 
 AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 Pair = tuple[int, int]
-# These hand a patch on to each source as it is.
-_UNSCALED = (lax.add_p, lax.reshape_p, lax.squeeze_p, lax.transpose_p, lax.broadcast_in_dim_p)
 
 
 class Frame(NamedTuple):
@@ -180,6 +180,26 @@ def frames(network: Network, start: int) -> dict[int, Frame] | None:
     return found if math.prod(found[0].window) <= math.prod(found[0].size) else None
 
 
+def _convolved_back(row: Array, kernel: Array, sliding: Sliding) -> Array:
+    """For a kernel of shape (*taps, out, in), by the operator's own transpose, with no padding."""
+    taps, stride, _, spacing = map(np.array, sliding)
+    window = _pair((np.array(row.shape[:2]) - 1) * stride + (taps - 1) * spacing + 1)
+    found = convolution.transposed(
+        row[None],
+        jax.ShapeDtypeStruct((1, *window, kernel.shape[-1]), row.dtype),
+        kernel,
+        dimension_numbers=((0, 3, 1, 2), (2, 3, 0, 1), (0, 3, 1, 2)),
+        window_strides=sliding.stride,
+        padding=((0, 0), (0, 0)),
+        lhs_dilation=(1, 1),
+        rhs_dilation=sliding.spacing,
+        feature_group_count=1,
+        batch_group_count=1,
+    )
+    assert found is not None
+    return found[0]
+
+
 def _transposed(network: Network, value: int, sliding: Sliding, row: Array) -> Array:
     """A patch of a convolution or a pooled sum, as one of its source: each tap's share, shifted."""
     node = network.node(value)
@@ -189,6 +209,8 @@ def _transposed(network: Network, value: int, sliding: Sliding, row: Array) -> A
         kernel = network.graph.constants[node.operands[1].position].transpose(
             *space, outputs, inputs
         )
+        if not is_double(row):
+            return _convolved_back(row, kernel, sliding)
         # In float64, XLA's matrix products are several times as fast as its convolutions.
         shares = [
             jnp.matmul(row, tap, precision=lax.Precision.HIGHEST)
@@ -204,9 +226,8 @@ def _transposed(network: Network, value: int, sliding: Sliding, row: Array) -> A
 
 
 def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Array) -> Array:
-    """A lower bound over the box on sign times a neuron of the value that `found` starts from."""
+    """A lower bound over the box on sign (v - c_v), at a neuron of the v that `found` is for."""
     start, network, rounding = max(found), bounds.network, bounds.rounding
-    assert rounding is not None
     channels = network.sizes[start] // math.prod(found[start].size)
     if found[start].last:
         *place, channel = jnp.unravel_index(neuron, (*found[start].size, channels))
@@ -214,7 +235,7 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
         channel, *place = jnp.unravel_index(neuron, (channels, *found[start].size))
     at = jnp.stack(place)
     pending = {start: jnp.where(jnp.arange(channels) == channel, sign, 0).reshape(1, 1, -1)}
-    total, size = sign * bounds.enclosures[start].centre.ravel()[neuron], jnp.zeros_like(sign)
+    total = size = jnp.zeros_like(sign)
     for value in sorted(found, reverse=True):
         row, frame, (_, radius, magnitude) = (
             pending.pop(value),
@@ -226,8 +247,8 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
             return frame.patch(frame.image(x), at)
 
         # The largest magnitude stands for each, which spares reading a patch of them.
-        assert magnitude is not None
-        size += abs(row).sum() * magnitude.max() + rounding.floor * magnitude.sum()
+        if rounding is not None and magnitude is not None:
+            size += abs(row).sum() * magnitude.max() + rounding.floor * magnitude.sum()
         if value == 0:
             break
         node = network.node(value)
@@ -240,7 +261,7 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
             # Over the edge is the padding that a later step read, which is no result of this one.
             inside = frame.patch(jnp.ones((*frame.size, 1), bool), at)
             earlier = [_transposed(network, value, sliding[0], jnp.where(inside, row, 0))]
-        elif node.primitive in _UNSCALED:
+        elif node.primitive in UNSCALED:
             earlier = [row] * len(node.sources)
         else:
             centres = [bounds.enclosures[source].centre for source in node.sources]
@@ -252,4 +273,6 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
             before = np.subtract(own.shift, whole.shift)
             edges = zip(before, np.subtract(whole.window, own.window) - before, strict=True)
             pending[source] = pending.get(source, 0) + jnp.pad(part, [*edges, (0, 0)])
-    return total - inner(abs(row), seen(radius)) - rounding.gamma * size
+    return (
+        total - inner(abs(row), seen(radius)) - (0 if rounding is None else rounding.gamma * size)
+    )
