@@ -21,8 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             from pacjax.cli._commands import app
 
             return app()(words) or 0
-        from pacjax.cli._running import run
+        from pacjax.cli._running import compile_quickly, run
 
+        if arguments is None:
+            compile_quickly(words[0])
         status = run(words, interrupts)
     if arguments is None and work_is_abandoned():
         # Python would wait for the compiler, long after the time limit.

@@ -33,6 +33,16 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def compile_quickly(command: str) -> None:
+    """JAX 0.10 has an older code generator too, which takes half as long. Later ones have not.
+
+    It is for commands that mostly wait for the compiler, and must come before any computation.
+    """
+    if jax.__version_info__[:2] == (0, 10) and command in ("certify", "demo"):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ.setdefault("XLA_FLAGS", flags)
+
+
 def run(arguments: Sequence[str], interrupts: Command) -> int:
     commands = app(arguments)
     jax.config.update("jax_enable_x64", True)

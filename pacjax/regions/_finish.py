@@ -129,11 +129,10 @@ def _trimmed(
     return growth, np.array(blockers, int)
 
 
-def _verifies(
-    graph: Graph, method: Method, dtype: np.dtype, boxes: Boxes, *, round_outward: bool = False
-) -> np.ndarray:
+def _verifies(graph: Graph, method: Method, dtype: np.dtype, boxes: Boxes) -> np.ndarray:
+    """In float64 it rounds outward, which costs no size, and is what the last check compiles."""
     cast = Boxes(boxes.lower.astype(dtype), boxes.upper.astype(dtype), boxes.labels)
-    return are_verified(graph, cast, method, lambda *_: None, round_outward=round_outward)
+    return are_verified(graph, cast, method, lambda *_: None, round_outward=dtype == np.float64)
 
 
 def largest_growth(
@@ -157,7 +156,7 @@ def finished(
         boxes = scalable.at(growth).select(waiting)
         proved = _verifies(graph, method, precision(graph, counter.design), boxes)
         with double_precision():
-            proved &= _verifies(graph.astype(double), method, double, boxes, round_outward=True)
+            proved &= _verifies(graph.astype(double), method, double, boxes)
         waiting[waiting] = ~proved
         if not waiting.any():
             break

@@ -24,6 +24,7 @@ from pacjax.verify.internal import check_labels, prepare
 LOG_RANGE = 25.0
 # The most that one step of Newton's method may change a scale.
 _TRUST = 1.0
+_FEW_FEATURES = 16
 
 
 def per_box(values: Any, like: Any) -> Any:
@@ -93,11 +94,17 @@ def _gauges(anchors: Anchors, inverse: Array, x: Array) -> Array:
     below, above = inverse[:, 0].T, inverse[:, 1].T
 
     def one(point: Array) -> Array:
-        at = point[:, None]
-        ratios = _ratios(at - points, below, above)
-        return jnp.where((lowest <= at) & (at <= highest), ratios, jnp.inf).max(axis=0)
+        def along(at: Array, j: Any) -> Array:
+            ratios = _ratios(at - points[j], below[j], above[j])
+            return jnp.where((lowest[j] <= at) & (at <= highest[j]), ratios, jnp.inf)
 
-    return lax.map(one, x, batch_size=points_per_pass(points))
+        if len(point) > _FEW_FEATURES:
+            return along(point[:, None], slice(None)).max(axis=0)
+        # Written out, it is one loop. XLA would store every ratio before it took their maximum.
+        return functools.reduce(jnp.maximum, (along(at, j) for j, at in enumerate(point)))
+
+    # Out of a loop, the result is stored. XLA would otherwise compute it again for each reader.
+    return lax.map(one, x, batch_size=min(points_per_pass(points), -(-len(x) // 2)))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -130,7 +137,7 @@ def soft_mass(
     same_class = y[:, None] == anchors.labels[None]
 
     def log_ratios(rows: Array, boxes: Array) -> Array:
-        ratios = _ratios(x[rows] - points[boxes], inverse[boxes, 0], inverse[boxes, 1])
+        ratios = _ratios(x[rows] - points[boxes], *inverse[boxes].swapaxes(0, 1))
         return jnp.log(ratios.clip(math.exp(-LOG_RANGE), math.exp(LOG_RANGE)))
 
     others = jnp.where(same_class, jnp.inf, gauges)

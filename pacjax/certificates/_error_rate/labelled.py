@@ -89,11 +89,12 @@ class LabelledProtocol(Protocol):
     def against_radius(self) -> tuple[str, dict[str, np.ndarray]]:
         c = self.c
         held = c.n_inside * np.array(c.curves["share_held"])
-        mass = np.asarray(bounds.mass_lower(held, c.n, c.delta_mass))
+        # Point by point, a curve needs no kernel that the certificate has not compiled.
+        mass = np.vectorize(bounds.mass_lower)(held, c.n, c.delta_mass)
         rate, rest = c.errors / np.maximum(c.n - held, 1), (c.n - held, mass, c.delta_risk)
         return "verified mass" if c.of_class is None else "verified share of the class", {
             "mass": mass,
-            "certificate": np.asarray(bounds.verified_clopper_pearson(c.errors, *rest)),
+            "certificate": np.vectorize(bounds.verified_clopper_pearson)(c.errors, *rest),
             "hoeffding": np.asarray(bounds.verified_hoeffding(rate, *rest)),
         }
 

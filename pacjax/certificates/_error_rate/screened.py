@@ -160,7 +160,8 @@ class ScreenedProtocol(Protocol):
 
     def _mass(self, hits: Any) -> np.ndarray:
         alpha = self.c.delta_mass / (1 if self.c.of_class is None else 2)
-        return np.asarray(bounds.mass_lower(hits, self.pool.n_pool, alpha))
+        # Point by point, a curve needs no kernel that the certificate has not compiled.
+        return np.vectorize(bounds.mass_lower)(hits, self.pool.n_pool, alpha)
 
     def mass_lower(self) -> float:
         return float(self._mass(self.pool.n_pool_inside))
@@ -177,7 +178,7 @@ class ScreenedProtocol(Protocol):
     def _risk(self, mass: Any, delta: float, risk_inside: float) -> Any:
         def limit(errors: int, delta: float) -> Any:
             counts = errors, self._outside, mass, delta
-            return np.asarray(bounds.verified_clopper_pearson(*counts, risk_inside=risk_inside))
+            return np.vectorize(bounds.verified_clopper_pearson)(*counts, risk_inside=risk_inside)
 
         return self._rate(limit, delta)
 
