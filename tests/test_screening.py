@@ -43,7 +43,7 @@ def test_the_certificate_against_counting_by_hand():
     inside, outside = upper(0, 40, 0.045 / 1.99), upper(errors, 160, 0.045 / 1.99)
     unassumed = mass * inside + (1 - mass) * outside
     np.testing.assert_allclose(found.comparisons[0].risk_upper, unassumed, rtol=1e-9)
-    assert "provided that at most 0.01" in str(found)
+    assert "provided that a share of at most 0.01" in str(found)
 
 
 def test_regions_that_hold_nothing_are_warned_of_and_cost_the_labels_nothing():
