@@ -1,10 +1,12 @@
-"""Install pacjax from a wheel and from a git URL, each in a clean environment, and run its demo.
+"""Install pacjax from a wheel and from a git URL, each in a clean environment, and use it.
 
-It takes the working tree as it stands, less what git ignores, and leaves nothing behind.
+That is the README's Python examples, the demo, and a check of what the demo saved. It takes the
+working tree as it stands, less what git ignores, and leaves nothing behind.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,8 +34,20 @@ def snapshot(work: Path) -> Path:
     return repository
 
 
+def run_examples(python: Path, folder: Path) -> None:
+    """A comment after `print` gives parts of what is printed, with "..." between them."""
+    examples = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"))
+    if not examples:
+        sys.exit("The README has no examples.")
+    for example in examples:
+        printed = run(python, "-c", example, cwd=folder)
+        promised = "...".join(re.findall(r"(?m)^print\(.*  # (.*)", example))
+        if not all(part in printed for part in promised.split("...")):
+            sys.exit(f"The README promises {promised!r}, but its example prints {printed!r}.")
+
+
 def check(requirement: str, folder: Path) -> Path:
-    """Install into a new environment, run the demo, and return that environment's Python."""
+    """Install into a new environment, use it, and return that environment's Python."""
     venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     programs = folder / ("Scripts" if os.name == "nt" else "bin")
     python = programs / "python"
@@ -42,6 +56,7 @@ def check(requirement: str, folder: Path) -> Path:
     package = Path(run(python, "-c", "import pacjax; print(*pacjax.__path__)", cwd=folder).strip())
     if not package.is_relative_to(folder) or not (package / "py.typed").exists():
         sys.exit(f"{package} is outside the new environment, or has no py.typed.")
+    run_examples(python, folder)
     certificate = json.loads(run(programs / "pacjax", "demo", "--json", "--out=demo", cwd=folder))
     for saved in ("demo", "demo/stratified"):
         run(programs / "pacjax", "check", saved, "--strict", cwd=folder)

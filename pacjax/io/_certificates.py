@@ -1,4 +1,4 @@
-"""A certificate as a folder: sealed JSON, regions and a report. `docs/files.md` has the format."""
+"""A certificate as a folder: sealed JSON, regions and a report. `docs/saved.md` has the format."""
 
 import contextlib
 import dataclasses
@@ -84,7 +84,7 @@ def save_certificate(
         overwrite: Replace a certificate that is there. Other files are never replaced.
         bundle: The model and the data to put in the folder, as `{"model": model, "test": (x, y)}`,
             so that `pacjax check FOLDER --strict` needs nothing else. Whoever gets the folder can
-            then read all the weights and every row. `docs/files.md` lists what each kind needs.
+            then read all the weights and every row. `docs/saved.md` lists what each kind needs.
             True copies the files of a certificate that a command made.
         title: The report's heading.
         author: Who made it, for the report.

@@ -3,7 +3,7 @@
 The list is the function's jaxpr, with calls such as `jit` read through and dead code left out.
 That is what `_jaxprs.digest` hashes, so the function that is rebuilt has the original's hash. It is
 rebuilt through the public functions of `jax.lax`, whose arguments outlast JAX's versions, and only
-through those in `_OPERATIONS`. `docs/files.md` has the format.
+through those in `_OPERATIONS`. `docs/saved.md` has the format.
 """
 
 import enum

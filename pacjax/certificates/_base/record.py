@@ -15,7 +15,7 @@ from pacjax._domains import CONFIDENCE
 from pacjax._version import __version__
 
 FORMAT_VERSION = 1
-# The version of each method that a check must repeat; `docs/files.md` says what they mean. To
+# The version of each method that a check must repeat; `docs/saved.md` says what they mean. To
 # change a method, give it a new version here, and keep the old one for certificates that name it.
 SCHEMES = {
     "model_hash": 2,
