@@ -1,6 +1,7 @@
 """What a release has saved opens whole in this version, and still passes its checks."""
 
 import json
+import os
 import runpy
 import shutil
 from dataclasses import replace
@@ -261,3 +262,32 @@ def test_a_general_property_opens_whole_and_is_still_what_its_file_says():
 @pytest.mark.parametrize("name", ["quantify", "intervals"])
 def test_certificates_of_a_softmax_pass_their_checks(name, run):
     assert run(f"check {FIRST}/properties/{name} --strict")[0] == 0
+
+
+SECOND = SAVED / "0.2.0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*KINDS, *sorted(SECOND.glob("bundles/*"))], ids=os.path.basename)
+def test_a_bundle_opens_whole_and_passes_with_nothing_else(name, run, tmp_path):
+    folder = shutil.copytree(SECOND / name, tmp_path / "received")
+    assert stated(folder).items() <= pacjax.load_certificate(folder).to_dict().items()
+    status, out, _ = run(f"check {folder} --strict --json")
+    assert status == 0
+    assert {"name": "bundle", "status": "passed"}.items() <= json.loads(out)["findings"][2].items()
+
+
+@pytest.mark.slow
+def test_a_bundled_codec_passes_once_it_is_named(run):
+    line = f"check {SECOND}/codec --strict"
+    assert run(line)[0] == 1
+    assert run(f"{line} --codec {SECOND}/codec/bundle/codec/mine.py:decimals")[0] == 0
+
+
+def test_a_sweep_of_names_and_several_outputs_opens_whole():
+    opened, n = pacjax.open_sweep(SECOND / "named.zarr"), np.array([100, 1000])
+    assert set(opened) == {"upper", "right", "d_upper_d_n", "d_right_d_n"}
+    hoeffding, kl = (opened.sel(bound=name) for name in ("hoeffding", "kl"))
+    np.testing.assert_allclose(hoeffding["upper"], np.sqrt(np.log(20) / (2 * n)), rtol=1e-9)
+    np.testing.assert_allclose(kl["right"], 0.05 ** (1 / n), rtol=1e-9)
+    np.testing.assert_allclose(kl["d_right_d_n"], 0.05 ** (1 / n) * np.log(20) / n**2, rtol=1e-9)

@@ -1,0 +1,2 @@
+def decimals(x, rate):
+    return x.round(rate)
