@@ -192,3 +192,13 @@ def test_one_sided_gradients_at_the_ends_of_the_mass():
         slope = gradient(bounds.verified_clopper_pearson, (5, 66, mass, 0.05))[2]
         np.testing.assert_allclose(slope, -limit, rtol=1e-12)
     np.testing.assert_allclose(gradient(bounds.verified_p_value, (0, 0, 7, 0))[0], -7, rtol=1e-9)
+
+
+def test_clopper_pearson_settles_with_no_errors_and_delta_near_one():
+    rng = np.random.default_rng(0)
+    n, delta = np.ceil(10 ** rng.uniform(0, 9, 200)), 1 - 10 ** rng.uniform(-9, -5, 200)
+    exact = -np.expm1(np.log(delta) / n)
+    found = bounds.clopper_pearson(0, n, delta)
+    assert (found >= exact).all()
+    np.testing.assert_allclose(found, exact, rtol=1e-6)
+    np.testing.assert_allclose(bounds.clopper_pearson_lower(n, n, delta), 1 - exact, rtol=1e-9)

@@ -94,7 +94,9 @@ def _solve(a: Array, b: Array, delta: Array) -> Array:
     at = point_at(a, b, guess)
     ratio = beta.rough_ratio(at)
     better, _ = stepped(guess, at, ratio, peak - beta.deviance(at) + rough_log(ratio))
-    start = jnp.where((at.slope < 1) & (ratio > 0) & jnp.isfinite(better), better, guess)
+    # Near a tail of 1, the fraction's error exceeds all that is left of it, and the step is wild.
+    trusted = (at.slope < 1) & (delta < 0.9) & (ratio > 0) & jnp.isfinite(better)
+    start = jnp.where(trusted, better, guess)
 
     def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, logit, done = state
