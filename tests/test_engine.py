@@ -73,3 +73,20 @@ def test_another_way_to_concretise(method):
     x /= 2 * abs(x).sum(axis=1, keepdims=True)
     assert (lowest <= jax.vmap(GRAPH)(x).min(axis=0)).all()
     assert (lowest > bounded(method, box=box)[1] + 0.01).all()
+
+
+@pytest.mark.parametrize("readers", [(jax.nn.relu, jnp.tanh), (jnp.tanh, jax.nn.relu)])
+def test_a_wide_layer_with_two_readers_is_bounded_on_both_sides(readers):
+    """A neuron that is inactive for the ReLU still needs its lower bound for the tanh."""
+    *hidden, (weights, _) = random_layers(0, (4, 12, 130, 3))
+
+    def model(x):
+        shared = mlp(hidden)(x)
+        return weights @ readers[0](shared) + weights[::-1] @ readers[1](shared)
+
+    def lowest(x):
+        return verify.output_bounds(model, x - 0.2, x + 0.2).lower
+
+    # With a derivative, both sides are bounded at once.
+    both_sides, _ = jax.jvp(lowest, (BOX.upper,), (BOX.upper,))
+    np.testing.assert_allclose(lowest(BOX.upper), both_sides, rtol=0, atol=1e-12)

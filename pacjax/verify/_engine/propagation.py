@@ -227,6 +227,8 @@ def _back_substituted(
     if first and (skipped := _skipped(network, reader, first)) is not None:
         wanted = ~skipped.ravel()
     in_turn = bounds.settings.alone and bounds.settings.packed and not network.follows_images(value)
+    # Another reader would need the lower bounds of the neurons that are inactive for this one.
+    in_turn &= sum(value in network.node(later).sources for later in network.nonlinear) == 1
     if not (in_turn and first and first.inactive is not None):
         down, up = for_each_neuron(bounds, value, wanted, method, lowest).T.reshape(
             2, *centre.shape
