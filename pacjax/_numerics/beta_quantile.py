@@ -24,7 +24,7 @@ from pacjax._numerics.elementary import (
 )
 
 _MOST_STEPS = 100
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
 
 
 def largest_logit(like: Array) -> float:
