@@ -27,3 +27,11 @@ def platform() -> str:
     """Where arrays are computed now. `jax.default_backend` takes no account of a chosen device."""
     chosen = jax.config.values["jax_default_device"]
     return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def multiplies_vectors_slowly() -> bool:
+    """After JAX 0.10, a CPU's full-precision product of a matrix and a vector is a scalar loop.
+
+    An elementwise product and a sum then take a tenth of the time.
+    """
+    return platform() == "cpu" and jax.__version_info__[:2] > (0, 10)

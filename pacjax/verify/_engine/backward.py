@@ -25,8 +25,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, is_double
-from pacjax._precision import platform
+from pacjax._precision import multiplies_vectors_slowly, platform
 from pacjax.verify._engine.network import Method, Network, Settings
+from pacjax.verify._graph import NARROW
 from pacjax.verify._ops.rule import Affine, Interval, Line, Relaxation
 
 # For each nonlinear value, the alphas of its lower and upper lines.
@@ -376,7 +377,8 @@ def inner(a: Array, b: Array) -> Array:
 
 def _long_inner(a: Array, b: Array) -> Array:
     """`inner`, for the pass's many rows. A CPU multiplies vectors by ones faster than it sums."""
-    if platform() != "cpu" or a.size not in a.shape:
+    slow = a.size > NARROW and multiplies_vectors_slowly()
+    if platform() != "cpu" or slow or a.size not in a.shape:
         return inner(a, b)
     terms = (a * b).ravel()
     return lax.dot(terms, jnp.ones_like(terms), precision=lax.Precision.HIGHEST)

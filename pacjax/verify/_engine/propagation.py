@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon
+from pacjax._precision import multiplies_vectors_slowly
 from pacjax.verify._engine import backward, patches
 from pacjax.verify._engine.backward import (
     Alphas,
@@ -116,13 +117,23 @@ def _add_affine(bounds: Bounds, value: int) -> None:
     """IBP: the centre is W c + b and the radius |W| r. M(v) is |W| (|c| + r) + |b|."""
     network, size = bounds.network, None
     sources = [bounds.enclosures[source] for source in network.node(value).sources]
-    centre = network.apply(value, *(x.centre for x in sources))
-    radius = network.apply_absolute(value, [x.radius for x in sources], offsets=False)
+    by_sums = bounds.settings.alone and value in network.matrices and multiplies_vectors_slowly()
+
+    def image(parts: list[Array], *, absolute: bool = False, offsets: bool = True) -> Array:
+        if by_sums:
+            matrix = abs(network.matrices[value]) if absolute else network.matrices[value]
+            return (matrix * parts[0].reshape(1, -1)).sum(axis=1).reshape(network.shapes[value])
+        if absolute:
+            return network.apply_absolute(value, parts, offsets=offsets)
+        return network.apply(value, *parts)
+
+    centre = image([x.centre for x in sources])
+    radius = image([x.radius for x in sources], absolute=True, offsets=False)
     if bounds.rounding is not None:
         gamma, floor = bounds.rounding
         sizes = [abs(x.centre) + x.radius + floor for x in sources]
         flushed_weights = floor * sum(part.sum() for part in sizes)
-        size = network.apply_absolute(value, sizes, offsets=True) + flushed_weights + floor
+        size = image(sizes, absolute=True) + flushed_weights + floor
         radius += gamma * size
     interval = Interval(centre - radius, centre + radius)
     if value in network.partial:
