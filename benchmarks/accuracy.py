@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import kernel_errors
 
 
-def main(points: str = sized("2000", "300")) -> None:
+def main(points: str = sized("2000", "40")) -> None:
     jax.config.update("jax_enable_x64", True)
     ranges, targets = {}, {}
     for dtype, tolerance in kernel_errors.TOLERANCE.items():

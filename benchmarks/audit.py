@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import stats
 
-from common import peak_host_bytes, report, seconds, side_by_side
+from common import peak_host_bytes, report, seconds, side_by_side, sized
 from pacjax import audit, bounds
 
 DELTA, RISK, CURVE = 0.05, 0.1, 300
@@ -41,7 +41,7 @@ def measure(n: int, mass: float) -> dict[str, float]:
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    cases = [measure(n, mass) for n in (1000, 10_000) for mass in (0.0, 0.5)]
+    cases = [measure(n, mass) for n in sized((1000, 10_000), (1000,)) for mass in (0.0, 0.5)]
     peak = peak_host_bytes() / 2**20
     report(
         {"cases": cases, "peak_host_mib": peak},

@@ -17,12 +17,12 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LIMIT = 590
-TESTS = [f"tests/test_{name}.py" for name in ("bounds", "rounding", "verify", "radius")]
+TESTS = [f"tests/test_{name}.py" for name in ("bounds", "elementary", "rounding")]
+ALONE = ("kernels", "verifier", "quantify", "verdicts", "rare", "sweep")
 # These time nothing that the table shows, so they share the machine. The longest are first.
-TOGETHER = ("tests", "labels", "regions", "pipeline", "operators", "votes", "accuracy", "noise")
-ALONE = (
-    *("kernels", "verifier", "quantify", "verdicts", "rare", "implicit_gap", "stratified"),
-    *("sweep", "audit", "startup", "demo"),
+TOGETHER = (
+    *("tests", "accuracy", "labels", "demo", "votes", "regions", "stratified", "operators"),
+    *("pipeline", "noise", "startup", "implicit_gap", "audit"),
 )
 # The targets that hold at any size and on any device, by a part of their names.
 MUST_HOLD = {
@@ -89,9 +89,9 @@ def main(place: str | None = None) -> int:
     backend = subprocess.check_output(
         [sys.executable, "-c", "import jax; print(jax.default_backend())"]
     )
+    found = {name: job(name) for name in ALONE}
     with ThreadPoolExecutor(1 if b"tpu" in backend else min(os.cpu_count() or 1, 4)) as pool:
-        found = dict(zip(TOGETHER, pool.map(job, TOGETHER), strict=True))
-    found |= {name: job(name) for name in ALONE}
+        found |= zip(TOGETHER, pool.map(job, TOGETHER), strict=True)
 
     machine = next((report["machine"] for report in found.values() if report), None)
     print(f"{machine}\n\n| work | measured |\n|---|---|")

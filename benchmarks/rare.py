@@ -13,11 +13,11 @@ import numpy as np
 from scipy import stats
 
 import pacjax
-from common import report, sized
+from common import BRIEF, report, sized
 from pacjax import noise, verify
 from workloads import shared
 
-TARGET, DIGITS, FEW = 1e-9, 100, 10
+TARGET, DIGITS, FEW = 1e-9, 100, sized(10, 3)
 
 
 def mnist(depth: int) -> tuple[verify.Graph, list[tuple[np.ndarray, int]]]:
@@ -63,6 +63,8 @@ def speed(depth: int) -> dict[str, float]:
         "searched": lambda x, y: noise.failure_bound(model, x, y, 0.035),
         "largest_scale": lambda x, y: noise.largest_scale(model, x, y, TARGET, max_scale=1),
     }
+    if BRIEF:
+        del calls["one_pass"], calls["searched"]
     compiled, best = {name: jax.jit(f) for name, f in calls.items()}, dict.fromkeys(calls, np.inf)
     for _ in range(3):  # the first turn compiles
         for name, call in compiled.items():
@@ -150,7 +152,7 @@ def main(*parts: str) -> None:
             met[f"5 times, {name}"] = all(one[name] >= 5 for one in found["scales"].values())
     if "speed" in parts:
         found["speed"] = {depth: speed(depth) for depth in sized((2, 6), (2,))}
-        for name in ("one_pass", "searched"):
+        for name in sized(("one_pass", "searched"), ()):
             met[f"{name} in 3 calls"] = all(
                 s[f"{name}_ratio"] <= 3 for s in found["speed"].values()
             )

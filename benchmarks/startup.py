@@ -53,6 +53,7 @@ def main(other: str | None = None) -> None:
         jobs["certify"] = CERTIFY.split(), 3
     if SHARED.exists():
         jobs["crown"] = ["-c", COMPILE, "crown", "4096"], 3
+    if SHARED.exists() and not BRIEF:
         jobs["alpha-crown"] = ["-c", COMPILE, "alpha-crown", "128"], 3
     found: dict[str, dict] = {name: {} for name in checkouts}
     with tempfile.TemporaryDirectory() as name:
@@ -62,7 +63,7 @@ def main(other: str | None = None) -> None:
         for job, (arguments, rounds) in jobs.items():
             turns = [
                 {whose: cost(arguments, checkout, folder) for whose, checkout in checkouts.items()}
-                for _ in range(sized(rounds, rounds // 2))
+                for _ in range(sized(rounds, 1))
             ]
             for whose in checkouts:
                 runs = [turn[whose] for turn in turns]

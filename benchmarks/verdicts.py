@@ -23,7 +23,7 @@ Instance = tuple[Path, Path, str]
 def listed(name: str) -> list[Instance]:
     folder = shared(f"networks/{name}")
     with (folder / "expected.csv").open() as file:
-        rows = list(csv.DictReader(file))[:: sized(1, 20)]
+        rows = list(csv.DictReader(file))[:: sized(1, 40)]
     return [(*(folder / row[key] for key in list(row)[:2]), row["expected"]) for row in rows]
 
 

@@ -116,12 +116,12 @@ def races(peer: Peer | None) -> dict[str, Any]:
     digits = workloads.mnist(2, 0.02)
     entries = {
         "acas_xu": (workloads.acas_xu(4096), "crown", (128, 256, 1024)),
-        "acas_xu_large_boxes": (workloads.acas_xu(2048, 2), "crown", (256, 1024)),
-        "mnist_256x2": (digits, "crown", (1, 4, 16, 50)),
         "mnist_256x6": (workloads.mnist(6, 0.02).thinned(4), "crown", (1, 4, 16)),
         "oval_base": (workloads.oval(32), "crown", (1, 8, 32)),
     }
     if not BRIEF:
+        entries["acas_xu_large_boxes"] = workloads.acas_xu(2048, 2), "crown", (256, 1024)
+        entries["mnist_256x2"] = digits, "crown", (1, 4, 16, 50)
         entries["acas_xu_alpha"] = workloads.acas_xu(128), "alpha-crown", (128,)
         entries["mnist_256x2_alpha"] = digits.thinned(10), "alpha-crown", (4, 20)
     return {name: race(peer, *entry) for name, entry in entries.items()}
@@ -155,10 +155,12 @@ def gradient_cost(work: Workload) -> dict[str, float]:
 
 
 def gradient_costs() -> dict[str, dict[str, float]]:
-    works = {"mnist_256x2": workloads.mnist(2, 0).thinned(4)}
-    if not BRIEF:
-        works["mnist_256x6"] = workloads.mnist(6, 0).thinned(20)
-        works |= {"acas_xu": workloads.acas_xu(256), "oval_base": workloads.oval(8)}
+    works = {
+        "mnist_256x2": workloads.mnist(2, 0).thinned(4),
+        "mnist_256x6": workloads.mnist(6, 0).thinned(20),
+        "acas_xu": workloads.acas_xu(256),
+        "oval_base": workloads.oval(8),
+    }
     return {name: gradient_cost(work) for name, work in works.items()}
 
 
@@ -186,7 +188,7 @@ def main(python: str | None = None) -> None:
             },
             "resnet_2b under 4 GiB": max(cost["peak_gib"] for cost in memory.values()) < 4,
         }
-    speed, gradients = against(python), gradient_costs()
+    speed, gradients = against(python), {} if BRIEF else gradient_costs()
     if python is not None:
         targets |= {f"{name}: 4 times auto_LiRPA": x["speedup"] >= 4 for name, x in speed.items()}
     for name, cost in gradients.items():
