@@ -163,7 +163,8 @@ def test_bad_input(change, message):
         pacjax.certify(MODEL, TEST, **STATED | {"pool": POOL} | change)
 
 
-@pytest.mark.parametrize("name", ["trap", pytest.param("noisy labels", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["trap", "noisy labels"])
 def test_the_whole_pipeline_covers_the_truth(name):
     for protocol, outcomes in repeated(PROBLEMS[name], 0.2, fits=3, samples_per_fit=12).items():
         misses = sum(outcome.missed for outcome in outcomes)

@@ -69,13 +69,10 @@ TIES = {
     "a comparison": (jumping, Y[3] >= 0.7, 0.7),
     "the flat part of a hard-swish": (jumping, Y[4] >= 0, 0.7),
 }
-CASES = [
-    pytest.param(*case, id=name, marks=[pytest.mark.slow] * (case[0] is not plateaus))
-    for name, case in TIES.items()
-]
 
 
-@pytest.mark.parametrize(("model", "condition", "truth"), CASES)
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "condition", "truth"), TIES.values(), ids=TIES)
 def test_ties_are_decided_in_boxes_and_at_points(model, condition, truth):
     unsafe = properties.unsafe(condition, [0, 0], [1, 1])
     found = pacjax.quantify(model, unsafe, boxes=60, samples=500, method="split")
