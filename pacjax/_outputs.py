@@ -1,6 +1,7 @@
 """Files and folders that appear whole or not at all, and that replace only what they are asked to.
 
-Each is built as a hidden draft beside its place, and then renamed there.
+Each is built as a hidden draft beside its place, and then renamed there. Of two runs that race for
+one new place, the file system lets only one rename succeed, and the other is refused.
 """
 
 import contextlib
@@ -76,7 +77,8 @@ def remove_drafts(path: Path) -> None:
     with contextlib.suppress(OSError):
         for other in place.parent.iterdir():
             if pattern.fullmatch(other.name):
-                _remove(other)
+                # Taken whole first, so that a run which is still alive cannot publish a part of it.
+                _remove(other.rename(_hidden(place)))
 
 
 def _take_permissions(draft: Path, original: Path) -> None:
@@ -119,17 +121,33 @@ def write_folder(
     place = folder.resolve()
     old = _hidden(place)
     with explaining_failures(folder), drafted_folder(folder) as draft:
-        for name, content in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            write_pieces(draft / name, [content], place / name)
         try:
-            if place.exists():
-                place.rename(old)
+            for name in files:
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                write_pieces(draft / name, [content], place / name)
+            with contextlib.suppress(FileNotFoundError):
+                if (held := {*os.listdir(place)}) and held <= {*replaceable}:
+                    place.rename(old)
+                else:
+                    place.rmdir()  # which fails unless it is empty, as the rename does
             draft.rename(place)
+        except OSError:
+            require_free(folder, replaceable)  # another run may have got there first
+            raise
         finally:
             if old.exists() and not place.exists():
                 old.rename(place)
     remove_drafts(place)
+
+
+def rename_to_new(draft: Path, path: Path) -> None:
+    """Put a file in a place that nothing has taken, even while the draft was being written."""
+    try:
+        path.resolve().touch(exist_ok=False)
+    except FileExistsError:
+        raise FileExistsError(f"{path} appeared during the run; move it, and run again") from None
+    draft.replace(path.resolve())
 
 
 def require_new(path: Path, *, overwrite: bool) -> None:
@@ -150,7 +168,7 @@ def write_file(path: Path, content: bytes, *, overwrite: bool) -> None:
     try:
         with explaining_failures(path):
             write_pieces(draft, [content], place)
-            draft.replace(place)
+            (Path.replace if overwrite else rename_to_new)(draft, place)
     finally:
         _remove(draft)
     remove_drafts(place)

@@ -1,6 +1,8 @@
 """An output is whole or absent, replaces only what it may, and keeps its permissions."""
 
+import csv
 import errno
+import io
 import os
 import signal
 import subprocess
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from pacjax._escaping import as_cell
 from pacjax._outputs import write_file, write_folder
 
 PLOT = "sweep kl-inverse q=0:0.5:5 budget=0.1 --plot"
@@ -114,3 +117,56 @@ def test_ctrl_c_ends_a_command_with_one_line(module, reaction):
     command.send_signal(signal.SIGINT)
     out, err = command.communicate(timeout=60)
     assert (command.returncode, out, err.strip()) == (130, "", "pacjax: interrupted")
+
+
+@pytest.mark.parametrize("replaceable", [(), ("a",)])
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_run_that_is_overtaken_replaces_nothing(monkeypatch, replaceable, is_there):
+    def overtake(_):
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+        write_folder(Path("out"), {"plan": b"first"})
+
+    if is_there:
+        Path("out").mkdir()
+    monkeypatch.setattr(os, "fsync", overtake)
+    with pytest.raises(ValueError, match="out already holds plan"):
+        write_folder(Path("out"), {"a": b"1", "b/c": b"2"}, replaceable)
+    assert (os.listdir(), os.listdir("out")) == (["out"], ["plan"])
+
+
+def test_a_file_that_appears_meanwhile_is_kept(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: Path("out").write_text("first"))
+    with pytest.raises(FileExistsError, match="appeared during the run"):
+        write_file(Path("out"), b"second", overwrite=False)
+    assert (os.listdir(), Path("out").read_text()) == (["out"], "first")
+
+
+def test_no_cell_is_a_formula_whatever_the_separator():
+    texts = ["=1", "a;=1", 'a;"@b', "a,+1", "a|-1", "a\t=1", "a\n=1", "a\r =1", "a; =1"]
+    csv.writer(file := io.StringIO()).writerow(map(as_cell, texts))
+    for separator in ",;\t|":
+        rows = csv.reader(file.getvalue().splitlines(), delimiter=separator)
+        assert not [cell for row in rows for cell in row if cell.strip()[:1] in [*"=+-@"]]
+    assert as_cell("scan-1; x=2") == "scan-1; x=2"
+
+
+def test_an_escape_code_is_shown_and_not_obeyed(run):
+    odd = "dog\x1b[2J\x9b\u202e"
+    Path("said.csv").write_text("prediction,label\n" + f"cat,cat\n{odd},{odd}\n" * 5, "utf-8")
+    for flags in ("--per-class", f"--of-class {odd}", f"--classes {odd}"):
+        _, out, err = run(f"certify --predictions said.csv {flags}")
+        assert (out + err).replace("\n", "").isprintable()
+        assert r"dog\x1b[2J" in out + err
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_entry_is_replaced():
+    line = [sys.executable, "-m", "pacjax", "bound", "kl-inverse", "--q", "0.1", "--budget", "0.1"]
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": os.path.abspath("cache")}
+    first = subprocess.run(line, env=environment, capture_output=True, check=True)
+    cut = {path: path.read_bytes()[:50] for path in Path("cache").iterdir()}
+    for path, content in cut.items():
+        path.write_bytes(content)
+    again = subprocess.run(line, env=environment, capture_output=True, check=True)
+    assert (again.stdout, again.stderr) == (first.stdout, b"")
+    assert {path.stat().st_size > 50 for path in cut} == {True}

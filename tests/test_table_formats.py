@@ -1,6 +1,7 @@
 """Tables as pandas, Polars, R and spreadsheets save them: the clean CSV's rows, or the cause."""
 
 import bz2
+import contextlib
 import datetime
 import gzip
 import hashlib
@@ -129,6 +130,25 @@ def test_a_file_that_is_cut_short_is_refused(form, file):
     for end in (len(content) // 2, len(content) - 3):
         with pytest.raises(ValueError, match="damaged"):
             read_dataset(file(content[:end]), LAYOUT)
+
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("form", PACKERS)
+def test_no_damage_to_a_later_stream_loses_its_rows(form, file):
+    first, second = map(PACKERS[form], (b"prediction,label\n0,0\n1,1\n", b"0,1\n1,0\n" * 9))
+    assert len(predictions(file(first + second)).labels) == 20
+    cut = [second[:end] for end in range(1, len(second))]
+    flipped = [second[:i] + bytes([255 - b]) + second[i + 1 :] for i, b in enumerate(second)]
+    for damaged in cut + flipped:
+        with contextlib.suppress(ValueError):
+            assert len(predictions(file(first + damaged)).labels) == 20
 
 
 @pytest.mark.parametrize("form", ["bzip2", "xz", "zstd", "zip", "parquet", "excel"])

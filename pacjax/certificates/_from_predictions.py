@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import bounds
+from pacjax._escaping import printable
 from pacjax._outward import confidence_level, directed_float, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -57,7 +58,8 @@ class PredictionCertificate(base.Record):
     miss_rates: tuple[MissRate, ...] = ()
 
     def __str__(self) -> str:
-        rate = "error rate" if self.of_class is None else f"miss rate of class {self.of_class}"
+        missed = printable(f"miss rate of class {self.of_class}")
+        rate = "error rate" if self.of_class is None else missed
         if self.risk_upper >= 1 and not self.miss_rates:
             return f"The data gives no bound on the {rate} below 1."
         claim = f"the {rate} is at most {rounded(self.risk_upper, up=True)}"

@@ -13,7 +13,9 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
+from pacjax._escaping import printable
 from pacjax._outputs import require_free
 from pacjax._progress import Progress as Report
 from pacjax.io.internal import (
@@ -48,9 +50,14 @@ def status(risk_upper: float, target: float | None) -> int:
     return MISSED
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(*, stderr: bool = False) -> Console:
-    """Text stays text: brackets in it are not markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    """Text stays text: brackets in it are not markup, and an escape code is only shown."""
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def print_json(record: dict[str, Any]) -> None:

@@ -1,9 +1,12 @@
 """The settings that commands run under, and what becomes of their errors."""
 
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import jax
 from cyclopts import CycloptsError, UnusedCliTokensError
@@ -15,6 +18,8 @@ from pacjax._precision import double_precision
 from pacjax.certificates import CertificateWarning
 from pacjax.cli._commands import app
 from pacjax.cli._output import BAD_INPUT, DONE, console
+
+_DAMAGED = "Error reading persistent compilation cache entry for"
 
 
 def _cache_compilations() -> None:
@@ -33,6 +38,27 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@contextmanager
+def _handling_warnings() -> Iterator[None]:
+    """A certificate's warnings are printed with it. One about a damaged cache is acted on.
+
+    JAX compiles such a program again, but stores the result only if no file is in its way.
+    """
+    show = warnings.showwarning
+
+    def show_or_repair(message: Warning | str, *where: Any, **more: Any) -> None:
+        if not (damaged := re.match(rf"{_DAMAGED} '([\w.-]+)'", str(message))):
+            return show(message, *where, **more)
+        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{damaged[1]}-*"):
+            with suppress(OSError):
+                entry.unlink()
+
+    with warnings.catch_warnings(action="ignore", category=CertificateWarning):
+        warnings.filterwarnings("always", _DAMAGED)
+        warnings.showwarning = show_or_repair  # type: ignore[assignment]
+        yield
+
+
 def compile_quickly(command: str) -> None:
     """JAX 0.10 has an older code generator too, which takes half as long. Later ones have not.
 
@@ -48,11 +74,7 @@ def run(arguments: Sequence[str], interrupts: Command) -> int:
     jax.config.update("jax_enable_x64", True)
     _cache_compilations()
     try:
-        # A certificate holds its warnings, and they are printed with it.
-        with (
-            double_precision(),
-            warnings.catch_warnings(action="ignore", category=CertificateWarning),
-        ):
+        with double_precision(), _handling_warnings():
             interrupts.started = True
             return commands(arguments) or DONE
     except (CycloptsError, ValueError, OSError, MissingExtraError, UntraceableError) as error:

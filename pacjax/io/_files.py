@@ -8,7 +8,6 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,12 +20,11 @@ MAX_ROWS = 5_000_000
 MAX_VALUES = 100_000_000
 
 NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
-# Each compression's signature, and what opens a stream of it.
-_COMPRESSIONS: dict[str, tuple[bytes, Callable[[io.BytesIO], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bzip2": (rb"BZh\d(1AY|\x17rE)", bz2.open),
-    "xz": (rb"\xfd7zXZ", lzma.open),
-    "zstd": (rb"\x28\xb5\x2f\xfd", lambda file: optional("pyarrow").input_stream(file, "zstd")),
+_COMPRESSIONS = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh\d(1AY|\x17rE)",
+    "xz": rb"\xfd7zXZ",
+    "zstd": rb"\x28\xb5\x2f\xfd",
 }
 DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _UNREADABLE = {
@@ -36,7 +34,7 @@ _UNREADABLE = {
     rb"PARE[\0-\x08\x0e-\x1f]|PARE.{1,3}\0": "is an encrypted Parquet file; save it unencrypted",
     rb"ARROW1": "is an Arrow or Feather file; save it as Parquet or CSV",
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ][0 ]": "is a tar, 7z or RAR archive; unpack it",
-    b"|".join(start for start, _ in _COMPRESSIONS.values()): "is compressed; unpack it first",
+    b"|".join(_COMPRESSIONS.values()): "is compressed; unpack it first",
     rb"\x89HDF|MATLAB \d\.\d MAT": "is an HDF5 or MATLAB file; save its arrays with numpy.savez",
     rb"\x80[\x02-\x05]|\([dl]p\d+\n|c(numpy|pandas|copy_reg)[\w.]*\n": (
         "is a pickle, which could run code and is never loaded; save the data as CSV or NPZ"
@@ -76,12 +74,30 @@ def _readable(path: Path, data: bytes) -> bytes:
 
 
 def compression_of(data: bytes) -> str | None:
-    return next((name for name, (start, _) in _COMPRESSIONS.items() if re.match(start, data)), None)
+    return next((name for name, start in _COMPRESSIONS.items() if re.match(start, data)), None)
 
 
 def decompressed(data: bytes, compression: str, limit: int) -> bytes:
     """Stops once it has more than `limit` bytes. A damaged file raises one of `DAMAGED`."""
-    return _read_past(_COMPRESSIONS[compression][1](io.BytesIO(data)), limit)
+    file = io.BytesIO(data)
+    if compression == "gzip":
+        return _read_past(gzip.open(file), limit)
+    if compression == "zstd":
+        return _read_past(optional("pyarrow").input_stream(file, "zstd"), limit)
+    # A file may hold several streams. bz2.open and lzma.open would take a later one that is damaged
+    # for rubbish after the end, and give the rows before it without a word.
+    new = bz2.BZ2Decompressor if compression == "bzip2" else lzma.LZMADecompressor
+    found, stream, rest = io.BytesIO(), new(), b""
+    while found.tell() <= limit and (part := rest or file.read(2**16)):
+        if stream.eof and (part := part.lstrip(b"\0")):  # zeros may pad a stream
+            stream = new()
+        rest = b""
+        if part:
+            found.write(stream.decompress(part, limit + 1 - found.tell()))
+            rest = stream.unused_data
+    if found.tell() <= limit and not stream.eof:
+        raise EOFError
+    return found.getvalue()
 
 
 def _read_past(stream: Any, limit: int) -> bytes:

@@ -14,6 +14,7 @@ from html import escape
 
 import numpy as np
 
+from pacjax._escaping import printable
 from pacjax._extras import MissingExtraError, optional
 from pacjax.certificates import ModelComparison, Record
 from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_of
@@ -66,7 +67,7 @@ td, th { overflow-wrap: break-word; max-width: 30rem; font-variant-numeric: tabu
 
 
 def _tag(name: str, text: object, kind: str = "") -> str:
-    return f"<{name}{f' class={kind}' if kind else ''}>{escape(str(text))}</{name}>"
+    return f"<{name}{f' class={kind}' if kind else ''}>{escape(printable(str(text)))}</{name}>"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> str:

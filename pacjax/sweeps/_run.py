@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,8 +14,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from pacjax._escaping import as_cell
 from pacjax._extras import optional
-from pacjax._outputs import explaining_failures, write_pieces
+from pacjax._outputs import explaining_failures, rename_to_new, write_pieces
 from pacjax._progress import Progress, silent
 from pacjax.sweeps._grid import Chunk, Grid
 from pacjax.sweeps._kernel import Kernel
@@ -26,8 +26,6 @@ _Chunks = Iterable[tuple[int, Chunk]]
 
 # A float's digits and its comma.
 _BYTES_PER_FIELD = 25
-# What a spreadsheet would run. The apostrophes keep "=a" and "'=a" apart once one is added.
-_FORMULA = re.compile(r"'*\s*[-+=@]")
 _STAGE = "Sweeping"
 _MOST_BYTES_IN_MEMORY = 4 * 2**30
 # How long to wait for other processes to finish any chunk, before taking theirs over.
@@ -77,8 +75,7 @@ def _csv_pieces(grid: Grid, arrays: Chunk, filled: Iterator[int]) -> Iterator[by
     # Every heading starts with a letter, a digit or "_", so none can be taken for a formula.
     yield _csv_lines([[*grid.axes, *arrays]])
     labels = grid.axes | {
-        axis: np.array(["'" * bool(_FORMULA.match(name)) + name for name in names])
-        for axis, names in grid.names.items()
+        axis: np.array([*map(as_cell, names)]) for axis, names in grid.names.items()
     }
     runs, last = grid.in_runs(), -1
     for region in map(runs.region, runs.chunks):
@@ -96,11 +93,7 @@ def _write_csv(path: Path, draft: Path, pieces: Iterable[bytes]) -> None:
     with explaining_failures(path, KEPT):
         try:
             write_pieces(draft, pieces, path)
-            if path.exists():
-                raise FileExistsError(
-                    f"{path} appeared while the sweep ran; move it, and run again"
-                )
-            draft.replace(path)
+            rename_to_new(draft, path)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pacjax._escaping import printable
 from pacjax._precision import has_x64, precision
 from pacjax.certificates._base.record import Record
 from pacjax.certificates._base.samples import OVERLAP, overlap_warnings
@@ -40,7 +41,7 @@ class Findings(list[Finding]):
         return self.passed
 
     def __str__(self) -> str:
-        return "\n".join(f"{name}: {status}. {detail}" for name, status, detail in self)
+        return printable("\n".join(f"{name}: {status}. {detail}" for name, status, detail in self))
 
 
 def finding(name: str, holds: Any, passed: str, failed: str) -> Finding:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from pacjax._arguments import as_numbers, require
 from pacjax._domains import CONFIDENCE
+from pacjax._escaping import printable
 from pacjax._version import __version__
 
 FORMAT_VERSION = 1
@@ -140,7 +141,7 @@ def plain_data(value: Any) -> Any:
 def class_name(certificate: Record, label: int) -> str:
     """A class as the user's files name it."""
     names = (certificate.source.get("names") or certificate.source.get("layout", {})).get("classes")
-    return f"class {names[label] if names else label}"
+    return printable(f"class {names[label] if names else label}")
 
 
 def of_the_class(certificate: ClassifierRecord) -> str:
