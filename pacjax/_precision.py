@@ -6,6 +6,14 @@ from contextlib import contextmanager, nullcontext
 
 import jax
 
+# True while a model is traced for a certificate, which can always turn to float64. It is part of
+# the key of `jit`'s cache, so a float32 trace that was made for another purpose is not reused.
+certifying = jax.make_user_context(default_value=False)
+
+
+class NarrowingError(ValueError):
+    """A float64 model was asked to compute in float32."""
+
 
 @contextmanager
 def precision(*, x64: bool) -> Iterator[None]:

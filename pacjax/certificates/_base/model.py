@@ -1,8 +1,10 @@
 """The model under test: what is proved of it over boxes, and at single points."""
 
+import contextlib
 import functools
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,10 +14,17 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from pacjax import _jaxprs
-from pacjax._arguments import as_numbers, check_box
+from pacjax._arguments import as_numbers, check_box, float_type
 from pacjax._devices import devices, resident, spread
 from pacjax._numerics.batching import pieces_of
-from pacjax._precision import double_precision, has_x64, platform, precision
+from pacjax._precision import (
+    NarrowingError,
+    certifying,
+    double_precision,
+    has_x64,
+    platform,
+    precision,
+)
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.naming import Naming
@@ -51,6 +60,16 @@ class Thresholded:
         return jnp.concatenate([jnp.full_like(scores, self.threshold), scores])
 
 
+def innermost(model: Model) -> Model:
+    """The model behind any `Thresholded`, `jax.jit` and `functools.wraps`."""
+    model = inspect.unwrap(model)
+    return innermost(model.network) if isinstance(model, Thresholded) else model
+
+
+def _holds_doubles(values: Iterable[Any]) -> bool:
+    return any(isinstance(one, jax.Array) and one.dtype == np.float64 for one in values)
+
+
 def graph_hash(graph: Graph) -> str:
     """The same for any copy of a graph, but not for the graph that other rules would give."""
     with double_precision():
@@ -68,6 +87,8 @@ def _still_gives(origin: ClosedJaxpr, graph: Graph) -> bool:
 @dataclass(frozen=True)
 class ModelUnderTest:
     """A model, traced once in the caller's precision, so that its weights are those that it runs.
+
+    If that precision would narrow a model that is in float64, it is traced in float64.
 
     Attributes:
         function: The model as it was given.
@@ -90,8 +111,21 @@ class ModelUnderTest:
         Without, one that is not continuous is only run too. Data often sit exactly on a jump, or at
         the root of 0, where nothing can be proved once rounding is allowed for.
         """
-        example, graph = np.zeros(shape, dtype), None
-        with precision(x64=has_x64()):
+        example = np.zeros(shape, dtype)
+        if has_x64() or example.dtype == np.float64 or isinstance(model, Graph):
+            return cls._traced(model, example, verified=verified)
+        # A JAX array is in float64 only by choice, unlike NumPy's, which JAX always narrows here.
+        if not _holds_doubles(jax.tree.leaves(innermost(model))):
+            with contextlib.suppress(NarrowingError), certifying(True):
+                found = cls._traced(model, example, verified=verified)
+                if not _holds_doubles(_jaxprs.constants(found.program)):
+                    return found
+        return cls._traced(model, np.zeros(shape, np.float64), verified=verified)
+
+    @classmethod
+    def _traced(cls, model: Model, example: np.ndarray, *, verified: bool) -> Self:
+        graph = None
+        with precision(x64=has_x64() or example.dtype == np.float64):
             try:
                 graph = trace(model, example)
                 graph = graph if verified or graph.is_continuous else None
@@ -114,7 +148,7 @@ class ModelUnderTest:
         """The classifier of a `ClassifierRecord`. If it was only run then, it is only run now."""
         model = model if c.threshold is None else Thresholded(model, c.threshold)
         verified = c.verifier is not None
-        found = cls.classifier(model, c.input_shape, c.precision or float, verified=verified)
+        found = cls.classifier(model, c.input_shape, c.precision or float_type(), verified=verified)
         found = replace(found, naming=Naming.recorded(c))
         return found.as_read_for(c) if verified else replace(found, traced=None)
 
@@ -129,13 +163,18 @@ class ModelUnderTest:
         """With the graph whose bounds a certificate counted."""
         if version_of("idioms", c) > 1:
             return self
-        with precision(x64=has_x64() or self.program.in_avals[0].dtype == np.float64):
+        with precision(x64=self.x64):
             return replace(self, traced=first_reading(self.graph, self.program))
 
     @property
     def graph(self) -> Graph:
         assert self.traced is not None
         return self.traced
+
+    @property
+    def x64(self) -> bool:
+        """The setting of JAX under which it is run."""
+        return has_x64() or self.program.in_avals[0].dtype == np.float64
 
     @property
     def classes(self) -> int:
@@ -223,7 +262,7 @@ class ModelUnderTest:
         """The model's own floating-point outputs at these inputs, in a row for each."""
         pieces = pieces_of(len(x), (_BATCH if len(x) < 4 * _MANY else _MANY) * len(devices()))
         dtype = self.program.in_avals[0].dtype
-        with precision(x64=has_x64() or dtype == np.float64):
+        with precision(x64=self.x64):
             outputs = [self._compiled(x[rows].astype(dtype)) for rows in pieces]
         return np.array(outputs, np.float64).reshape(-1, self.classes)[: len(x)]
 

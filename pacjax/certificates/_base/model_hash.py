@@ -18,7 +18,7 @@ import numpy as np
 from jax import lax
 
 from pacjax import _jaxprs
-from pacjax._precision import double_precision, has_x64, platform
+from pacjax._precision import double_precision, has_x64, platform, precision
 from pacjax._version import __version__
 from pacjax.certificates._base.findings import Finding
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded, graph_hash
@@ -41,8 +41,9 @@ def _of_the_file(model: ModelUnderTest) -> str | None:
         return None
     with contextlib.suppress(ValueError):  # the file may take another shape than its wrapper
         programs = (_jaxprs.traced(one, model.example) for one in (inner, outer))
-        if inner is outer or len({*map(_jaxprs.digest, programs)}) == 1:
-            return str(inner.sha256)
+        with precision(x64=model.x64):
+            if inner is outer or len({*map(_jaxprs.digest, programs)}) == 1:
+                return str(inner.sha256)
     return None
 
 
@@ -90,7 +91,8 @@ def first_version(model: ModelUnderTest) -> tuple[str, bool]:
         whole = not any(_gathers_out_of_bounds(node, graph) for node in graph.nodes)
         return digest(*graph.constants, list(program.encode())), whole
     # Not `model.program`, whose text also has the precision of each product.
-    closed = jax.make_jaxpr(lambda x: model.function(x))(model.example)
+    with precision(x64=model.x64):
+        closed = jax.make_jaxpr(lambda x: model.function(x))(model.example)
     weights = [w for w in closed.consts if jnp.issubdtype(w.dtype, np.number)]
     program = re.sub(r"0x[0-9a-f]+", "", str(closed))  # functions print their addresses
     covered = sum(not jnp.iscomplexobj(w) for w in weights)

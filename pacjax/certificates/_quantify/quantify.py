@@ -136,7 +136,8 @@ def quantify(
         distribution=stated,
         regions=tree,
         **fields,
-        **base.provenance(tested, regions=base.digest(*tree)),
+        # It has no `precision`, so this is what tells a check how the model was traced.
+        **base.provenance(tested, regions=base.digest(*tree)) | {"x64": tested.x64},
     )
     q = concluded(q)
     return replace(

@@ -71,7 +71,7 @@ def compile_model(
     order = nodes.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
     shape = _input_shape(source)
     x = _Value()
-    walk = _Walk(files, versions, source.name, x)
+    walk = _Walk(files, versions, source, x)
 
     def trace(example: jax.Array) -> None:
         x.traced = example
@@ -89,7 +89,7 @@ def compile_model(
             "can write a one-vs-rest model with raw_scores; export it without that option",
             stacklevel=3,
         )
-    return _number(x, walk.steps, outputs)
+    return _number(x, walk.steps, outputs, is_double=walk.is_double)
 
 
 def _the_input(graph: Any) -> Any:
@@ -130,10 +130,11 @@ def _input_shape(source: Any) -> tuple[int, ...]:
 
 
 class _Walk:
-    """The values found so far, and the steps that compute them."""
+    """The values found so far, the steps that compute them, and whether any is in float64."""
 
-    def __init__(self, files: ModelFiles, versions: dict[str, int], name: str, x: _Value) -> None:
-        self.files, self.versions, self.x, self.values = files, versions, x, {name: x}
+    def __init__(self, files: ModelFiles, versions: dict[str, int], source: Any, x: _Value) -> None:
+        self.files, self.versions, self.x, self.values = files, versions, x, {source.name: x}
+        self.is_double = _is_double(source.type.tensor_type.elem_type)
         self.initializers = {tensor.name: tensor for tensor in files.model.graph.initializer}
         self.steps: list[_Pending] = []
 
@@ -176,7 +177,7 @@ class _Walk:
         if node.op_type in ("Shape", "Size"):
             return [_Value(known=np.asarray(call.function(present[0].like, **settings)))]
         if node.op_type == "CastLike":
-            settings["to"] = _type_like(*present)
+            settings["to"] = _type_like(*present, may_be_double=self.is_double)
             operands, present = operands[:1], present[:1]
         floats = [value.like.dtype.kind == "f" for value in present]
 
@@ -186,7 +187,11 @@ class _Walk:
                 results = call.function(*(v and v.known for v in operands), **settings)
             known = [np.asarray(result) for result in as_list(results)]
             check_size(known[0].shape)
-            if not (floats and all(floats) and known[0].dtype.kind == "f"):
+            # A constant that the file itself rounds to float32 is that rounded number.
+            rounds = (
+                call.function is arithmetic.cast and known[0].itemsize < present[0].like.itemsize
+            )
+            if rounds or not (floats and all(floats) and known[0].dtype.kind == "f"):
                 return [_Value(known=result) for result in known]
 
         moves = call.function in shapes.REARRANGING
@@ -194,6 +199,8 @@ class _Walk:
             takes_booleans = moves or place in _TAKES_BOOLEANS.get(node.op_type, ())
             allowed = value is None or value.like.dtype.kind in ("fb" if takes_booleans else "f")
             require(allowed, "applies to integers or booleans, where only floats are supported")
+        if node.op_type in ("Cast", "CastLike") and known is None:
+            self.is_double |= _is_double(settings["to"])
         casts_condition = call.function is arithmetic.cast and not floats[0]
         if casts_condition and element_type(settings["to"], "gives a result that").kind == "f":
             return self._step(arithmetic.indicator, [present[0], self.x], {})
@@ -237,10 +244,14 @@ def _traced(value: _Value) -> jax.Array:
     return value.traced
 
 
-def _type_like(value: _Value, target: _Value) -> int:
-    """The type code for a CastLike. A computed target may be a double, so it rounds nothing."""
+def _is_double(code: int) -> bool:
+    return bool(code == optional("onnx").TensorProto.DOUBLE)
+
+
+def _type_like(value: _Value, target: _Value, *, may_be_double: bool) -> int:
+    """The type code for a CastLike. If a computed target may be a double, it rounds nothing."""
     dtype = target.like.dtype
-    if target.known is None and value.known is not None and dtype.kind == "f":
+    if may_be_double and target.known is None and value.known is not None and dtype.kind == "f":
         with np.errstate(over="ignore"):
             dtype = dtype if (value.known.astype(dtype) == value.known).all() else np.dtype(float)
     return optional("onnx").helper.np_dtype_to_tensor_dtype(dtype)
@@ -264,7 +275,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _number(
-    x: _Value, steps: list[_Pending], outputs: list[_Value]
+    x: _Value, steps: list[_Pending], outputs: list[_Value], *, is_double: bool
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """Drop the steps that served only to find a shape, and number the values of the rest."""
     live = {value.step for value in outputs}
@@ -287,6 +298,8 @@ def _number(
         for step in steps
     )
     size = sum(value.like.size for value in outputs)
-    program = Program(x.like.shape, size, numbered, tuple(number[value] for value in outputs))
+    places = tuple(number[value] for value in outputs)
+    doubles = tuple(i for i, value in enumerate(weights) if value.like.dtype == np.float64)
+    program = Program(x.like.shape, size, numbered, places, is_double, doubles)
     sizes = [value.like.shape for value in values]
     return program, with_finite_masks(program, [value.like for value in weights], sizes)

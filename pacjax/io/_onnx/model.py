@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import float_type
+from pacjax._arguments import float_type, is_traced
+from pacjax._precision import NarrowingError, certifying, has_x64
 from pacjax.io._onnx.layers import imputer
+
+_TURN_ON = "call jax.config.update('jax_enable_x64', True) at start-up"
 
 
 class Step(NamedTuple):
@@ -25,17 +29,31 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    """All of a network but its weights. It holds no names, so equal architectures are equal."""
+    """All of a network but its weights. It holds no names, so equal architectures are equal.
+
+    `is_double` says that the file computes in float64, and `doubles` which weights have that type.
+    """
 
     input_shape: tuple[int, ...]
     output_size: int
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
+    is_double: bool
+    doubles: tuple[int, ...]
 
 
 def as_list(results: Any) -> list[Any]:
     """An operator's results: it returns a list only if it can have several."""
     return results if isinstance(results, list) else [results]
+
+
+def _fits_float32(numbers: Any) -> bool:
+    """Whether they are known, and narrowing would change none of them."""
+    floats = (
+        np.asarray(n) for n in jax.tree.leaves(numbers) if not isinstance(n, int | str | bytes)
+    )
+    with np.errstate(over="ignore"):
+        return not is_traced(numbers) and all((n.astype(np.float32) == n).all() for n in floats)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -80,10 +98,13 @@ class OnnxModel:
         return self._program.output_size
 
     def __call__(self, x: ArrayLike) -> Array:
-        """The file's outputs, flattened and joined, in the precision of `x`.
+        """The file's outputs, flattened and joined: in the precision of `x`, or a float64 model's.
 
         Args:
             x: One example: flat, or of shape `input_shape` with or without its batch axis.
+
+        Raises:
+            ValueError: JAX's float64 is off, and float32 cannot hold the model's numbers.
         """
         x = jnp.asarray(x)
         shapes = {(self.input_size,), self.input_shape}
@@ -96,10 +117,26 @@ class OnnxModel:
             )
         if jnp.iscomplexobj(x):
             raise TypeError(f"the model takes real numbers, but got {x.dtype}")
-        dtype = float_type(x)
+        dtype = self._precision(x)
         # Outside the compiled function, NumPy widens subnormal weights that XLA would flush.
         weights = [weight.astype(dtype) for weight in self.weights]
         return _run(self._program, weights, x.astype(dtype))
+
+    def _precision(self, x: Array) -> np.dtype:
+        program, types = self._program, [weight.dtype for weight in self.weights]
+        if not (program.is_double or any(dtype == np.float64 for dtype in types)):
+            return float_type(x)
+        if any(types[place] != np.float64 for place in program.doubles):
+            raise NarrowingError(
+                "the model's float64 weights have been narrowed, as jax.device_put and jax.jit do "
+                f"to their arguments by default; use the model as it was loaded, or {_TURN_ON}"
+            )
+        numbers = self.weights, [step.settings for step in program.steps]
+        if not has_x64() and (certifying.value or not _fits_float32(numbers)):
+            raise NarrowingError(
+                f"the model is in float64, and JAX would round its weights to float32; {_TURN_ON}"
+            )
+        return float_type()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The file's hash names the model in a certificate, so the weights must stay the file's."""
