@@ -8,7 +8,7 @@ import numpy as np
 from pacjax._branching.outputs import with_outputs_for
 from pacjax.distributions import Distribution
 from pacjax.properties import Case, Property
-from pacjax.properties.internal import check_input_shape, in_general
+from pacjax.properties.internal import in_general
 from pacjax.verify import Graph
 from pacjax.verify.internal import Claims
 
@@ -203,7 +203,6 @@ class Problem(NamedTuple):
                 f"the model has {sizes[0]} inputs and {sizes[1]} outputs, but the property has "
                 f"{unsafe.n_inputs} and {unsafe.n_outputs}"
             )
-        check_input_shape(unsafe, graph.input_shape, "the model")
         constraints, _ = _constraints(unsafe)
         graph, rows, limits = with_outputs_for(graph, *constraints[:2], keep_softmax=keep_softmax)
         return graph, constraints._replace(rows=rows, limits=limits)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pacjax._arguments import as_numbers, float_type, require
+from pacjax._arguments import as_numbers, require
 from pacjax._branching import Descent, OpenBoxes, Problem, unrefuted
 from pacjax._deadline import Deadline, OutOfTimeError
 from pacjax._interrupts import deferred_interrupts
@@ -221,8 +221,7 @@ def prove(
     require(0 <= seconds < math.inf, "seconds must be a number of at least 0", it=seconds)
     with deferred_interrupts() as pressed:
         deadline = Deadline(seconds, pressed)
-        shape = (unsafe.n_inputs,) if shape is None else tuple(shape)
-        tested = ModelUnderTest.of(model, shape, float_type(), verified=True)
+        tested = ModelUnderTest.against(model, unsafe, shape)
         problem, deployed = Problem.by_case(tested.graph, unsafe), as_deployed(tested)
         with double_precision():
             attempt = _Attempt(problem, deployed, unsafe, seed, deadline)

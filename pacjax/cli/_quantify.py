@@ -32,7 +32,6 @@ from pacjax.distributions import Distribution, truncated_normal
 from pacjax.io import OnnxModel
 from pacjax.io.internal import read_bytes
 from pacjax.properties import Property
-from pacjax.properties.internal import check_input_shape
 
 _SLOW_TO_PAY = (
     "Almost nothing was proved, so this is about as good as Monte Carlo. Proofs pay when few "
@@ -85,12 +84,13 @@ def _distribution(unsafe: Property, file: Path | None, normal: list[str]) -> Dis
 
 def load_instance(model: Path, property: Path) -> tuple[OnnxModel, Property]:
     network, unsafe = pacjax.load_onnx(model), pacjax.load_vnnlib(property)
-    if (network.input_size, network.output_size) != (unsafe.n_inputs, unsafe.n_outputs):
+    sizes = network.input_size, network.output_size
+    # Declared tensors are compared later, one by one.
+    if not unsafe.declared and sizes != (unsafe.n_inputs, unsafe.n_outputs):
         raise ValueError(
             f"{model} has {network.input_size} inputs and {network.output_size} outputs, but "
             f"{property} declares {unsafe.n_inputs} and {unsafe.n_outputs}; use a matching pair"
         )
-    check_input_shape(unsafe, network.input_shape, model)
     return network, unsafe
 
 

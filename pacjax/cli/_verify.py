@@ -2,23 +2,38 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import pacjax
 from pacjax._outputs import require_new, write_file
 from pacjax.certificates import Verdict
 from pacjax.certificates.internal import quantify_report as report
 from pacjax.cli._output import Flag, Json, console, print_json, progress_bars
 from pacjax.cli._quantify import load_instance
+from pacjax.properties import Property
 
 _STATUS = {"unsat": 0, "sat": 1, "unknown": 3}
 
 
-def _result_file(found: Verdict) -> str:
-    """VNN-COMP's: one word, and after "sat" the inputs and outputs as an S-expression."""
+def _result_file(found: Verdict, unsafe: Property) -> str:
+    """One word, and after "sat" the inputs and outputs, in the format of the property's version."""
     if found.counterexample is None:
-        return "timeout\n" if found.timed_out else f"{found.verdict}\n"
-    named = {"X": found.counterexample.x, "Y": found.counterexample.y}
-    pairs = [f"({name}_{i} {v!r})" for name, values in named.items() for i, v in enumerate(values)]
-    return "sat\n({})\n".format("\n ".join(pairs))
+        late = "timed-out" if unsafe.declared else "timeout"
+        return f"{late if found.timed_out else found.verdict}\n"
+    x, y = found.counterexample.x, found.counterexample.y
+    if not unsafe.declared:
+        pairs = [
+            f"({name}_{i} {v!r})"
+            for name, values in (("X", x), ("Y", y))
+            for i, v in enumerate(values)
+        ]
+        return "sat\n({})\n".format("\n ".join(pairs))
+    ((inputs, outputs, _),), lines, values = unsafe.declared, ["sat"], iter(x + y)
+    for tensor in inputs + outputs:
+        lines.append(f"{tensor.name} {tensor.element} [{','.join(map(str, tensor.shape))}]")
+        # Plain decimals, which any reader of the standard's constants takes.
+        lines += (np.format_float_positional(next(values), trim="0") for _ in range(tensor.size))
+    return "\n".join(lines) + "\n"
 
 
 def verify(
@@ -43,7 +58,7 @@ def verify(
         property: The VNN-LIB file, whose assertions describe what is unsafe.
         seconds: The time limit, compiling included.
         seed: Sets where the search for a counterexample starts.
-        result: A file for the answer in VNN-COMP's format.
+        result: A file for the answer, in VNN-LIB 2's format, or for version 1 in VNN-COMP's.
         overwrite: Replace that file if it exists.
     """
     if result is not None:
@@ -60,5 +75,5 @@ def verify(
             console().print(f"It fails at x = ({x}), where y = ({y}).")
             console().print("--json and --result give every number in full.")
     if result is not None:
-        write_file(result, _result_file(found).encode(), overwrite=overwrite)
+        write_file(result, _result_file(found, unsafe).encode(), overwrite=overwrite)
     return _STATUS[found.verdict]

@@ -1,11 +1,14 @@
 """A property as data: input boxes, each with a union of unsafe output polyhedra."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from pacjax.properties._interfaces import Interface, check_declared
 
 
 class Clause(NamedTuple):
@@ -58,15 +61,15 @@ class Property:
         n_inputs: The size of a flattened input.
         n_outputs: The size of a flattened output.
         sha256: The hash of the file that the property was read from, if there is one.
-        input_shape: The shape that a VNN-LIB 2 file declares for its one input. It serves to refuse
-            a model with another layout, and is neither saved nor compared.
+        declared: The inputs and outputs that each VNN-LIB 2 file behind it declares. They serve to
+            refuse a model that has others, and are neither saved nor compared.
     """
 
     cases: tuple[Case, ...]
     n_inputs: int
     n_outputs: int
     sha256: str | None = None
-    input_shape: tuple[int, ...] | None = None
+    declared: tuple[Interface, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("n_inputs", "n_outputs"):
@@ -85,6 +88,12 @@ class Property:
             raise ValueError("a property needs at least one case; give it an input box")
         cases = tuple(Case(lower, upper, tuple(known)) for lower, upper, known in merged.values())
         object.__setattr__(self, "cases", cases)
+
+    @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        """The shape that is declared for its input, if it has just one."""
+        tensors = [one.inputs[0] for one in self.declared if len(one.inputs) == 1]
+        return max(tensors, key=lambda tensor: len(tensor.axes)).shape if tensors else None
 
     def fails(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.bool_]:
         """Whether `x` lies in the box of a case that has a clause holding at `y`, in float64.
@@ -150,10 +159,10 @@ class Property:
             return NotImplemented
         if (self.n_inputs, self.n_outputs) != (other.n_inputs, other.n_outputs):
             raise ValueError(f"{self} and {other} differ in size; join properties of one network")
-        if other.input_shape is not None:
-            check_input_shape(self, other.input_shape, "the other")
-        shape = max(self.input_shape, other.input_shape, key=lambda axes: len(_long(axes or ())))
-        return Property(self.cases + other.cases, self.n_inputs, self.n_outputs, None, shape)
+        for pair in itertools.product(self.declared, other.declared):
+            check_declared(*pair, "the other")
+        declared = tuple(dict.fromkeys(self.declared + other.declared))
+        return Property(self.cases + other.cases, self.n_inputs, self.n_outputs, None, declared)
 
     def __bool__(self) -> bool:
         # `a or b` would drop `b` without a word.
@@ -174,20 +183,6 @@ class Property:
 
 
 _SHA256 = "[0-9a-f]{64}"
-
-
-def _long(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
-
-
-def check_input_shape(unsafe: Property, shape: tuple[int, ...], whose: object) -> None:
-    """Refuse axes other than the declared ones. A flat input fits any, and axes of 1 are moot."""
-    declared = _long(unsafe.input_shape or ())
-    if min(len(declared), len(_long(shape))) > 1 and declared != _long(shape):
-        raise ValueError(
-            f"the property declares an input of shape {unsafe.input_shape}, but {whose} takes "
-            f"{shape}; declare and index the input in that shape"
-        )
 
 
 def whole(name: str, value: Any, *, least: int) -> int:

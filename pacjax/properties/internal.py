@@ -11,4 +11,11 @@ from pacjax.properties._conditions import (
     disjoin,
     nearest,
 )
-from pacjax.properties._model import check_input_shape, in_general
+from pacjax.properties._interfaces import (
+    Interface,
+    Tensor,
+    check_classifier,
+    check_declared,
+    interface_of,
+)
+from pacjax.properties._model import in_general

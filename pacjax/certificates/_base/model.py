@@ -30,6 +30,14 @@ from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.record import Record, version_of
 from pacjax.certificates._base.samples import Sample
+from pacjax.properties import Property
+from pacjax.properties.internal import (
+    Interface,
+    Tensor,
+    check_classifier,
+    check_declared,
+    interface_of,
+)
 from pacjax.regions import Boxes
 from pacjax.regions.internal import are_verified
 from pacjax.verify import Graph, Method, Model, UnsupportedPrimitiveError, trace
@@ -141,6 +149,18 @@ class ModelUnderTest:
     def classifier(cls, model: Model, shape: tuple, dtype: Any, *, verified: bool) -> Self:
         found = cls.of(model, shape, dtype, verified=verified)
         count_scores(found.program.out_avals[0].shape)
+        check_classifier(innermost(model), found.classes)
+        return found
+
+    @classmethod
+    def against(cls, model: Model, unsafe: Property, shape: tuple[int, ...] | None) -> Self:
+        """The model that a property speaks of, which must have the tensors that it declares."""
+        shape = (unsafe.n_inputs,) if shape is None else tuple(shape)
+        found = cls.of(model, shape, float_type(), verified=True)
+        traced = Interface((Tensor("", shape),), (Tensor("", found.program.out_avals[0].shape),))
+        for actual in filter(None, (interface_of(innermost(model), found.classes), traced)):
+            for declared in unsafe.declared:
+                check_declared(declared, actual, "the model")
         return found
 
     @classmethod

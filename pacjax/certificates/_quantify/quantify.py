@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
-from pacjax._arguments import as_numbers, float_type, require
+from pacjax._arguments import as_numbers, require
 from pacjax._branching import Masses, Problem, uniform_over
 from pacjax._deadline import Deadline
 from pacjax._domains import LARGEST_SAMPLE
@@ -95,8 +95,7 @@ def quantify(
     deadline = Deadline(float(seconds))
     # As it will be read back, so that a check finds the very same boxes.
     stated = (distribution or uniform_over(unsafe)).to_dict()
-    shape = (unsafe.n_inputs,) if shape is None else tuple(shape)
-    tested = ModelUnderTest.of(model, shape, float_type(), verified=True)
+    tested = ModelUnderTest.against(model, unsafe, shape)
     problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(stated))
     if method == "polytope" and (obstacle := cells.obstacle(problem)):
         raise ValueError(f"no polytope can be made: {obstacle}; use the method 'auto'")

@@ -5,7 +5,6 @@ become settings of the steps. Arithmetic on floats stays in the program even if 
 weights, so that it happens in the caller's precision.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +66,7 @@ def compile_model(
         raise OnnxError("sparse weights are not supported; export the model with dense ones")
     if not graph.output:
         raise OnnxError(f"the graph has no output; {EXPORT_AGAIN}")
-    source = _the_input(graph)
+    source = the_input(graph)
     order = nodes.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
     shape = _input_shape(source)
     x = _Value()
@@ -82,17 +81,19 @@ def compile_model(
     outputs = [walk.value(output.name) for output in graph.output]
     for output, value in zip(graph.output, outputs, strict=True):
         if value.like.dtype.kind != "f" or value.like.size == 0:
-            raise OnnxError(f"output {output.name!r} holds no floats; export only the scores")
+            raise OnnxError(
+                f"output {output.name!r} holds no floats; export only the scores, or choose them "
+                "with load_onnx(path, output=...) or --output"
+            )
     if classes and outputs[0].like.ndim == 2 and outputs[0].like.shape[1] != classes:
-        warnings.warn(
+        raise OnnxError(
             f"the file has {outputs[0].like.shape[1]} scores for {classes} classes, as skl2onnx "
-            "can write a one-vs-rest model with raw_scores; export it without that option",
-            stacklevel=3,
+            "can write a one-vs-rest model with raw_scores; export it without that option"
         )
     return _number(x, walk.steps, outputs, is_double=walk.is_double)
 
 
-def _the_input(graph: Any) -> Any:
+def the_input(graph: Any) -> Any:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -297,9 +298,9 @@ def _number(
         )
         for step in steps
     )
-    size = sum(value.like.size for value in outputs)
+    ends = tuple(value.like.shape for value in outputs)
     places = tuple(number[value] for value in outputs)
     doubles = tuple(i for i, value in enumerate(weights) if value.like.dtype == np.float64)
-    program = Program(x.like.shape, size, numbered, places, is_double, doubles)
+    program = Program(x.like.shape, ends, numbered, places, is_double, doubles)
     sizes = [value.like.shape for value in values]
     return program, with_finite_masks(program, [value.like for value in weights], sizes)

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from pacjax._arguments import float_type, is_traced
 from pacjax._precision import NarrowingError, certifying, has_x64
 from pacjax.io._onnx.layers import imputer
+from pacjax.properties.internal import Interface, Tensor
 
 _TURN_ON = "call jax.config.update('jax_enable_x64', True) at start-up"
 
@@ -35,7 +36,7 @@ class Program(NamedTuple):
     """
 
     input_shape: tuple[int, ...]
-    output_size: int
+    output_shapes: tuple[tuple[int, ...], ...]
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     is_double: bool
@@ -73,13 +74,18 @@ class OnnxModel:
 
     Attributes:
         weights: The float tensors, in order of first use and in the file's precision.
-        sha256: A hex digest of the model file, as it is stored, and its external data. It is None
-            in a model that was rebuilt, as by `jax.tree.map`, whose weights need not be the file's.
+        sha256: A hex digest of the model file, as it is stored, its external data, and any choice
+            among its outputs. It is None in a model that was rebuilt, as by `jax.tree.map`, whose
+            weights need not be the file's.
+        output: The name of the output that was chosen when it was loaded, or None.
     """
 
     _program: Program
     weights: tuple[Any, ...]
     sha256: str | None = field(default=None, init=False)
+    output: str | None = field(default=None, init=False)
+    # The file's names for the input, the outputs that are kept, and those that are not.
+    _names: tuple[str, tuple[str, ...], tuple[str, ...]] | None = field(default=None, init=False)
     _files: tuple[Path, dict[str, str]] | None = field(default=None, init=False)
 
     @property
@@ -95,7 +101,20 @@ class OnnxModel:
     @property
     def output_size(self) -> int:
         """The length of the output."""
-        return self._program.output_size
+        return sum(map(math.prod, self._program.output_shapes))
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """The name and shape of each output that is joined. A rebuilt model's are numbered."""
+        return {tensor.name: tensor.shape for tensor in self._interface.outputs}
+
+    @property
+    def _interface(self) -> Interface:
+        shapes = self._program.output_shapes
+        source, kept, left_out = self._names or ("0", map(str, range(len(shapes))), ())
+        return Interface(
+            (Tensor(source, self.input_shape),), (*map(Tensor, kept, shapes),), left_out
+        )
 
     def __call__(self, x: ArrayLike) -> Array:
         """The file's outputs, flattened and joined: in the precision of `x`, or a float64 model's.

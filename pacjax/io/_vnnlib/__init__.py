@@ -23,6 +23,7 @@ from pacjax.properties import Case, Property
 from pacjax.properties.internal import (
     Form,
     Inequality,
+    Variable,
     check_entries,
     conjoin,
     dense,
@@ -114,10 +115,10 @@ class Reader:
         if not cases:
             raise LineError(
                 self.bounded[empty],
-                f"the bounds on {self.declared.input(empty)[0]} contradict each other and no input "
+                f"the bounds on {self.declared.named(Variable(True, empty))[0]} contradict each other and no input "
                 "box is left; put each lower bound at or below its upper bound",
             )
-        return Property(tuple(cases), n_inputs, n_outputs, sha256, self.declared.input_shape)
+        return Property(tuple(cases), n_inputs, n_outputs, sha256, self.declared.interfaces)
 
     def assertions(self, text: str) -> Iterator[_Formula]:
         for count, node in enumerate(commands(text)):
@@ -181,7 +182,7 @@ class Reader:
 
     def check_bounded(self, limits: NDArray[np.float64], side: str, operator: str) -> None:
         if np.isinf(limits).any():
-            name, line = self.declared.input(int(np.argmax(np.isinf(limits))))
+            name, line = self.declared.named(Variable(True, int(np.argmax(np.isinf(limits)))))
             raise LineError(
                 line,
                 f"{name} has no {side} bound; assert ({operator} {name} ...) in every alternative",

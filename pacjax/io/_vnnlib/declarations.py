@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax.io._vnnlib.syntax import LineError, Node
-from pacjax.properties.internal import Variable
+from pacjax.properties.internal import Interface, Tensor, Variable
 
 _FLAT = re.compile(r"[XY]_(0|[1-9][0-9]{0,8})")
 _NAME = r"[A-Za-z]\w*"
@@ -21,7 +21,7 @@ _MOST_ELEMENTS = 10**7
 
 
 class Version1:
-    input_shape = None
+    interfaces: tuple[Interface, ...] = ()
 
     def __init__(self) -> None:
         self._variables: dict[str, Variable] = {}
@@ -66,9 +66,9 @@ class Version1:
                 )
         return len(found)
 
-    def input(self, position: int) -> tuple[str, int]:
+    def named(self, variable: Variable) -> tuple[str, int]:
         """Its name, and the line that declares it."""
-        return f"X_{position}", self._lines[Variable(True, position)]
+        return f"{'X' if variable.is_input else 'Y'}_{variable.position}", self._lines[variable]
 
 
 class _Tensor(NamedTuple):
@@ -76,6 +76,7 @@ class _Tensor(NamedTuple):
     is_input: bool
     start: int
     shape: tuple[int, ...]
+    element: str
 
 
 def _indexed(node: Node) -> tuple[str, tuple[int, ...]] | None:
@@ -133,7 +134,8 @@ class Version2:
         if complaint:
             raise LineError(node.line, complaint)
         is_input = node.word == "declare-input"
-        self._tensors[name.word] = _Tensor(node.line, is_input, self._sizes[is_input], shape)
+        start = self._sizes[is_input]
+        self._tensors[name.word] = _Tensor(node.line, is_input, start, shape, element)
         self._sizes[is_input] += math.prod(shape)
 
     def _objection(self, name: Node, element: str, shape: tuple[int, ...]) -> str | None:
@@ -167,13 +169,23 @@ class Version2:
         return self._sizes[is_input]
 
     @property
-    def input_shape(self) -> tuple[int, ...] | None:
-        shape, *others = (tensor.shape for tensor in self._tensors.values() if tensor.is_input)
-        return None if others else shape
+    def interfaces(self) -> tuple[Interface, ...]:
+        inputs, outputs = (
+            tuple(
+                Tensor(n, t.shape, t.element)
+                for n, t in self._tensors.items()
+                if t.is_input == side
+            )
+            for side in (True, False)
+        )
+        return (Interface(inputs, outputs),)
 
-    def input(self, position: int) -> tuple[str, int]:
+    def named(self, variable: Variable) -> tuple[str, int]:
         """Its name, and the line that declares it."""
-        *_, name = (n for n, t in self._tensors.items() if t.is_input and t.start <= position)
-        line, _, start, shape = self._tensors[name]
+        side, position = variable
+        *_, name = (
+            n for n, t in self._tensors.items() if t.is_input == side and t.start <= position
+        )
+        line, _, start, shape, _ = self._tensors[name]
         indices = ",".join(map(str, np.unravel_index(position - start, shape)))
         return f"{name}[{indices}]" if shape else name, line
