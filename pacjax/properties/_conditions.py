@@ -4,9 +4,10 @@ Each is kept in disjunctive normal form, which the VNN-LIB reader builds too.
 """
 
 import itertools
+import math
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -40,6 +41,56 @@ class Inequality(NamedTuple):
     def negated(self) -> "Inequality":
         opposite = {variable: 0 - weight for variable, weight in self.weights.items()}
         return Inequality(opposite, 0 - self.limit, not self.strict)
+
+
+Sum = tuple[
+    tuple[Variable, float], ...
+]  # Variables in order, with weights of which the first is 1.
+
+
+class Ranges(dict[Sum, tuple[float, float]]):
+    """The least and the most that a conjunction's inequalities allow each weighted sum to be.
+
+    Nothing meets an empty range, so any model would pass a property with swapped limits.
+    """
+
+    def narrow(self, key: Sum, lower: float, upper: float) -> list[Variable]:
+        """Add limits on a sum. Returns its variables if its range is then empty, or else none."""
+        least, most = self.get(key, (lower, upper))
+        least, most = self[key] = max(least, lower), min(most, upper)
+        return [variable for variable, _ in key] if least > most else []
+
+    def add(self, inequality: Inequality) -> list[Variable]:
+        """The same for an inequality."""
+        terms = sorted(pair for pair in inequality.weights.items() if pair[1])
+        if not terms:
+            return []
+        scale = terms[0][1]
+        limit, inwards = inequality.limit / scale, -math.copysign(math.inf, scale)
+        limit = math.nextafter(limit, inwards) if inequality.strict else limit
+        key = tuple((variable, weight / scale) for variable, weight in terms)
+        return self.narrow(key, *sorted((limit, inwards)))
+
+
+def contradiction(clauses: Iterable[Iterable[Inequality]]) -> list[Variable]:
+    """If every clause has an empty range, the variables of one; or else none."""
+    found: list[Variable] = []
+    for clause in clauses:
+        if not (found := next(filter(None, map(Ranges().add, clause)), [])):
+            break
+    return found
+
+
+def swapped(names: Iterable[str]) -> ValueError:
+    return ValueError(
+        f"the limits on {' and '.join(names)} contradict each other, so nothing can meet them; "
+        "put each lower limit at or below its upper limit, or join them with an or"
+    )
+
+
+def _refuse_swapped(variables: list[Variable]) -> None:
+    if variables:
+        raise swapped(f"{'x' if is_input else 'y'}[{i}]" for is_input, i in variables)
 
 
 def nearest(value: Fraction) -> float:
@@ -122,6 +173,9 @@ class Condition:
     _form: Form[Inequality]
     n_outputs: int
     n_inputs: int = 0
+    # Those of the comparisons that were joined by `&` alone. Under `|` or `~`, a clause that
+    # nothing meets is no mistake, but a product of the expansion.
+    _ranges: Ranges = field(default_factory=Ranges)
 
     def __and__(self, other: "Condition") -> "Condition":
         return all_of(self, other)
@@ -141,7 +195,7 @@ class Condition:
     def __invert__(self) -> "Condition":
         """By De Morgan's laws: in every clause, some inequality is broken."""
         broken = (tuple((atom.negated(),) for atom in clause) for clause in self._form)
-        return replace(self, _form=conjoin(broken))
+        return replace(self, _form=conjoin(broken), _ranges=Ranges())
 
     def __repr__(self) -> str:
         return f"<Condition: {self.n_outputs} outputs, {len(self._form)} clause(s)>"
@@ -194,7 +248,8 @@ class Expression:
     def _below_zero(self, *, strict: bool) -> Condition:
         weights = {variable: nearest(weight) for variable, weight in self._weights.items()}
         inequality = Inequality(weights, nearest(-self._constant), strict)
-        return Condition(((inequality,),), self.n_outputs, self.n_inputs)
+        (ranges := Ranges()).add(inequality)
+        return Condition(((inequality,),), self.n_outputs, self.n_inputs, ranges)
 
     def __le__(self, other: "Expression | float") -> Condition:
         return (self - other)._below_zero(strict=False)
@@ -262,13 +317,18 @@ def inputs(n_inputs: int) -> Sequence[Expression]:
 def all_of(*conditions: Condition | Iterable[Condition]) -> Condition:
     """Holds where every condition does. Takes conditions, or iterables of them."""
     parts = _gather(conditions)
-    return Condition(conjoin(part._form for part in parts), *_sizes(parts))
+    (n_outputs, n_inputs), ranges = _sizes(parts), Ranges(parts[0]._ranges)
+    for part in parts[1:]:
+        for key, ends in part._ranges.items():
+            _refuse_swapped(ranges.narrow(key, *ends))
+    return Condition(conjoin(part._form for part in parts), n_outputs, n_inputs, ranges)
 
 
 def any_of(*conditions: Condition | Iterable[Condition]) -> Condition:
     """Holds where at least one condition does. Takes conditions, or iterables of them."""
     parts = _gather(conditions)
-    return Condition(disjoin(part._form for part in parts), *_sizes(parts))
+    n_outputs, n_inputs = _sizes(parts)
+    return Condition(disjoin(part._form for part in parts), n_outputs, n_inputs)
 
 
 def misclassified(label: int, n_outputs: int) -> Condition:
@@ -305,6 +365,7 @@ def unsafe(condition: Condition, lower: ArrayLike, upper: ArrayLike) -> Property
             f"the condition has {condition.n_inputs} inputs, but the box has {low.size}; take them "
             f"from inputs({low.size})"
         )
+    _refuse_swapped(contradiction(condition._form))
     sizes = low.size, condition.n_outputs
     check_entries(sum(dense_size(inequalities, *sizes) for inequalities in condition._form))
     clauses = tuple(dense(inequalities, *sizes) for inequalities in condition._form)

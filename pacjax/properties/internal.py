@@ -3,13 +3,16 @@
 from pacjax.properties._conditions import (
     Form,
     Inequality,
+    Ranges,
     Variable,
     check_entries,
     conjoin,
+    contradiction,
     dense,
     dense_size,
     disjoin,
     nearest,
+    swapped,
 )
 from pacjax.properties._interfaces import (
     Interface,

@@ -23,13 +23,16 @@ from pacjax.properties import Case, Property
 from pacjax.properties.internal import (
     Form,
     Inequality,
+    Ranges,
     Variable,
     check_entries,
     conjoin,
+    contradiction,
     dense,
     dense_size,
     disjoin,
     nearest,
+    swapped,
 )
 
 MAX_BYTES = 32 * 2**20
@@ -45,11 +48,12 @@ def load_vnnlib(path: str | os.PathLike[str]) -> Property:
 
     Arithmetic on the file's decimals is exact, and each bound, weight and limit is then rounded
     once to the nearest float64. A strict bound on one input then moves to the next float64 inside
-    it. Alternatives whose input bounds contradict each other are dropped.
+    it. A box that is empty only once `and` is distributed over `or` is dropped.
 
     Raises:
         ValueError: With the line and the remedy, for a file that is malformed, non-linear or too
-            large, that leaves an input unbounded, or that declares hidden nodes or two networks.
+            large, that leaves an input unbounded, that has swapped limits, or that declares hidden
+            nodes or two networks.
     """
     path = Path(path)
     given = read_bytes(path, MAX_BYTES, "split the property", packed=True)
@@ -100,7 +104,7 @@ class Reader:
         sizes = (max(2 * n_inputs, sum(len(b.entries) for b in key)) for key in groups)
         check_entries(sum(rows) + sum(sizes))
 
-        cases, empty = [], 0
+        cases, kept, empty = [], [], 0
         for key, clauses in groups.items():
             lower, upper = np.full(n_inputs, -np.inf), np.full(n_inputs, np.inf)
             for indices, low, high in (bounds.columns for bounds in key):
@@ -112,20 +116,23 @@ class Reader:
             self.check_bounded(lower, "lower", ">=")
             self.check_bounded(upper, "upper", "<=")
             cases.append(Case(lower, upper, tuple(dense(c, n_inputs, n_outputs) for c in clauses)))
+            kept += clauses
         if not cases:
             raise LineError(
                 self.bounded[empty],
                 f"the bounds on {self.declared.named(Variable(True, empty))[0]} contradict each other and no input "
                 "box is left; put each lower bound at or below its upper bound",
             )
+        self.refuse_swapped(contradiction(kept))
         return Property(tuple(cases), n_inputs, n_outputs, sha256, self.declared.interfaces)
 
     def assertions(self, text: str) -> Iterator[_Formula]:
+        ranges = Ranges()
         for count, node in enumerate(commands(text)):
             self.line = node.line
             match node.word, node.arguments:
                 case "assert", [body]:
-                    yield self.formula(body)
+                    yield self.formula(body, ranges)
                 case "assert", [*_]:
                     raise ValueError("an assert takes one formula; join several with (and ...)")
                 case "vnnlib-version", _ if count == 0:
@@ -133,24 +140,32 @@ class Reader:
                 case _:
                     self.declared.declare(node)
 
-    def formula(self, node: Node, negated: bool = False) -> _Formula:
-        """A negation is pushed inwards, as far as the comparisons."""
+    def formula(self, node: Node, ranges: Ranges | None, negated: bool = False) -> _Formula:
+        """A negation is pushed inwards, as far as the comparisons.
+
+        `ranges` are those of the conjunction that the node is written in, if it is in one. Only
+        comparisons that stand side by side there, and not negated, can be swapped limits.
+        """
+        ranges = Ranges() if ranges is None else ranges
         self.line = node.line
         match node.word, node.arguments:
             case "and" | "or", [_, *_] as children:
-                parts, is_and = self.children(node, children, negated), node.word == "and"
-                return conjoin(_factors(parts)) if is_and != negated else disjoin(parts)
+                if (node.word == "and") == negated:
+                    return disjoin(self.children(node, children, None, negated))
+                return conjoin(_factors(self.children(node, children, ranges, negated)))
             case "and" | "or", []:
                 raise ValueError(f"{node} is empty; give it a constraint or remove it")
             case "not", [child]:
-                return self.formula(child, not negated)
+                return self.formula(child, ranges, not negated)
             case "not", [*_]:
                 raise ValueError(f"{node} takes one formula; join several with (and ...)")
             case word, [left, right] if word in _COMPARISONS:
                 a, b = term(left, self.declared.find), term(right, self.declared.find)
+                alternatives = _COMPARISONS[_OPPOSITES[word] if negated else word]
+                written = None if negated or len(alternatives) > 1 else ranges
                 return tuple(
-                    tuple(self.comparison(node, a, sign, b) for sign in signs)
-                    for signs in _COMPARISONS[_OPPOSITES[word] if negated else word]
+                    tuple(self.comparison(node, a, sign, b, written) for sign in signs)
+                    for signs in alternatives
                 )
             case word, [*_] if word in _COMPARISONS:
                 raise ValueError(f"{node} needs exactly two terms; write one comparison per pair")
@@ -159,26 +174,40 @@ class Reader:
                     f"{node} is not a supported formula; use and, or, not, <=, <, >=, >, == or !="
                 )
 
-    def children(self, parent: Node, children: list[Node], negated: bool) -> Iterator[_Formula]:
+    def children(
+        self, parent: Node, children: list[Node], ranges: Ranges | None, negated: bool
+    ) -> Iterator[_Formula]:
         """One at a time, so that an oversized formula stops early, at the parent's line."""
         for child in children:
-            formula = self.formula(child, negated)
+            formula = self.formula(child, ranges, negated)
             self.line = parent.line
             yield formula
 
-    def comparison(self, node: Node, a: Term, sign: str, b: Term) -> _Bounds | Inequality:
+    def comparison(
+        self, node: Node, a: Term, sign: str, b: Term, ranges: Ranges | None
+    ) -> _Bounds | Inequality:
         excess = difference(node, a, b) if sign[0] == "<" else difference(node, b, a)
         weights = {variable: weight for variable, weight in excess.weights.items() if weight}
         strict = "=" not in sign
         if [variable.is_input for variable in weights] != [True]:
             row = {variable: nearest(weight) for variable, weight in weights.items()}
-            return Inequality(row, nearest(-excess.constant), strict)
-        [((_, index), weight)] = weights.items()
+            inequality = Inequality(row, nearest(-excess.constant), strict)
+            if ranges is not None:
+                self.refuse_swapped(ranges.add(inequality))
+            return inequality
+        [(variable, weight)] = weights.items()
         limit, inwards = nearest(-excess.constant / weight), -math.inf if weight > 0 else math.inf
         # Boxes are closed. This one holds just the floats that meet the bound.
         limit = math.nextafter(limit, inwards) if strict else limit
-        self.bounded[index] = self.line
-        return _Bounds([(index, inwards, limit) if weight > 0 else (index, limit, inwards)])
+        lower, upper = sorted((limit, inwards))
+        if ranges is not None:
+            self.refuse_swapped(ranges.narrow(((variable, 1.0),), lower, upper))
+        self.bounded[variable.position] = self.line
+        return _Bounds([(variable.position, lower, upper)])
+
+    def refuse_swapped(self, variables: list[Variable]) -> None:
+        if variables:
+            raise swapped(self.declared.named(variable)[0] for variable in variables)
 
     def check_bounded(self, limits: NDArray[np.float64], side: str, operator: str) -> None:
         if np.isinf(limits).any():
