@@ -43,6 +43,7 @@ from pacjax._domains import (
 )
 from pacjax._formulas import bound
 from pacjax._numerics import mixture, pac_bayes
+from pacjax._numerics.elementary import log1p
 from pacjax._numerics.kl import kl_inverse
 from pacjax._numerics.roots import Bracket, first_root
 
@@ -170,7 +171,7 @@ def mass_for_confidence(
         >>> print(f"{mass_for_confidence(0.75, 0.05, n=100, delta=0.05):.4f}")
         0.3423
     """
-    log_target = jnp.log(delta) + jnp.log1p(-decrease)
+    log_target = jnp.log(delta) + log1p(-decrease)
     return _mass_where(_hoeffding_gap(n, delta), empirical_risk / loss_range, n, log_target)
 
 

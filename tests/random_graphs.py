@@ -108,7 +108,7 @@ def attention(rng, shape):
 LATER = {
     "quotient": fixed(lambda x: x / (jnp.tanh(x[::-1]) - 2) + (2 + jnp.cos(x)) ** -2),
     "roots": fixed(lambda x: jnp.sqrt(abs(x)) - lax.rsqrt(1 + x * x) + jax.nn.relu(x) ** 1.5),
-    "logarithms": fixed(lambda x: jnp.log(2 + jnp.sin(x)) - jnp.log1p(x * x) + jnp.expm1(x / 4)),
+    "logarithms": fixed(lambda x: jnp.log(2 + jnp.sin(x)) - jnp.log1p(x * x) + jnp.expm1(x / 4)),  # noqa: TID251
     "waves": fixed(lambda x: jnp.sin(4 * x) + jnp.arctan(2 * x)),
     "steps": fixed(lambda x: jnp.floor(2 * x) - jnp.sign(x) + jnp.round(x) - jnp.ceil(x) / 2),
     "where": fixed(lambda x: jnp.where((x > 0.2) & ~(x[::-1] >= x) | (x < -1), 1 - x, x / 2)),

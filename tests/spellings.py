@@ -40,7 +40,7 @@ SPELLINGS = {
     ),
     "roots": (lambda x: jnp.sqrt(x + 5) - lax.rsqrt(x + 4) + (x + 5) ** 1.3, {"power"}),
     "cube": (lambda x: jnp.sin(jax.nn.relu(x) ** 3), {"max", "power", "sin"}),
-    "logarithms": (lambda x: jnp.log(x + 5) - jnp.log1p(x / 5), {"log", "log1p"}),
+    "logarithms": (lambda x: jnp.log(x + 5) - jnp.log1p(x / 5), {"log", "log1p"}),  # noqa: TID251
     "waves": (lambda x: jnp.cos(3 * x) + jnp.arctan(x) - jnp.expm1(x), {"cos", "atan", "expm1"}),
     "rounded": (
         lambda x: jnp.floor(x) + jnp.ceil(3 * x) + jnp.round(x),

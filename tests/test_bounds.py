@@ -141,6 +141,15 @@ def test_the_planning_width_solves_its_equation():
     assert 0 <= 0.05 - mp.fsum(terms) < 1e-13
 
 
+@pytest.mark.parametrize("mass", [0, 0.3, 0.9])
+def test_the_planning_width_is_never_low_where_the_stock_log1p_is_worst(mass):
+    n = np.log(0.05) / np.log1p(-np.linspace(0.3, 0.45, 200) * (1 - mass))
+    p, delta = mp.mpf(mass), mp.mpf(0.05)
+    for size, found in zip(n.tolist(), bounds.planning_width(n, mass, 0.05).tolist(), strict=True):
+        exact = (1 - p) * mp.sqrt(-mp.log((delta ** (1 / mp.mpf(size)) - p) / (1 - p)) / 2)
+        assert 0 <= found / exact - 1 < 1e-13
+
+
 SMOOTH_POINTS = [
     (bounds.hoeffding, (0.1, 200, 0.05)),
     (bounds.kl, (0.1, 200, 0.05)),

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import pytest
 from scipy import special
 
 from pacjax._numerics import beta, elementary
@@ -17,6 +18,17 @@ def test_decay_is_accurate_and_never_smaller_in_the_far_tail():
         assert max(abs(y * mpmath.exp(at) - 1) for at, y in zip(x, found, strict=True)) < 2e-13
     far = np.array([44.001, 100, 1e300, np.inf])
     assert (jax.jit(elementary.decay)(far) >= np.exp(-far)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_log1p_and_its_slope_are_within_a_few_roundings(dtype):
+    sizes = np.geomspace(1e-30, 0.999, 100)
+    x = np.r_[np.linspace(-0.45, 0.45, 400), -sizes, sizes, 1 / sizes].astype(dtype)
+    found, slopes = jax.jit(jax.vmap(jax.value_and_grad(elementary.log1p)))(x)
+    with mpmath.workdps(30):
+        exact = [float(mpmath.log1p(at)) for at in x.tolist()]
+    np.testing.assert_allclose(found, exact, rtol=3 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(slopes, 1 / (1 + x), rtol=3 * np.finfo(dtype).eps)
 
 
 def test_the_rough_logarithm_has_four_digits():

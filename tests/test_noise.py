@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 
 import pacjax
 from pacjax import noise
+from pacjax.noise._held_out import _shortfall
 
 W, X = np.array([0.62, -0.14]), np.array([1.0, 0.5])
 ROWS = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, -1.0]])
@@ -170,6 +171,16 @@ def test_the_largest_sigma_is_the_root_and_has_its_gradient():
     assert largest(0.0, 0 * POINTS, 0.05, 10.0) == (0, 0)
     assert largest(0.1, POINTS, 0.05, 0.01) == (0.01, 0)
     assert np.isnan(largest(0.1, POINTS, np.nan, 10.0)[0])
+
+
+def test_the_largest_sigma_never_accepts_a_divergence_under_its_budget():
+    # The stock log1p is at its worst just above -0.4142, and accurate just below.
+    q, p = (x.ravel() for x in np.meshgrid(np.linspace(0.38, 0.414, 40), [0.4141, 0.415]))
+    with mpmath.workdps(40):
+        pairs = zip(map(mpmath.mpf, q), map(mpmath.mpf, p), strict=True)
+        exact = [a * mpmath.log(a / b) + (1 - a) * mpmath.log((1 - a) / (1 - b)) for a, b in pairs]
+    excess = jax.jit(jax.vmap(_shortfall))(q, p, np.array(exact, float))
+    assert 0 < excess.min() <= excess.max() < 1e-13
 
 
 @pytest.mark.slow

@@ -163,7 +163,7 @@ ACTIVATIONS = {
     "silu": (jax.nn.silu, lambda x, _: x * mpmath.sigmoid(x)),
     "mish": (jax.nn.mish, lambda x, _: x * mpmath.tanh(mpmath.log1p(mpmath.exp(x)))),
     "quotient": (
-        lambda x: jnp.log1p(x * x) / (2 + jnp.sin(x)),
+        lambda x: jnp.log1p(x * x) / (2 + jnp.sin(x)),  # noqa: TID251
         lambda x, _: mpmath.log1p(x * x) / (2 + mpmath.sin(x)),
     ),
     "tanh_gelu": (jax.nn.gelu, exact_tanh_gelu),

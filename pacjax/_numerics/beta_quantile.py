@@ -46,7 +46,7 @@ def _first_guess(a: Array, b: Array, delta: Array) -> Array:
     a, b, z = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, -z, z)
     # In units of 1 / b and its square. Both are exact at a = 1.
     growth = (a - 1) / (b + 0.5)
-    mean = 1 + b * (log(1 + growth) if is_double(a) else jnp.log1p(growth))
+    mean = 1 + b * (log(1 + growth) if is_double(a) else jnp.log1p(growth))  # noqa: TID251 (a guess)
     variance = 1 + (a - 1) * (b / (b + 0.5)) * (b / (a + b - 0.5))
     spread = jnp.sqrt(variance) / mean
     # The quantile is about exp(u) times the mean, where exp(u) - 1 - u = w**2 / 2.

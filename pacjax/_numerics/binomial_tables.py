@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from pacjax._numerics.elementary import epsilon, log, log_excess, whole_stirling_remainder
+from pacjax._numerics.elementary import epsilon, log, log1p, log_excess, whole_stirling_remainder
 
 # No node has an expected count under this, of events or of the others, so every logit is finite.
 _LEAST_COUNT = 1e-4
@@ -110,8 +110,8 @@ def slack(n: Array, rates: Rates, depth: Array) -> Slack:
         jnp.where(mirrored, rates.q[:-1], rates.p[1:]),
     )
     low, high = jnp.minimum(*ends), jnp.maximum(*ends)
-    rise = jnp.log1p((high - low) / (1 - high))
-    step = rise + jnp.log1p((high - low) / low)
+    rise = log1p((high - low) / (1 - high))
+    step = rise + log1p((high - low) / low)
     # A is furthest from its chord at the rate `touch`, by n kl(touch, either end). The larger of
     # the two is enough even if `touch` is inexact, since one rises with it and the other falls.
     touch = jnp.clip(rise / jnp.where(step > 0, step, 1), low, high)

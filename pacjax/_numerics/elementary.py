@@ -1,7 +1,7 @@
 """What every kernel is built from: facts about floats, derivatives, and elementary functions.
 
-The functions keep their relative accuracy where they vanish. They use arithmetic and `exp` alone,
-which XLA vectorises on every device.
+The functions keep their relative accuracy where they vanish. All but `log1p` use arithmetic and
+`exp` alone, which XLA vectorises on every device.
 """
 
 import functools
@@ -118,6 +118,11 @@ log.defjvps(lambda dx, _, x: dx / x)
 def quick_log(x: Array) -> Array:
     """`log`, but XLA's own in single precision, which it vectorises. In double it calls libm."""
     return log(x) if is_double(x) else jnp.log(x)
+
+
+def log1p(x: Array) -> Array:
+    """ln(1 + x) to a few roundings. XLA's own is off by over 100 near -0.4 in float64."""
+    return jnp.where(abs(x) < 0.25, lax.log1p(x), lax.log(1 + x))  # noqa: TID251
 
 
 @jax.jit

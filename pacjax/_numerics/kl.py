@@ -59,7 +59,8 @@ def _log_ratio_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) 
     share = _share(v)
     gap = (1 - q) * share
     p = q + gap
-    return v, (d_budget + dq * (v + jnp.log1p(gap / q) - share / p)) * (p / gap)
+    growth = jnp.log1p(gap / q)  # noqa: TID251 (accurate above 0, and one logarithm fewer)
+    return v, (d_budget + dq * (v + growth - share / p)) * (p / gap)
 
 
 def kl_inverse(q: Array, budget: Array) -> Array:

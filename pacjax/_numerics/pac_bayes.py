@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pacjax._numerics.elementary import epsilon, exp_excess, round_up
+from pacjax._numerics.elementary import epsilon, exp_excess, log1p, round_up
 from pacjax._numerics.kl import kl_inverse
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
@@ -23,7 +23,7 @@ _VACUOUS = 100  # a budget at which every limit is trivial
 def xi(n: Array) -> Array:
     """xi(n) for n >= 1, rounded up."""
     depth = _DEPTH / n
-    half = jnp.log1p(depth + jnp.sqrt(2 * depth)) / 2
+    half = log1p(depth + jnp.sqrt(2 * depth)) / 2
     nodes, weights = (
         jnp.expand_dims(jnp.asarray(x, n.dtype), range(n.ndim)) for x in (1 + _NODES, _WEIGHTS)
     )

@@ -19,7 +19,7 @@ from pacjax._domains import (
 from pacjax._formulas import bound
 from pacjax._numerics import binomial
 from pacjax._numerics import kl as bernoulli
-from pacjax._numerics.elementary import negligible, round_up
+from pacjax._numerics.elementary import log1p, negligible, round_up
 
 _HITS = replace(AMOUNT, rounding=-1, at_most="n")
 _TRIALS = replace(SAMPLE_SIZE, rounding=+1)
@@ -241,7 +241,7 @@ def planning_width(
     shortfall, outside = -jnp.expm1(log_x), 1 - mass
     full = empty | (shortfall >= -math.expm1(-2) * outside)
     share = shortfall / jnp.where(full, 2, outside)
-    width = jnp.where(full, 1, round_up(jnp.sqrt(-jnp.log1p(-share) / 2), 1))
+    width = jnp.where(full, 1, round_up(jnp.sqrt(-log1p(-share) / 2), 1))
     return round_up(outside * loss_range * width, loss_range)
 
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from pacjax import bounds
 from pacjax._arguments import as_float, is_traced
 from pacjax._domains import AMOUNT, CONFIDENCE, PROBABILITY, Domain
-from pacjax._numerics.elementary import epsilon, smallest, with_value
+from pacjax._numerics.elementary import epsilon, log1p, smallest, with_value
 from pacjax._numerics.roots import bisect
 from pacjax.noise._flips import Vote, ceiling, margins, prepare, union_bound
 
@@ -46,7 +46,7 @@ def _shortfall(q: Array, p: Array, budget: Array) -> Array:
     # A little under p, so that the bound still meets it after its own rounding.
     p = jnp.clip(p * (1 - 256 * eps), smallest(p), 1 - eps)
     q = jnp.clip(q, smallest(q), p)
-    terms = jnp.stack([q * jnp.log(q / p), (1 - q) * jnp.log1p(-q), (q - 1) * jnp.log1p(-p)])
+    terms = jnp.stack([q * jnp.log(q / p), (1 - q) * log1p(-q), (q - 1) * log1p(-p)])
     error = 16 * eps * (jnp.abs(terms).sum() + q + budget)
     return jnp.where(certain & ~jnp.isnan(q), -1, budget + error - terms.sum())
 

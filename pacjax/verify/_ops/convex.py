@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon, negligible, smallest
+from pacjax._numerics.elementary import epsilon, log1p, negligible, smallest
 from pacjax.verify._ops.rule import (
     Interval,
     Line,
@@ -138,11 +138,6 @@ def _relax_reciprocal(x: Interval) -> Relaxation:
     )
 
 
-def _log1p(x: Array) -> Array:
-    """XLA's own is off by over 100 roundings near -0.4 in float64."""
-    return jnp.where(abs(x) < 0.25, lax.log1p(x), lax.log(1 + x))
-
-
 def _logarithm(value: Callable[[Array], Array], edge: float) -> Nonlinear:
     bend = Bend(value, lambda x: 1 / (x - edge), convex=False, edge=edge)
     return Nonlinear(plain(value), bend.relax, bend.error, partial=lambda: True)
@@ -163,7 +158,7 @@ RULES = {
         partial=lambda: True,
     ),
     lax.log_p: _logarithm(lax.log, 0),
-    lax.log1p_p: _logarithm(_log1p, -1),
+    lax.log1p_p: _logarithm(log1p, -1),
     lax.expm1_p: Nonlinear(plain(lax.expm1), Bend(lax.expm1, lax.exp, True).relax, exp_error),
     softplus_p: Nonlinear(
         jax.nn.softplus, Bend(jax.nn.softplus, lax.logistic, True).relax, lipschitz(1)

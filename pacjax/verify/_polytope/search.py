@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon, is_double
+from pacjax._numerics.elementary import epsilon, is_double, log1p
 from pacjax._numerics.roots import last_positive, with_implicit_gradient
 from pacjax.verify._engine.batching import chunked, differentiable
 from pacjax.verify._engine.network import Network, Settings
@@ -33,7 +33,7 @@ def _settings(law: Law) -> Settings:
 def _deviations(log_mass: Array) -> Array:
     """About the z at which ln Q(z) is this. It is smooth and rising, and 0 for a mass of 1."""
     depth = -log_mass.clip(-1e6, 0)
-    return jnp.sqrt(2 * depth - jnp.log1p(4 * math.pi * depth) * depth / (depth + 1) + 1e-12)
+    return jnp.sqrt(2 * depth - log1p(4 * math.pi * depth) * depth / (depth + 1) + 1e-12)
 
 
 def _by_tangent(network: Network, law: Law, unsafe: Unsafe) -> Array:
