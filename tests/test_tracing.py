@@ -126,6 +126,59 @@ def test_a_margin_looks_through_a_softmax(name):
     np.testing.assert_allclose(verify.trace(model, LOWER)(UPPER), model(UPPER), atol=1e-15)
 
 
+def shifted_softmax(shift, log=False):
+    def model(x):
+        z = x[:3] + np.array([0, 9, 0])
+        z = z - shift(x, z)
+        return z - jnp.log(jnp.exp(z).sum()) if log else (powers := jnp.exp(z)) / powers.sum()
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "shift",
+    [
+        lambda x, z: z.max(),
+        lambda x, z: lax.stop_gradient(z.max(keepdims=True, initial=-np.inf)),
+        lambda x, z: z.min(),
+        lambda x, z: z.mean(),
+        lambda x, z: z[0],
+        lambda x, z: 3.0,
+    ],
+)
+def test_a_softmax_is_read_without_a_shift_that_is_always_defined(shift):
+    def read(x):
+        graph = verify.trace(shifted_softmax(shift), x)
+        assert [n.primitive.name for n in graph.nodes] == ["slice", "add", "reshape", "softmax"]
+
+    read(LOWER)
+    jax.eval_shape(read, LOWER)
+
+
+@pytest.mark.parametrize(
+    ("shift", "log"),
+    [
+        (lambda x, z: jnp.log(x[0]), False),
+        (lambda x, z: jnp.log(x[0]), True),
+        (lambda x, z: jnp.maximum(z.max(), jnp.sqrt(z[0])), False),
+        (lambda x, z: z.max() / 0, False),
+        (lambda x, z: z.max(initial=np.inf), False),
+        (lambda x, z: np.nan, False),
+    ],
+)
+def test_nothing_is_proved_of_a_softmax_whose_shift_may_be_undefined(shift, log):
+    model = shifted_softmax(shift, log)
+    assert np.isnan(model(jnp.asarray(LOWER))).all()
+    assert not verify.margin(model, LOWER, UPPER, 1, method="ibp") > 0
+    assert not np.isfinite(verify.output_bounds(model, LOWER, UPPER, method="ibp")).any()
+
+
+def test_any_other_shift_cancels_where_it_is_defined_and_is_undefined_elsewhere():
+    model = shifted_softmax(lambda x, z: jnp.log(x[1]))
+    assert verify.margin(model, LOWER, UPPER, 1) == pytest.approx(9 + 0.1 - 0.4, abs=1e-12)
+    assert verify.margin(model, LOWER - 0.2, UPPER, 1) == -np.inf
+
+
 @pytest.mark.parametrize(("name", "classes"), [("softmax", 3), ("log_softmax", 70)])
 def test_the_outputs_of_a_softmax_are_bounded(name, classes):
     logits = mlp(random_layers(0, (4, 12, classes)))

@@ -134,6 +134,13 @@ def _size(value: Value) -> int:
     return math.prod(value.aval.shape if isinstance(value, Varying) else np.shape(value.value))
 
 
+def _number(value: Value) -> float:
+    """NaN, unless this is one number that is known while tracing."""
+    if isinstance(value, Varying) or _size(value) != 1 or is_traced(value.value):
+        return math.nan
+    return np.asarray(value.value).item()
+
+
 def _unwrapped(value: Value) -> Value:
     """The value before any copies and changes of shape that keep its elements in order."""
     while isinstance(value, Varying) and value.aval.dtype in (np.float32, np.float64):
@@ -153,6 +160,22 @@ def _exponents(total: Value) -> Value | None:
     return None
 
 
+def _is_defined_with(z: Value, s: Value) -> bool:
+    """Whether s is finite wherever z is: a finite number, or z's maximum, mean, element or such."""
+    while (s := _unwrapped(s)) is not _unwrapped(z):
+        if isinstance(s, Constant):
+            return math.isfinite(_number(s))
+        if inner := _operands(s, lax.reduce_max_p, lax.reduce_sum_p, lax.slice_p, lax.neg_p):
+            s = inner[0]
+        elif (pair := _operands(s, lax.div_p)) and abs(_number(pair[1])) > 0:
+            s = pair[0]
+        elif (pair := _operands(s, lax.max_p)) and any(_number(v) < math.inf for v in pair):
+            s = pair[0] if isinstance(pair[0], Varying) else pair[1]
+        else:
+            return False
+    return True
+
+
 def with_head(output: Varying) -> Varying:
     """The same output, with a trailing softmax or log-softmax over all of it as one operation."""
     last, head, scores = _unwrapped(output), None, None
@@ -165,10 +188,11 @@ def with_head(output: Varying) -> Varying:
             head = log_softmax_p if scores is difference[0] else None
     if head is None or scores is None:
         return output
-    # Softmax ignores a number that is taken from every score, as their maximum usually is.
+    # Softmax ignores a number that is taken from every score, as their maximum usually is. One that
+    # may be undefined stays in the graph, since it would make every output NaN.
     shifted = _operands(scores, lax.sub_p)
     if shifted and isinstance(shifted[0], Varying) and _size(shifted[1]) == 1:
-        scores = shifted[0]
+        scores = shifted[0] if _is_defined_with(*shifted) else scores
     params = {"new_sizes": output.aval.shape, "dimensions": None, "sharding": None}
     return Varying(output.aval, head, [Varying(output.aval, lax.reshape_p, [scores], params)])
 
