@@ -1,8 +1,14 @@
 """Random streams that a certificate can record, and that no user's data shares."""
 
+import secrets
 import zlib
 
 import numpy as np
+
+
+def fresh_seed() -> int:
+    """A seed from the system, for a guarantee that is over the draw. Record it with the result."""
+    return secrets.randbits(32)
 
 
 def stream(seed: int, purpose: str) -> np.random.PCG64:

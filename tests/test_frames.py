@@ -127,7 +127,9 @@ SLOW = {
     "covariance": lambda f: noise.flip_probability(f(LOW), 0.0, f(HIGH), covariance=f(np.eye(2))),
     "fixed_sequence": lambda f: noise.fixed_sequence(f(POSTERIOR), 0.5),
     "failure_bound": lambda f: noise.failure_bound(model, f(HIGH), 1, 0.1),
-    "failure_interval": lambda f: noise.failure_interval(model, f(HIGH), 1, 0.1, samples=100),
+    "failure_interval": lambda f: noise.failure_interval(
+        model, f(HIGH), 1, 0.1, samples=100, seed=0
+    ),
     "votes": lambda f: votes.certify(f(POSTERIOR), BALLOTS, f(Y[:20]), 0.05, prior=f(HIGH)),
     "learn": lambda f: votes.learn(BALLOTS, f(Y[:20]), 0.05, steps=2),
     "select_radius": lambda f: (

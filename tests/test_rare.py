@@ -7,6 +7,7 @@ points of the polytope that are far outside the L2 ball.
 import itertools
 import json
 import math
+import pickle
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -156,8 +157,25 @@ def test_a_tiny_network_against_quadrature():
     assert exact < noise.failure_bound(TINY, AT, LABEL, sigma, steps=20) < certain
     # At this noise, enough of the draws fail for the interval to be narrow.
     exact = by_quadrature(sigma := 1.8 * sigma)
-    lower, upper = noise.failure_interval(TINY, AT, LABEL, sigma, samples=200_000, delta=1e-3)
+    lower, upper = noise.failure_interval(
+        TINY, AT, LABEL, sigma, samples=200_000, delta=1e-3, seed=0
+    )
     assert 0.7 * exact < lower < exact < upper < 1.3 * exact
+
+
+@pytest.mark.slow
+def test_each_interval_has_a_fresh_seed_that_repeats_it(monkeypatch):
+    def model(x):
+        return jnp.stack([4 + 0 * x[0], x[0], x[0], (x[0] + x[1]) / 2**0.5])
+
+    def interval(**options):
+        return noise.failure_interval(model, np.zeros(2), 0, 1.0, **{"samples": 3000} | options)
+
+    monkeypatch.setattr("secrets.randbits", lambda _, seeds=[7, 2**32 - 1, 5]: seeds.pop())
+    first, second, unsampled = interval(), interval(), interval(samples=0)
+    assert (first.seed, second.seed, unsampled.seed) == (5, 2**32 - 1, 7)
+    assert first != second == interval(seed=second.seed) == (second.lower, second.upper)
+    assert repr(pickle.loads(pickle.dumps(first))).endswith("seed=5)")
 
 
 @pytest.mark.slow

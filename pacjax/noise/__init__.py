@@ -14,9 +14,10 @@ from pacjax.noise._rates import (
     fixed_sequence,
     quantise,
 )
-from pacjax.noise._sampled import failure_interval
+from pacjax.noise._sampled import FailureInterval, failure_interval
 
 __all__ = [
+    "FailureInterval",
     "estimated_gaussian_bits",
     "estimated_uniform_bits",
     "estimated_uniform_sigma",

@@ -1,6 +1,7 @@
 """A two-sided interval on a rare failure, by sampling only outside the verified polytope."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax import bounds
+from pacjax import _random, bounds
 from pacjax._arguments import as_numbers, float_type, require
 from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
-from pacjax._random import stream
 from pacjax.noise._rare import probability, question
 from pacjax.verify import Graph, Interval, Model, trace
 from pacjax.verify.internal import (
@@ -26,6 +26,26 @@ from pacjax.verify.internal import (
     forward_error,
     log_mass,
 )
+
+
+class _Limits(NamedTuple):
+    lower: float
+    upper: float
+
+
+class FailureInterval(_Limits):
+    """The pair (lower, upper), which also records the `seed` that repeats its draws."""
+
+    seed: int | None = None
+
+    def __repr__(self) -> str:
+        return f"FailureInterval(lower={self.lower}, upper={self.upper}, seed={self.seed})"
+
+
+def _recorded(lower: float, upper: float, seed: int) -> FailureInterval:
+    found = FailureInterval(float(lower), float(upper))
+    found.seed = int(seed)
+    return found
 
 
 @jax.jit
@@ -45,14 +65,14 @@ def failure_interval(
     *,
     samples: int = 10**6,
     delta: float = 0.05,
-    seed: int = 0,
+    seed: int | None = None,
     progress: Progress = silent,
-) -> tuple[float, float]:
+) -> FailureInterval:
     """With probability 1 - delta, limits on the probability that `failure_bound` bounds.
 
     Every failure is beyond a face of that bound's polytope, so all draws are made there. If the
     bound is 1e-4, each is then worth 10,000 plain ones. The noise is Gaussian and not clipped. This
-    computes in float64, and is not traceable. Fix `sigma` and the seed before you see the result.
+    computes in float64, and is not traceable. Fix `sigma` before you see the result.
 
     Args:
         model: A JAX function from one example to a vector of scores.
@@ -61,17 +81,19 @@ def failure_interval(
         sigma: The noise's standard deviation: one number, or one for each feature.
         samples: How many points to draw.
         delta: The probability that the interval misses.
-        seed: Sets the draws.
+        seed: Repeats the run whose result has this `seed`. By default it is a fresh one from the
+            system, since the guarantee is over the draws.
         progress: Called with a stage's name, the work done and the total.
 
     Examples:
         >>> import jax.numpy as jnp
         >>> model = lambda x: jnp.stack([jnp.maximum(x.sum(), 0), 1.0])
-        >>> lower, upper = failure_interval(model, jnp.ones(4), 0, 0.25, samples=10_000)
+        >>> lower, upper = failure_interval(model, jnp.ones(4), 0, 0.25, samples=10_000, seed=0)
         >>> 0.9 * upper < lower < upper < 1e-9
         True
     """
     CONFIDENCE.check("delta", delta)
+    seed = _random.fresh_seed() if seed is None else seed
     for name, value in {"samples": samples, "seed": seed}.items():
         number = as_numbers(name, value)
         holds = (number >= 0) & (number <= LARGEST_SAMPLE) & (number % 1 == 0)
@@ -89,12 +111,13 @@ def failure_interval(
         certain = float(probability(log_mass(graph, law, unsafe, Shares(z))))
         outside = Outside.of(graph, law, unsafe, float(z))
         if not (samples and len(outside.z)):
-            return 0.0, certain
+            return _recorded(0, certain, seed)
         run, n = functools.partial(_verdicts, jax.device_put(graph), unsafe), int(samples)
-        bits = stream(int(seed), "outside the polytope")
+        bits = _random.stream(int(seed), "outside the polytope")
         for counts in outside.running_counts(n, bits, lambda points: np.asarray(run(points))):
             progress("Sampling outside the polytope", counts[0], n)
         least = float(bounds.clopper_pearson_lower(counts[1], n, delta / 2))
         most = float(bounds.clopper_pearson(counts[2], n, delta / 2))
+    lower = outside.mass * least * (1 - 1e-9)
     upper = (outside.mass * most + outside.rest) * (1 + 1e-9)
-    return min(outside.mass * least * (1 - 1e-9), certain), min(upper, certain)
+    return _recorded(min(lower, certain), min(upper, certain), seed)
