@@ -6,13 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax._branching.outputs import with_outputs_for
+from pacjax._outward import rounded
 from pacjax.distributions import Distribution
+from pacjax.distributions.internal import masses
 from pacjax.properties import Case, Property
 from pacjax.properties.internal import in_general
 from pacjax.verify import Graph
 from pacjax.verify.internal import Claims
 
 _MOST_CELLS, _MOST_ENTRIES = 10_000, 2**23
+_ALIGN = (
+    "check that both are in the same units, truncate the distribution to the boxes, or widen the "
+    "boxes and clip inside the model"
+)
 
 
 class Cell(NamedTuple):
@@ -155,11 +161,37 @@ def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
         cells = _limited(cells + found)
         components += [i] * len(found)
     if not cells:
-        raise ValueError("the distribution has no mass in the property's input boxes; check both")
+        raise ValueError(f"the distribution has no mass in the property's input boxes; {_ALIGN}")
     lower, upper = np.array([cell[:2] for cell in cells]).swapaxes(0, 1)
     return Roots(
         lower, upper, np.array(components), np.array([np.isin(owners, c.cases) for c in cells])
     )
+
+
+def _held(roots: Roots, distribution: Distribution) -> tuple[float, float]:
+    """Limits on the share of a distribution that lies in these cells."""
+    mass, error = map(math.fsum, masses(distribution, roots.component, roots.lower, roots.upper))
+    return max(mass - 2 * error, 0), mass + 2 * error
+
+
+def partly_held(unsafe: Property, distribution: Distribution) -> float | None:
+    """A lower bound on the share that the property's boxes hold, unless they hold all of it."""
+    roots, lower, upper = roots_of(unsafe, distribution), distribution.lower, distribution.upper
+    if np.isfinite([lower, upper]).all():
+        # By volume, since a far tail has too little mass to be missed.
+        uniform = np.zeros_like(lower), np.full_like(lower, np.inf)
+        if _held(roots, Distribution(np.ones(len(lower)), lower, upper, *uniform))[1] >= 1:
+            return None
+    return _held(roots, distribution)[0]
+
+
+def check_held(roots: Roots, distribution: Distribution) -> None:
+    """Inputs outside the boxes pass, so if most are there, a small probability means nothing."""
+    if (most := _held(roots, distribution)[1]) < 0.5:
+        raise ValueError(
+            f"the property's boxes hold at most {rounded(most, up=True)} of the distribution, and "
+            f"the inputs outside them would count as passing; they must hold half, so {_ALIGN}"
+        )
 
 
 class Problem(NamedTuple):

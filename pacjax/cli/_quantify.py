@@ -116,7 +116,7 @@ def quantify(
     boxes: int | None = None,
     samples: float | None = None,
     delta: float = 0.05,
-    seed: int = 0,
+    seed: int | None = None,
     normal: Annotated[list[str] | None, Parameter(negative="")] = None,
     distribution: Path | None = None,
     out: Path | None = None,
@@ -137,10 +137,10 @@ def quantify(
         model: The ONNX file.
         property: The VNN-LIB file, whose assertions describe what is unsafe.
         seconds: The time limit, compiling included; 60 unless --boxes is given.
-        boxes: The most boxes to bound. Without --seconds, the result is reproducible.
+        boxes: The most boxes to bound. With --seed and no --seconds, the result is reproducible.
         samples: How many points to draw; by default what the time allows, or else a million.
         delta: The total probability that the narrower interval misses.
-        seed: Sets the draws.
+        seed: Sets the draws; by default a fresh one, which the result records.
         normal: Make one input normal, cut to the property's box, as X_0=MEAN,STD. Repeatable.
         distribution: A JSON file with a mixture of such products.
         out: A new folder for the certificate, its boxes and its report.

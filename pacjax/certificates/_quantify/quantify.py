@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from pacjax._arguments import as_numbers, require
-from pacjax._branching import Masses, Problem, uniform_over
+from pacjax._branching import Masses, Problem, check_held, uniform_over
 from pacjax._deadline import Deadline
 from pacjax._domains import LARGEST_SAMPLE
 from pacjax._interrupts import deferred_interrupts
@@ -48,7 +48,7 @@ def quantify(
     samples: int | None = None,
     delta: float = 0.05,
     shape: tuple[int, ...] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     progress: Progress = silent,
     method: Method = "auto",
 ) -> Quantification:
@@ -63,13 +63,14 @@ def quantify(
         model: A JAX function from one example to its outputs.
         unsafe: The property, from `pacjax.properties` or `pacjax.load_vnnlib`.
         distribution: That of the inputs; by default, uniform on the union of the property's boxes.
+            Those must hold at least half of it.
         seconds: The time limit, compiling included; 60 if `boxes` is not given. Without `samples`,
             half or more goes to sampling. With it, the proofs may take all, and the draws follow.
-        boxes: The most boxes to bound. With no `seconds`, the result is reproducible.
+        boxes: The most boxes to bound. With a `seed` and no `seconds`, the result is reproducible.
         samples: How many points to draw; by default what the time allows, or else a million.
         delta: The total probability that the narrower interval misses.
         shape: The shape in which the model takes an input; flat by default.
-        seed: Sets the draws.
+        seed: Sets the draws; by default a fresh one, which the result records.
         progress: Called with a stage's name, the work done and the total.
         method: "split" only splits boxes, and "polytope" only bounds them whole. "auto" splits, and
             then makes a polytope if over ten inputs vary.
@@ -78,7 +79,7 @@ def quantify(
         >>> from pacjax import properties
         >>> y = properties.outputs(1)
         >>> unsafe = properties.unsafe(y[0] <= 1, lower=[0, 0], upper=[1, 1])
-        >>> found = quantify(lambda x: (x * x).sum(), unsafe, boxes=1000, samples=10_000)
+        >>> found = quantify(lambda x: (x * x).sum(), unsafe, boxes=1000, samples=10_000, seed=0)
         >>> print(f"{4 * found.risk_lower:.3f} {4 * found.risk_upper:.3f}")
         3.142 3.142
     """
@@ -97,6 +98,7 @@ def quantify(
     stated = (distribution or uniform_over(unsafe)).to_dict()
     tested = ModelUnderTest.against(model, unsafe, shape)
     problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(stated))
+    check_held(problem.roots, problem.distribution)
     if method == "polytope" and (obstacle := cells.obstacle(problem)):
         raise ValueError(f"no polytope can be made: {obstacle}; use the method 'auto'")
 

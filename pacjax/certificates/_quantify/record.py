@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from pacjax import bounds
 from pacjax._arguments import check_finite
-from pacjax._branching import Masses, Partition, Tree, replayed, roots_of
+from pacjax._branching import Masses, Partition, Tree, partly_held, replayed, roots_of
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax.certificates import _base as base
@@ -259,12 +259,14 @@ def concluded(q: Quantification) -> Quantification:
         "The claim is about the network in real arithmetic. A floating-point run can differ where "
         "an output is within its rounding error of a limit.",
     )
-    if np.isinf([inputs.lower, inputs.upper]).any():
-        inside = Partition(roots_of(unsafe, inputs), inputs).masses()
-        held = rounded(max(inside.undecided - inside.error, 0), up=False, digits=6)
+    if (held := partly_held(unsafe, inputs)) is not None:
+        reach = (
+            "has no end" if np.isinf([inputs.lower, inputs.upper]).any() else "lies partly outside"
+        )
         assumptions += (
-            f"The distribution has no end, and the property's boxes hold at least {held} of it. "
-            "An input outside them counts as passing, whatever the model does there.",
+            f"The distribution {reach}, and the property's boxes hold at least "
+            f"{rounded(held, up=False, digits=6)} of it. An input outside them counts as passing, "
+            "whatever the model does there.",
         )
     if (lower, upper) != (least, most):
         assumptions += (
