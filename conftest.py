@@ -2,6 +2,7 @@
 
 import gc
 import os
+from unittest import mock
 
 import jax
 import pytest
@@ -36,6 +37,13 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _repeatable():
+    """A test that gives no seed gets 0 from the system."""
+    with mock.patch("secrets.randbits", return_value=0):
+        yield
 
 
 @pytest.fixture

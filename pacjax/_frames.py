@@ -1,7 +1,7 @@
 """pandas' and Polars' frames and series as arrays, without importing either library.
 
 Rows and columns are always taken by position. Their names serve only to refuse two objects that
-pandas would have lined up in another way.
+pandas would have lined up in another way, and a sample that has a row twice.
 """
 
 from decimal import Decimal
@@ -9,6 +9,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from pacjax._ids import repeated_id
 
 _BY_POSITION = "or to match them by position, give .to_numpy()"
 
@@ -104,6 +106,21 @@ def check_indexes(**indexes: Any) -> None:
                     f"{first} and {other} have the same pandas index in different orders; line "
                     f"them up with .loc, {_BY_POSITION}"
                 )
+
+
+def check_independent(name: str, index: Any, outcomes: Any) -> None:
+    """Refuse a sample whose pandas index, if it has one, repeats an id.
+
+    `outcomes` has each row's label, or something else that copies of a row would share.
+    """
+    for level in range(0 if index is None or len(index) != len(outcomes) else index.nlevels):
+        ids, codes = index.get_level_values(level), np.unique(outcomes, return_inverse=True)[1]
+        if rows := repeated_id(str(ids.name or ""), ids.factorize()[0], codes.ravel()):
+            raise ValueError(
+                f"rows {rows[0]} and {rows[1]} of {name} both have the pandas index "
+                f"{ids[rows[0]]!s:.60}, and rows that share an id are not independent draws; keep "
+                "one row for each, picked at random, or give .to_numpy() if that is no id"
+            )
 
 
 def check_aligned(**values: Any) -> None:

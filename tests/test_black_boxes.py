@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from pacjax import certify_predictions, predict
-from pacjax.certificates import CertificateWarning
 
 X = np.random.default_rng(0).normal(size=(50, 3))
 Y, NAMES = X.argmax(axis=1), np.array(["fox", "cat", "dog"])
@@ -73,8 +72,10 @@ def test_nothing_is_guessed(model, options, cause):
 
 
 def test_a_function_that_mixes_its_rows_is_noticed():
-    with pytest.warns(CertificateWarning, match="others in its batch"):
+    with pytest.raises(ValueError, match="others in its batch"):
         predict(lambda x: x - x.mean(axis=0), X, batched=True)
+    noise = np.random.default_rng(0).normal
+    assert len(predict(lambda x: noise(x), X, batched=True)) == len(X)
     with pytest.raises(ValueError, match=r"(?s)mismatch.*rows 0 to 1"):
         predict(lambda x: np.eye(3) @ x, X[:3], batched=True)
 

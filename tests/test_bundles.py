@@ -6,6 +6,7 @@ import html
 import json
 import re
 import shutil
+import zipfile
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ import pytest
 import pacjax
 from onnx_graphs import graph, node
 from pacjax import Predictions, properties
-from pacjax.io import _certificates, _report
+from pacjax.io import _certificates, _places, _report
 
 RANDOM = np.random.default_rng(0)
 X, DESIGN = RANDOM.uniform(-1, 1, (400, 2)), RANDOM.uniform(-1, 1, (100, 2))
@@ -47,10 +48,7 @@ def table(path, **columns):
 def _maker(tmp_path, monkeypatch):
     """The maker's working folder. Each of its two models has external data, and the same name."""
 
-    def missing(*_):
-        raise pacjax._extras.MissingExtraError
-
-    monkeypatch.setattr(_report, "_svg", missing)
+    monkeypatch.setattr(_report, "_svg", lambda _: None)
     (tmp_path / "maker").mkdir()
     monkeypatch.chdir(tmp_path / "maker")
     for folder, weights in (("old", W), ("new", W + np.array([[0, 0], [0, 0.3]]))):
@@ -255,7 +253,10 @@ def test_a_received_bundle_is_not_trusted(run):
         status, out, _ = run(f"check {folder} --strict --json")
         return status, json.loads(out)["findings"][2]["detail"]
 
-    run("certify --predictions said.csv --out out --bundle")
+    run("certify --predictions said.csv --out out --bundle --whole-files")
+    (stranger := Path("out/bundle/predictions/more.csv")).touch()
+    assert checked("out") == (1, f"The certificate does not name {str(stranger)[4:]!r}.")
+    stranger.unlink()
     for i, place in enumerate(("../said.csv", "bundle/../../said.csv", Path("said.csv").resolve())):
         shutil.copytree("out", f"copy{i}")
         entry = {"relative_path": str(place)}
@@ -281,8 +282,10 @@ def test_a_pickle_in_a_bundle_is_never_loaded(run):
 
 def test_overwriting_loses_nothing_of_the_user_s(run):
     line, copy = "certify --out out --overwrite --predictions", "out/bundle/predictions/said.csv"
-    assert run(f"{line} said.csv --bundle")[0] == run(f"{line} {copy} --bundle")[0] == 0
-    assert "would delete the predictions file" in run(f"{line} {copy}")[2]
+    whole = "--bundle --whole-files"
+    assert run(f"{line} said.csv {whole}")[0] == run(f"{line} {copy} {whole}")[0] == 0
+    for flag in ("", "--bundle"):
+        assert "would delete the predictions file" in run(f"{line} {copy} {flag}")[2]
     with pytest.raises(ValueError, match="would delete its bundle"):
         pacjax.save_certificate(pacjax.load_certificate("out"), "out", overwrite=True, title="A")
     (notes := Path("out/bundle/notes.txt")).touch()
@@ -323,3 +326,71 @@ def test_a_later_release_s_certificate_asks_for_an_upgrade_only_if_it_must(run):
         pacjax.load_certificate("copy1")
     assert "upgrade pacjax" in str(pacjax.check(replace(later, errors=0), None))
     assert "upgrade" not in str(pacjax.check(replace(certificate, errors=0), None))
+
+
+def contents(folder):
+    """All the bytes in a folder's files, unpacked."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    archives = [zipfile.ZipFile(path) for path in files if zipfile.is_zipfile(path)]
+    parts = [archive.read(name) for archive in archives for name in archive.namelist()]
+    return b"".join([*map(Path.read_bytes, files), *parts])
+
+
+@pytest.mark.parametrize(
+    "line", ["certify --predictions", f"certify {MODEL} --features u,v --test"]
+)
+def test_a_folder_discloses_only_what_its_claim_rests_on(line, run, tmp_path):
+    patients = [f"SECRET{row}" for row in range(len(X))]
+    table("rich.csv", u=X[:, 0], v=X[:, 1], prediction=1 * (X[:, 0] > 0), who=patients, y_true=Y)
+    Path("rich.csv").write_text("A SECRET title\n" + Path("rich.csv").read_text())
+    for out, flags in (("plain", ""), ("bundled", "--bundle"), ("all", "--bundle --whole-files")):
+        printed = run(f"{line} {Path('rich.csv').resolve()} --out {out} {flags} --json")[1]
+        assert (b"SECRET" in contents(out)) == (out == "all")
+        assert tmp_path.name.encode() not in contents(out) + printed.encode()
+        assert hashlib.sha256(Path("rich.csv").read_bytes()).hexdigest() in page(out)
+        assert run(f"check {out} --strict")[0] == 0
+
+
+def test_no_path_is_saved_that_leads_through_the_root_or_names_a_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    assert _places._way_to(Path("/srv/a/data.csv"), Path("/srv/b/out")) == "../../a/data.csv"
+    assert _places._way_to(Path("/srv/a/data.csv"), Path("/mnt/out")) is None
+    assert _places._way_to(Path("/home/ann/data.csv"), Path("/home/bob/out")) is None
+
+
+@pytest.mark.parametrize("flags", ["", "--bundle", "--bundle --whole-files"])
+def test_a_check_counts_from_the_sheet(flags, run):
+    table("new.csv", prediction=1 * (X[:, 0] > 0.2))
+    run("compare said.csv new.csv --budget 9 --out plan")
+    fill_in("plan/labels.csv")
+    run(f"compare {SHEET} --out out {flags}")
+    assert run("check out --strict")[0] == 0
+    sheet = Path("out/bundle/sheet/labels.csv" if flags else "plan/labels.csv")
+    *lines, last = sheet.read_text("utf-8-sig").splitlines()
+    sheet.write_text("\n".join([*lines, f"{last[:-1]}{1 - int(last[-1])}"]))
+    entry = {"sha256": hashlib.sha256(sheet.read_bytes()).hexdigest()}
+    resealed("out", lambda record: record["source"]["files"]["sheet"].update(entry))
+    assert "FAILED: sheet." in run("check out")[1]
+
+
+def reworded(folder, old, new):
+    text = (path := Path(folder, "report.html")).read_text("utf-8")
+    path.write_bytes(re.sub(old, new, text).encode())
+    assert path.read_text("utf-8") != text
+    report = hashlib.sha256(path.read_bytes()).hexdigest()
+    resealed(folder, lambda record: record["hashes"].update(report=report))
+
+
+def test_a_check_holds_the_report_to_the_record(run):
+    run("certify --predictions said.csv --target 0.001 --out out --bundle")
+    changes = [(r"rate is at most [\d.]+", f"rate is at most {n}.") for n in (0.0098, 0.05)]
+    changes += [("Missed:", "Met:"), ("95%", "99%"), ("<td>400", "<td>4,000")]
+    for version in (pacjax.__version__, "0.2.0"):
+        wording = [("are independent", "need not be independent")] * (version != "0.2.0")
+        for i, change in enumerate(changes + wording):
+            copy = shutil.copytree("out", f"{version}-{i}")
+            resealed(copy, lambda record, v=version: record["versions"].update(pacjax=v))
+            assert run(f"check {copy} --strict")[0] == 0
+            reworded(copy, *change)
+            status, out, _ = run(f"check {copy} --strict --json")
+            assert (status, json.loads(out)["findings"][1]["status"] != "passed") == (1, True)

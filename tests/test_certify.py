@@ -146,8 +146,8 @@ def test_reused_rows():
     nowhere = boxes((0, 0, 0))
     with pytest.raises(ValueError, match="test rows are the design rows"):
         pacjax.certify(model, (x, y), design=(x[::-1], y[::-1]))
-    with pytest.warns(UserWarning, match="50% of the test rows are also design rows"):
-        assert pacjax.certify(model, (x, y), design=(x[:100], y[:100]), regions=nowhere).warnings
+    with pytest.raises(ValueError, match="50% of the test rows are also design rows"):
+        pacjax.certify(model, (x, y), design=(x[:100], y[:100]), regions=nowhere)
 
     coarse = [(x.round(2), y) for x, y in (sample(1), sample(2))]
     assert not pacjax.certify(model, coarse[0], design=coarse[1], regions=nowhere).warnings

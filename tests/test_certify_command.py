@@ -158,7 +158,7 @@ def test_screening_in_two_steps(run):
         ("certify model.onnx --test design.csv --out .", "already holds"),
         ("certify model.onnx --test design.csv --out model.onnx/a", "cannot be made"),
         ("certify model.onnx --test design.csv --threshold 0", "leave out --threshold"),
-        ("certify model.onnx --test design.csv --of-class cat", "they are negative, positive"),
+        ("certify model.onnx --test design.csv --of-class cat", "they are 'negative', 'positive'"),
         ("certify model.onnx --test design.csv --risk-inside 0", "needs --pool"),
         ("certify model.onnx --test design.csv --max-radius wide", "must be numbers"),
         ("certify model.onnx --test design.csv --delta 2", "delta must be in"),

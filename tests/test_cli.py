@@ -170,7 +170,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
         ("audit --n 50000", "1 to 20,000"),
         ("audit --risk 0.9", "risk must be in"),
         ("demo --delta 0", "delta must be in"),
-        ("demo --seed -1", "--seed must be"),
+        ("demo --seed -1", "seed must be"),
         ("plan labels --target 2", "target must be in"),
         ("plan mass --target 0.1", "--n-outside"),
         ("sweep wald n=1", "no bound 'wald'"),

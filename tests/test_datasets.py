@@ -13,7 +13,7 @@ import pytest
 
 from pacjax.io import _files
 from pacjax.io._data.datasets import Layout, read_dataset
-from pacjax.io._sheets import read_labels
+from sheets import read_labels
 
 X = [[1.5, -2.25], [0.125, 1200.0], [7.0, 0.001]]
 Y = [1, 0, 1]
@@ -89,7 +89,7 @@ SAME = {
     "trailing commas below the header": "a,b,label\n" + BODY.replace("\n", ",\n"),
     "minus sign": CLEAN.replace("-2", "\u22122"),
     "class names and no header": NAMED,
-    "class names in any case": NAMED.replace("thé", " The\u0301", 1).replace("café", "Café"),
+    "accents in two encodings": NAMED.replace("thé", " the\u0301", 1),
     "label first": " Class ,a,b\n1,1.5,-2.25\n0,0.125,1200\n1.0,7,0.001\n",
     "coordinates": "x,y,label\n" + BODY,
     "sodium": "Na,Mg,type\n" + BODY,
@@ -154,13 +154,16 @@ REFUSED = {
     "same heading": ("a,A,y\n" + BODY, "column 2 .* no name of its own"),
     "two labels": ("label,x,y\n1,2,0\n", "any of 'label', 'y'.* --label"),
     "empty label": (CLEAN + "1,2,\n", "line 5, column 3 .* label is empty"),
-    "label too large": (CLEAN + "1,2,2\n", "line 5.* '2' is not a class index.* --classes"),
-    "negative label": (CLEAN + "1,2,-1\n", "'-1' is not a class index"),
-    "fractional label": (CLEAN + "1,2,0.5\n", "'0.5' is not a class index"),
+    "label too large": (
+        CLEAN + "1,2,2\n",
+        "line 5.* '2' is not one of the classes 0, 1.* --classes",
+    ),
+    "negative label": (CLEAN + "1,2,-1\n", "'-1' is not one of the classes"),
+    "fractional label": (CLEAN + "1,2,0.5\n", "'0.5' is no name, nor a whole number"),
     "misspelt class": (NAMED + "1,2,cafe\n", "line 4.* number 3 .* --classes"),
     "one class": ("1,2,cat\n3,4,cat\n", "number 1 .* --classes"),
     "missing class": ("1,2,cat\n3,4,?\n", r"line 2.* '\?' is no class name"),
-    "order set by case": ("1,2,cat\n3,4,Dog\n5,6,dog\n", "line 3.* another case"),
+    "order set by case": ("1,2,cat\n3,4,Dog\n5,6,dog\n", "line 3.* one class or two"),
     "empty": ("", "is empty"),
     "byte-order mark alone": ("".encode("utf-8-sig"), "is empty"),
     "header alone": ("a,b,label\n", "no rows"),
@@ -218,7 +221,7 @@ def test_the_first_file_settles_columns_and_classes_for_the_next(read):
     first = read("a,b,kind\n1,2,Zebra\n3,4,ant\n")
     assert first.layout.classes == ("Zebra", "ant")
     assert "inputs to be 'a', 'b', in that order" in " ".join(first.notes)
-    second = read("KIND; B ;A;fold\nANT;6;5;0\n", first.layout)
+    second = read("KIND; B ;A;fold\nant;6;5;0\n", first.layout)
     assert (second.x.tolist(), second.y.tolist()) == ([[5, 6]], [1])
     with pytest.raises(ValueError, match="no columns named 'b'"):
         read("a,c,kind\n1,2,ant\n", first.layout)
@@ -254,11 +257,13 @@ def test_classes_option_orders_names_and_numbers(read):
     assert read(NAMED, classes=("THÉ", "café")).y.tolist() == [0, 1, 0]
     assert read("1,2,+1\n3,4,-1.0\n", classes=("-1", "1")).y.tolist() == [1, 0]
     assert read(BODY, classes=("1", "0")).y.tolist() == [0, 1, 0]
-    assert read(BODY, classes=("dog", "cat")).y.tolist() == Y
+    assert read(BODY, classes=("dog", "cat"), codes=(1, 0)).y.tolist() == [0, 1, 0]
+    with pytest.raises(ValueError, match="as --classes 0=dog,1=cat"):
+        read(BODY, classes=("dog", "cat"))
     flags = saved(np.savez, x=X, y=np.array(Y, bool))
     assert read(flags, classes=("true", "false")).y.tolist() == [0, 1, 0]
     with pytest.raises(ValueError, match="2 different names"):
-        Layout(2, 2, classes=("1", "1.0"))
+        Layout(2, 2, classes=("a", "a "))
 
 
 def test_a_mark_before_three_digits_is_decimal_when_the_file_shows_it(read):
@@ -325,9 +330,9 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_labels_come_back_from_a_spreadsheet(write):
-    content = "To do;;\r\nLabel;a;ROW\r\nTHÉ ;1,5;12\r\n;;\r\ncafé;x;0,0\r\n".encode("cp1252")
-    rows, y, notes = read_labels(write(content), replace(LAYOUT, classes=("café", "thé")))
-    assert (rows.tolist(), y.tolist(), len(notes)) == ([12, 0], [1, 0], 2)
+    content = "To do;;\r\nLabel;a;ROW\r\nTHÉ ;1,5;12\r\n;;\r\ncafé;x;1,0\r\n".encode("cp1252")
+    y, notes = read_labels(write(content), replace(LAYOUT, classes=("café", "thé")), [1, 12])
+    assert (y, len(notes)) == ([0, 1], 3)
 
 
 @pytest.mark.parametrize(
@@ -345,7 +350,7 @@ def test_labels_come_back_from_a_spreadsheet(write):
 )
 def test_a_faulty_sheet_of_labels_is_refused(write, content, message):
     with pytest.raises(ValueError, match=message):
-        read_labels(write(content), LAYOUT)
+        read_labels(write(content), LAYOUT, [1, 2])
 
 
 def test_numbers_are_a_header_if_another_file_gave_the_inputs_those_names(read):

@@ -46,7 +46,7 @@ FORMS = {
     "tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "title": f"Predictions of May\n\n{CLEAN},,\n",
     "gzip": gzip.compress(CLEAN.encode()),
-    "pandas": ",Max Prob,y_true,y_pred\n0,.75,Café,café\n1,.5,Café,sea lion\n2,1,sea lion,sea lion",
+    "pandas": ",Max Prob,y_true,y_pred\n0,.75,Café,café\n1,.5,Café,sea lion\n2,1,Sea Lion,sea lion",
     "by class": "label,P(café),P(sea lion)\ncafé,.75,.25\ncafé,.49,.5\nsea lion,0,1\n",
     "npz": npz(
         prediction=["café", "sea lion", "sea lion"],
@@ -95,8 +95,6 @@ def test_a_bad_file_is_refused_with_its_cause(content, cause):
         ("p0,p1,pred_tuned,y\n.6,.4,1,0", "--prediction-column", {"prediction": "pred_tuned"}, 1),
         ("pred,label,human_label\n0,0,1\n1,1,1\n", "--label", {"label": "human_label"}, 1),
         ("prediction,label\n0,dog\n1,dog\n1,cat\n", "--classes", {"classes": "dog,cat"}, 1),
-        ("prediction,label\na,A\nA,A\n", "--classes", {"classes": "a,A"}, 1),
-        ("prediction,label\na,A\nA,A\n", "--classes", {"classes": "a,b"}, 0),
         ("prediction,label\nNone,a\na,a\n", "--classes", {"classes": "None,a"}, 1),
         ("p_0,p_1,label\n.2,.3,0\n.5,.5,0", "--probability-columns", {"probabilities": ("p",)}, 1),
         ("pred,label,score\n0,1,.1\n1,1,.8\n", "--confidence-column", {"confidence": "score"}, 1),
@@ -136,8 +134,8 @@ def test_two_models_must_have_the_same_rows():
         files = (read(text, labelled=False) for text in ("id,pred\na,0\nb,1\n", new))
         return check_same_rows(*files, (Path("old"), Path("new")))
 
-    assert "same id" in both("pred,id\n1,a\n1,b\n")
-    assert "order alone" in both("pred\n1\n1\n")
+    assert both("pred,id\n1,a\n1,b\n") == "id"
+    assert both("pred\n1\n1\n") is None
     for new in ("id,pred\nb,1\na,0\n", "file,pred\nb,1\na,0\n", "id,pred\na,0\n"):
         with pytest.raises(ValueError, match="same rows in the same order"):
             both(new)
@@ -175,16 +173,16 @@ def test_a_plan_opens_as_it_was_saved_and_is_no_certificate():
 @pytest.mark.parametrize(
     ("classes", "typed", "listed", "expected"),
     [
-        (("cat", "dog"), ["dog", " Cat", "cat"], None, ["cat", "cat", "dog"]),
-        (("cat", "dog"), ["owl", "Cat", "cat"], ["Cat", "owl"], ["cat", "cat", "owl"]),
-        (("cat", "dog"), [0, 1, 1], ["dog", "cat"], ["cat", "cat", "dog"]),
-        ((0, 5, 2), [3, "5.0", 0], None, [5, 0, 3]),
+        (("cat", "dog"), ["dog", " Cat", "cat"], ["cat", "dog"], ["cat", "cat", "dog"]),
+        (("cat", "dog"), ["owl", "cat", "cat"], ["owl"], ["cat", "cat", "owl"]),
+        (("cat", "dog"), [0, 1, 1], ["0=dog", "1=cat"], ["cat", "cat", "dog"]),
+        ((0, 5, 2), ["3.0", "5.0", "0.0"], None, [5, 0, 3]),
         ((0, 1), [7, 1, 0], ["7"], [1, 0, 7]),
         ((0, 1), ["yes", "no", "no"], ["no", "yes"], [0, 0, 1]),
     ],
 )
 def test_a_sheet_in_any_order_gives_each_row_its_label(classes, typed, listed, expected):
-    labels, *_ = read_plan_sheet(sheet(*typed, rows=(4, 1, 3)), planned(classes), listed)
+    labels, *_ = read_plan_sheet(sheet(*typed, rows=(4, 1, 3)), planned(classes), {}, listed)
     assert labels.tolist() == expected
 
 
@@ -202,16 +200,16 @@ def test_a_sheet_in_any_order_gives_each_row_its_label(classes, typed, listed, e
 )
 def test_a_bad_sheet_is_refused_with_its_cause(rows, labels, cause):
     with pytest.raises(ValueError, match=cause):
-        read_plan_sheet(sheet(*labels, rows=rows), planned((0, 1)))
+        read_plan_sheet(sheet(*labels, rows=rows), planned((0, 1)), {})
 
 
 def test_another_plans_sheet_is_refused_though_it_has_the_same_rows():
     ours, theirs, path = planned((0, 1)), planned((1, 0), "other"), Path("other/labels.csv")
     path.write_bytes(path.read_bytes().replace(b",,", b",1,"))
     assert ours.rows.tolist() == theirs.rows.tolist()
-    assert read_plan_sheet(path, theirs)[0].tolist() == [1, 1, 1]
+    assert read_plan_sheet(path, theirs, {})[0].tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="from another plan"):
-        read_plan_sheet(path, ours)
+        read_plan_sheet(path, ours, {})
 
 
 def test_a_sheet_shows_ids_as_text_and_nothing_that_the_model_said():

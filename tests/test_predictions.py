@@ -50,12 +50,12 @@ def test_a_test_sample_gives_clopper_pearson_for_all_and_for_each_class():
         assert alone.risk_upper == pytest.approx(upper(*counts, 0.05), rel=1e-9)
 
 
-def test_classes_may_be_names_numbers_or_places():
+def test_classes_may_be_names_or_numbers():
     table = np.array([[0.2, 0.8], [0.5, 0.5], [0.9, 0.1]])
     said = Predictions.from_probabilities(table, ["b", "a"])
     assert (said.classes.tolist(), said.confidence.tolist()) == (["a", "b", "b"], [0.8, 0.5, 0.9])
     assert Predictions([1, 0, 0], table).confidence.tolist() == [0.8, 0.5, 0.9]
-    for labels in (["a", " a", "b"], [1, 1, 0], np.array(["a", "a", "b"], object)):
+    for labels in (["a", " a", "b"], np.array(["a", "a", "b"], object)):
         assert pacjax.certify_predictions(said, labels).errors == 1
     assert pacjax.certify_predictions(Predictions([-1.0, 1, 1]), [-1, True, 7]).errors == 1
 
@@ -73,7 +73,7 @@ def test_classes_may_be_names_numbers_or_places():
         (lambda: Predictions(["c"], names=["a", "b"]), "'c', which is none"),
         (lambda: pacjax.certify_predictions(POOL[:2], ["cat", ""]), "no class at index 1"),
         (lambda: pacjax.certify_predictions(POOL[:2], ["cat"]), "there must be 2 labels"),
-        (lambda: pacjax.certify_predictions(POOL[:2], [0, 1]), "both as names or both as numbers"),
+        (lambda: pacjax.certify_predictions(POOL[:2], [0, 1]), "the classes are names"),
         (lambda: pacjax.certify_predictions(POOL, np.char.upper(TRUTH)), "'CAT' is spelt 'cat'"),
         (lambda: pacjax.certify_predictions(POOL, TRUTH, of_class="cow"), "no prediction and no"),
         (lambda: pacjax.stratify(POOL, n_labels=0), "n_labels must be"),
@@ -260,7 +260,7 @@ def test_slips_that_could_hide_a_worse_model_are_caught():
     with pytest.raises(ValueError, match="neither model ever predicts the label 'dgo'"):
         plan.certify(["cat", "dog", "dgo"])
     assert plan.certify(["cow"] * 3, names=["cow"]).worse == 0
-    with pytest.warns(CertificateWarning, match="different orders"):
+    with pytest.raises(ValueError, match="different orders"):
         pacjax.compare(old, new[::-1], n_labels=3)
 
 

@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -14,7 +15,6 @@ import scipy
 import pacjax
 from known_risks import PROBLEMS
 from pacjax.certificates._error_rate import KIND
-from pacjax.io import _report
 from pacjax.regions import Boxes
 
 TRAP = PROBLEMS["trap"]
@@ -83,14 +83,12 @@ def test_forgeries_that_no_hash_would_show(labelled):
     assert failures(labelled, TRAP._replace(edge=0.61).model) == ["model"]
 
 
-def test_a_check_notices_a_dropped_warning_of_overlap():
+def test_a_check_notices_a_sample_that_was_not_held_out(monkeypatch):
     test = tuple(np.r_[ours[:150], theirs[:150]] for ours, theirs in zip(TEST, DESIGN, strict=True))
-    with pytest.warns(pacjax.certificates.CertificateWarning, match="also design rows") as caught:
+    with monkeypatch.context() as patch:
+        patch.setattr("pacjax.certificates._base.check_held_out", lambda *_: None)
         found = pacjax.certify(TRAP.model, test, design=DESIGN, regions=BOXES)
-    assert caught[0].filename == __file__
-    samples = {"test": test, "design": DESIGN}
-    assert failures(found, TRAP.model, **samples) == []
-    assert failures(replace(found, warnings=()), TRAP.model, **samples) == ["warnings"]
+    assert failures(found, TRAP.model, test=test, design=DESIGN) == ["overlap"]
 
 
 def test_a_model_that_cannot_be_verified_can_still_be_tested():
@@ -107,10 +105,7 @@ def test_a_model_that_cannot_be_verified_can_still_be_tested():
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    def missing(*_, **__):
-        raise pacjax._extras.MissingExtraError
-
-    monkeypatch.setattr(_report, "optional", missing)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
 
 
 @pytest.mark.usefixtures("no_figures")

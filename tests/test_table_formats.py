@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pacjax.io._sheets import read_labels
 from pacjax.io.internal import Classes, Headings, Layout, read_dataset, read_predictions
+from sheets import read_labels
 
 X = np.array([[0.1, -2.0], [1e-7, 0.333333333333333], [1234.5, 7.0], [-0.25, 1.234]])
 NAMES = ["dog", "cat", "chaton é", "dog"]
@@ -120,8 +120,7 @@ def test_every_form_gives_the_rows_that_were_saved(form, file):
     assert found.predictions.confidence.tolist() == X[:, 1].tolist()
 
     sheet = pd.DataFrame({"row": [9, 1000, 3, 4], "label": NAMES})
-    rows, labels, _ = read_labels(file(FORMS[form](sheet)), data.layout)
-    assert (rows.tolist(), labels.tolist()) == ([9, 1000, 3, 4], [2, 0, 1, 2])
+    assert read_labels(file(FORMS[form](sheet)), data.layout, [3, 4, 9, 1000])[0] == [1, 2, 2, 0]
 
 
 @pytest.mark.parametrize("form", ["gzip", "bzip2", "xz", "zstd", "zip", "parquet", "excel"])

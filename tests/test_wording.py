@@ -2,6 +2,7 @@
 
 import html
 import re
+import sys
 from dataclasses import replace
 from fractions import Fraction
 
@@ -24,10 +25,7 @@ Y = properties.outputs(1)
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    def missing(*_, **__):
-        raise pacjax._extras.MissingExtraError
-
-    monkeypatch.setattr(_report, "optional", missing)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
 
 
 def report(certificate):

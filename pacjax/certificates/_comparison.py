@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pacjax import bounds
+from pacjax._frames import check_independent
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -132,7 +133,7 @@ def compare(
     *,
     n_labels: int,
     delta: float = 0.05,
-    seed: int = 0,
+    seed: int | None = None,
     two_sided: bool = False,
     joint: bool = False,
 ) -> Plan[ModelComparison]:
@@ -147,7 +148,7 @@ def compare(
         new: The other's, for the same rows in the same order.
         n_labels: How many rows you will label. Fewer are asked for if the models disagree on fewer.
         delta: The total probability that the certificate is wrong.
-        seed: Picks the rows.
+        seed: Picks the rows. By default it is a fresh one, which the certificate records.
         two_sided: Bound the difference from below too, with half of delta for each side.
         joint: Use the joint bound. It is tighter, unless the models disagree on only a few rows or
             are nearly always both wrong there. Choose before you see the pool.
@@ -163,6 +164,8 @@ def compare(
     """
     old, new = base.check_predictions("old", old), base.check_predictions("new", new)
     base.check_rows(old=old, new=new)
+    for one in (old, new):
+        check_independent("the pool", base.rows_of(one), one.classes)
     delta, known = base.check_delta(delta), base.known_classes(old, new)
     hashes = base.model_hashes(old_model=old, new_model=new) | _hashes(old, new)
     c = ModelComparison(
@@ -175,7 +178,7 @@ def compare(
         **known,
         **base.provenance(None, **hashes),
     )
-    c, alarms = _with_the_pool(c, old, new), [*base.delta_warnings(delta)]
+    c = _with_the_pool(c, old, new)
     # If they spell one class in two ways, the model that is unlike the labels is always wrong.
     if (ours := _own_class(old, new)) and (theirs := _own_class(new, old)):
         raise ValueError(
@@ -183,12 +186,9 @@ def compare(
             "and number their classes alike, or if those are two classes, list all the classes in "
             "both names= or in --classes"
         )
-    if _agree_by_chance(old.classes, new.classes):
-        alarms.append(
-            "The models agree little more often than by chance. If their rows are in different "
-            "orders, or their classes are numbered differently, the certificate is void."
-        )
-    return Plan(replace(c, warnings=base.announced(alarms)), base.rows_of(old))
+    if c.disagreements and not base.are_aligned(old, new):
+        _check_order(old.classes, new.classes)
+    return Plan(replace(c, warnings=base.announced(base.delta_warnings(delta))), base.rows_of(old))
 
 
 def _own_class(one: Predictions, other: Predictions) -> list[Class]:
@@ -199,12 +199,28 @@ def _own_class(one: Predictions, other: Predictions) -> list[Class]:
     return [names[counts.argmax()].item()] * bool(counts.max() >= _OFTEN)
 
 
-def _agree_by_chance(old: np.ndarray, new: np.ndarray) -> bool:
-    """Whether Cohen's kappa is under 0.2, in a pool large enough to tell."""
+def _check_order(old: np.ndarray, new: np.ndarray) -> None:
+    """With no ids to go by, refuse what two sets of rows in different orders look like."""
     names, codes = np.unique(np.concatenate([old, new]), return_inverse=True)
-    first, second = (np.bincount(part, minlength=len(names)) for part in np.split(codes, 2))
-    by_chance = len(old) - first @ (second / len(old))
-    return bool(by_chance > 50 and (old != new).sum() > 0.8 * by_chance)
+    counts = [np.bincount(part, minlength=len(names)) for part in np.split(codes, 2)]
+    # How often each would change its class from one row to the next, were its rows shuffled.
+    changes = [len(old) - own @ (own / len(old)) for own in counts]
+    by_chance = len(old) - counts[0] @ (counts[1] / len(old))
+    are_grouped = all(
+        np.count_nonzero(one[1:] != one[:-1]) < np.count_nonzero(own) < expected / 5
+        for one, own, expected in zip((old, new), counts, changes, strict=True)
+    )
+    if are_grouped:
+        sign = "each model's rows are sorted by its own predictions"
+    elif min(changes) > 50 and (old != new).sum() > 0.8 * by_chance:  # Cohen's kappa is under 0.2
+        sign = "the models agree little more often than by chance"
+    else:
+        return
+    raise ValueError(
+        f"{sign}, as if the rows were in different orders or the classes numbered differently; "
+        "line them up, and show it by the rows' ids: a column in both files, or in Python a named "
+        "pandas index on both"
+    )
 
 
 def _hashes(old: Predictions, new: Predictions) -> dict[str, str]:

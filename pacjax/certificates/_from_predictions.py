@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from pacjax import bounds
 from pacjax._escaping import printable
+from pacjax._frames import check_independent
 from pacjax._outward import confidence_level, directed_float, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -126,7 +127,10 @@ def certify_predictions(
     said = predictions if isinstance(predictions, Predictions) else Predictions(predictions)
     delta, known = base.check_delta(delta), base.known_classes(said)
     base.check_rows(predictions=said, labels=labels)
+    base.require_names("the labels", labels, known["classes"])
     y = base.as_labels(labels, len(said), **known)
+    for given in (said, labels):
+        check_independent("the test data", base.rows_of(given), y)
     if of_class is not None:
         if per_class:
             raise ValueError("per_class already has every class, so leave out of_class")

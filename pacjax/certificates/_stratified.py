@@ -14,6 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import bounds, planning
+from pacjax._frames import check_independent
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -202,7 +203,7 @@ def stratify(
     n_labels: int,
     design: tuple[Predictions, ArrayLike | Sequence[Class]] | None = None,
     delta: float = 0.05,
-    seed: int = 0,
+    seed: int | None = None,
     two_sided: bool = False,
 ) -> Plan[StratifiedCertificate]:
     """Choose which rows of a pool to label, for a tighter error rate than random labels give.
@@ -219,7 +220,7 @@ def stratify(
             the training data, on which the model errs too rarely. Without it, a random tenth of the
             pool is set aside for that, up to 4,000 rows.
         delta: The total probability that the certificate is wrong.
-        seed: Picks the rows.
+        seed: Picks the rows. By default it is a fresh one, which the certificate records.
         two_sided: Bound the error rate from below too, with half of delta for each side.
 
     Returns:
@@ -240,6 +241,7 @@ def stratify(
     """
     pool, n_labels = base.check_predictions("pool", pool), base.check_budget(n_labels)
     delta, seed = base.check_delta(delta), base.check_seed(seed)
+    check_independent("the pool", base.rows_of(pool), pool.classes)
     origin, alarms = base.origin_of(pool), [*base.delta_warnings(delta)]
     score, scores = origin.score if origin else "confidence", pool.confidence
     hashes = base.model_hashes(model=pool)
@@ -252,7 +254,7 @@ def stratify(
         planning_rows = _design_rows(design, pool)
         hashes["design"] = base.digest(*planning_rows)
         if len(np.unique(planning_rows[0])) > 100:  # fewer scores cannot tell rows apart
-            alarms += base.overlap_warnings("pool", planning_rows[0][:, None], scores[:, None])
+            base.check_held_out("pool", planning_rows[0][:, None], scores[:, None])
     elif n_aside and n_labels < len(pool) - n_aside:
         aside = scores[~_counted(len(pool), n_aside, seed)]
         planning_rows = aside, guessed_errors(aside, may_be_probabilities=score == "confidence")
@@ -304,7 +306,9 @@ def _design_rows(design: Any, pool: Predictions) -> tuple[np.ndarray, np.ndarray
     if said.confidence is None or scores[0] != scores[1]:
         raise ValueError(f"the design rows need the same score as the pool: a {scores[1]}")
     base.check_rows(design=said, labels=design[1])
-    labels = base.as_labels(design[1], len(said), **base.known_classes(said, pool))
+    known = base.known_classes(said, pool)
+    base.require_names("the design labels", design[1], known["classes"])
+    labels = base.as_labels(design[1], len(said), **known)
     return said.confidence, (said.classes != labels).astype(float)
 
 

@@ -10,9 +10,10 @@ from pacjax.certificates._base.kind import Bullets, Figure, Section, Table
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.model_hash import model_finding
 from pacjax.certificates._base.naming import Naming
-from pacjax.certificates._base.predictions import Class, hash_of, is_between
+from pacjax.certificates._base.predictions import Class, for_rows, hash_of, is_between
 from pacjax.certificates._base.record import (
     FORMAT_VERSION,
+    check_seed,
     delta_warnings,
     of_the_class,
     plain_data,

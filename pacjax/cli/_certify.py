@@ -13,7 +13,7 @@ from pacjax import Certificate
 from pacjax._outputs import require_free
 from pacjax._outward import confidence_level
 from pacjax.certificates import AssumptionRejectedError, Screening
-from pacjax.certificates.internal import Naming, digest, of_the_class
+from pacjax.certificates.internal import Naming, check_seed, digest, of_the_class
 from pacjax.certificates.internal import error_rate_report as report
 from pacjax.cli._output import (
     DONE,
@@ -39,14 +39,11 @@ from pacjax.cli._predictions import Columns, from_predictions, print_from_predic
 from pacjax.cli._sources import (
     Classifier,
     Domain,
+    Files,
     Reading,
     Transpose,
     axes,
-    described,
-    described_model,
-    located,
     numbers,
-    recorded_layout,
     refuse_changes,
     refuse_flags,
     stated,
@@ -58,9 +55,12 @@ from pacjax.io.internal import (
     SHEET,
     Dataset,
     Layout,
+    located,
     read_dataset,
-    read_sheet,
+    read_screening_sheet,
+    recorded_layout,
     sha256_of,
+    shown_in,
     write_screening,
 )
 from pacjax.verify import Method
@@ -83,7 +83,8 @@ class Choices(Reading):
 
     Args:
         delta: The total probability that the certificate is wrong; 0.05 by default.
-        seed: Sets the regions, and the rows to label; 0 by default.
+        seed: Sets the regions, and the rows to label. By default it is 0, or with rows to label a
+            fresh one, which is recorded.
         method: How to verify the regions; crown by default.
         cubes: Put cubes around design points, rather than fit boxes by gradient. They need
             standardised inputs, and hold little beyond about ten of them.
@@ -183,7 +184,7 @@ def certify(
         own["delta"] = 0.05 if (delta := others.pop("delta")) is None else delta
         refuse_flags(others, others, "makes no sense with --predictions")
         check_out(out, overwrite, handover)
-        made = from_predictions(predictions, own, out)
+        made = from_predictions(predictions, own)
         deliver(
             made,
             print_from_predictions,
@@ -257,23 +258,23 @@ def _first_step(
     model: Path, paths: dict[str, Path], choices: Choices, out: Path | None, transpose: str | None
 ) -> tuple[Certificate | Screening, np.ndarray]:
     _check_protocol(paths, choices, out)
+    seed = 0 if "test" in paths else check_seed(None)
     choices = with_defaults(
-        choices, delta=0.05, seed=0, method="crown", max_regions=2000, budget=500
+        choices, delta=0.05, seed=seed, method="crown", max_regions=2000, budget=500
     )
-    classifier, reader = choices.start(model, out, transpose)
+    classifier, reader = choices.start(model, transpose)
     data = {role: reader.read(role, path, labelled=role != "pool") for role, path in paths.items()}
     say_notes(reader.notes)
-    source = reader.source(stated(choices))
     samples = {role: d.x if role == "pool" else (d.x, d.y) for role, d in data.items()}
     options: dict[str, Any] = samples | choices.arguments(reader.layout, data.get("design"))
     with progress_bars() as progress:
         if "test" in data:
             found = pacjax.certify(classifier, fit=not choices.cubes, progress=progress, **options)
-            return replace(found, source=source), data.get("pool", data["test"]).x
+            return reader.behind(found, choices=stated(choices)), data.get("pool", data["test"]).x
         screening = pacjax.screen(
             classifier, n_labels=choices.budget or 0, progress=progress, **options
         )
-    screening = replace(screening, draft=replace(screening.draft, source=source))
+    screening = replace(screening, draft=reader.behind(screening.draft, choices=stated(choices)))
     assert out is not None
     write_screening(screening, out, data["pool"])
     return screening, data["pool"].x
@@ -294,44 +295,42 @@ def _second_step(
             "screened to with --screening"
         )
     screening = load_screening(folder)
-    source, fixed = screening.draft.source, f"when the pool was screened to {folder}"
-    refuse_changes(stated(choices), chosen := source.get("choices", {}), fixed)
-    classifier = Classifier.load(model, chosen.get("threshold"))
-    if classifier.network.sha256 != screening.draft.hashes["model"]:
+    c, fixed = screening.draft, f"when the pool was screened to {folder}"
+    chosen, files = c.source.get("choices", {}), Files.of(c)
+    refuse_changes(stated(choices) | {"classes": None}, chosen, fixed)
+    classifier = Classifier.load(model, chosen.get("threshold"), chosen.get("output"))
+    if classifier.network.sha256 != c.hashes["model"]:
         raise ValueError(f"{model} is not the model that was used {fixed}; give that one")
-    layout = recorded_layout(source, classifier)
+    layout = recorded_layout(c, classifier.network)
     if axes(transpose) not in (None, layout.transpose):
         raise ValueError(f"--transpose was fixed {fixed}; leave it out")
+    # The classes may be given again, to say which of them each number in the sheet is.
+    of_the_sheet = choices.with_classes(layout)
+    if of_the_sheet.classes != layout.classes:
+        raise ValueError(f"--classes was fixed {fixed}; leave it out")
 
-    recorded = source.get("files", {})
-    files = {role: dict(entry) for role, entry in recorded.items()}
-    places = {role: located(entry, folder) for role, entry in recorded.items()} | paths
     points = None
-    for role, path in places.items():
+    for role, path in ({"pool": located(c, "pool")} | paths).items():
         if path is None:
             continue
-        sha256 = recorded.get(role, {}).get("sha256")
-        if role in paths or role == "pool":
-            data = read_dataset(path, layout, labelled=role != "pool", may_guess=True)
-            # A pool may have been saved again in another form.
-            same, sha256 = data.sha256 == sha256, data.sha256
-            if role in paths and not same:
-                raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
-            if role == "pool" and digest(data.x) != screening.draft.hashes["pool"]:
-                raise ValueError(
-                    f"{path} has changed since it was screened, so the sheet's row numbers may "
-                    "have meant other rows; restore it"
-                )
-            points = data.x if role == "pool" else points
-        files[role] = described(path, sha256, out)
-    files["model"] = described_model(model, classifier.network, out)
+        data = read_dataset(path, layout, labelled=role != "pool", may_guess=True)
+        # A pool may have been saved again in another form.
+        if role in paths and data.sha256 != files.files.get(role, {}).get("sha256"):
+            raise ValueError(f"{path} is not the {role} file given {fixed}; leave out --{role}")
+        if role == "pool" and digest(data.x) != c.hashes["pool"]:
+            raise ValueError(
+                f"{path} has changed since it was screened, so the sheet's row numbers may have "
+                "meant other rows; restore it"
+            )
+        points = data.x if role == "pool" else points
+        files.record(role, path, data.sha256)
+    files.record_model("model", model, classifier.network)
 
-    labels, notes = read_sheet(sheet, screening, layout)
+    shown = shown_in(folder / SCREENING, c, screening.rows)
+    labels, notes = read_screening_sheet(sheet, screening, shown, of_the_sheet)
     say_notes(notes)
-    files["sheet"] = described(sheet, sha256_of(sheet), out)
-    source = source | {"files": files, "notes": [*source.get("notes", ()), *notes]}
-    labels = Naming.recorded(screening.draft).labels(labels)
-    return replace(screening.certify(labels), source=source), points
+    files.record("sheet", sheet, sha256_of(sheet), notes)
+    return files.behind(screening.certify(Naming.recorded(c).labels(labels))), points
 
 
 def _print_certificate(certificate: Certificate) -> None:

@@ -9,15 +9,7 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax.certificates import Finding, Findings, PoolRecord, PredictionCertificate
-from pacjax.certificates.internal import (
-    Naming,
-    finding,
-    kind_of,
-    upgrade_advice,
-    version_of,
-    with_the_rest,
-)
-from pacjax.cli._check_predictions import against_the_predictions
+from pacjax.certificates.internal import finding, kind_of, upgrade_advice, version_of, with_the_rest
 from pacjax.cli._output import (
     DONE,
     MISSED,
@@ -29,30 +21,47 @@ from pacjax.cli._output import (
     progress_bars,
     say_notes,
 )
-from pacjax.cli._sources import Classifier, another, located, names, recorded_layout
 from pacjax.cli._user_code import load_codec, load_function
+from pacjax.io import OnnxModel
 from pacjax.io.internal import (
     BUNDLE,
     CODE,
+    FILES,
     FROM_OBJECTS,
     PLAN,
     RECORD,
     SCREENING,
     AmbiguousError,
     NoLabelColumnError,
-    against_the_objects,
+    check_labels,
+    check_objects,
     code_flags,
     examine,
     examined,
+    layout_of,
+    located,
+    model_hash,
+    names_in,
+    object_in,
     object_roles,
+    objects_in,
     read_dataset,
+    read_sheet,
+    report_finding,
     roles_of,
+    sha256_of,
+    sheet_labels,
+    shown_on_the_sheet,
 )
 
 
-def _checked(certificate: Any, model: Any, **given: Any) -> list[Finding]:
-    with progress_bars() as progress:
-        return pacjax.check(certificate, model, progress=progress, **given)
+def _sheet(c: Any, path: Path) -> Finding:
+    rows, labels, classes = sheet_labels(c)
+    try:
+        check_labels(read_sheet(path, rows, shown_on_the_sheet(c, rows), []), labels, classes)
+    except ValueError as error:
+        return Finding("sheet", "failed", f"{error}.")
+    return Finding("sheet", "passed", "Its rows and its labels are those that were counted.")
 
 
 def _property(certificate: Any, path: Path | None) -> Finding:
@@ -66,15 +75,7 @@ def _property(certificate: Any, path: Path | None) -> Finding:
     return finding("property", same, "Its file says the same.", f"{path} says something else.")
 
 
-def _without_data(certificate: Any, model: Path) -> list[Finding]:
-    try:
-        network = pacjax.load_onnx(model)
-    except ValueError as error:
-        return [another("model", error)]
-    return _checked(certificate, network)
-
-
-def _guesses(certificate: Any, classifier: Classifier, paths: dict[str, Path]) -> list[Finding]:
+def _guesses(certificate: Any, network: OnnxModel, paths: dict[str, Path]) -> list[Finding]:
     """Version 1 of reading columns guessed where a file could be read two ways. Say if it did."""
     choices, labelled = (
         certificate.source.get("choices"),
@@ -82,8 +83,8 @@ def _guesses(certificate: Any, classifier: Classifier, paths: dict[str, Path]) -
     )
     if version_of("columns", certificate) > 1 or not choices:
         return []
-    listed = {name: names(choices.get(name)) for name in ("classes", "features")}
-    layout = classifier.layout(label=choices.get("label"), **listed)
+    listed = {name: names_in(choices.get(name)) for name in ("classes", "features")}
+    layout = layout_of(network, label=choices.get("label"), **listed)
     try:
         for role in ("design", "test", "pool"):
             if role in paths:
@@ -96,24 +97,43 @@ def _guesses(certificate: Any, classifier: Classifier, paths: dict[str, Path]) -
     return []
 
 
-def _against_the_data(
-    certificate: Any, model: Path, paths: dict[str, Path], code: dict[str, Any]
-) -> list[Finding]:
-    source, labelled = certificate.source, kind_of(certificate).samples(certificate)
-    try:
-        classifier = Classifier.load(model, certificate.threshold)
-    except ValueError as error:
-        return [another("model", error)]
-    layout, given, unreadable = recorded_layout(source, classifier), {**code}, {}
-    for role, path in paths.items():
-        try:
-            data = read_dataset(path, layout, labelled=labelled[role], may_guess=True)
-            x = data.x.reshape(len(data.x), *certificate.input_shape)
-            given[role] = x if data.y is None else (x, Naming.recorded(certificate).labels(data.y))
-        except ValueError as error:
-            unreadable[role] = another(role, error)
-    findings = [unreadable.get(f.name, f) for f in _checked(certificate, classifier, **given)]
-    return findings + _guesses(certificate, classifier, paths)
+def _unreadable(c: Any, role: str, path: Path, error: ValueError) -> Finding:
+    """A file's fault, under the name of the check that needs it."""
+    if isinstance(error.__cause__, OSError):
+        raise error  # a file that cannot be read says nothing against the certificate
+    name = {"predictions": "test", "old": "pool", "new": "pool"}.get(role, role)
+    name = f"{role}_model" if f"{role}_model" in c.hashes else name
+    if sha256_of(path) != c.source.get("files", {}).get(role, {}).get("sha256"):
+        return Finding(name, "failed", f"It is not the one certified: {error}.")
+    doubt = "It is the file that was certified, but this version refuses it"
+    return Finding(name, "unchecked", f"{doubt}: {error}. Make the certificate again.")
+
+
+def _recounted(c: Any, paths: Mapping[str, Path], code: Mapping[str, Any]) -> list[Finding]:
+    """The findings of `pacjax.check`, but for those that the files themselves settle."""
+    arrays = {
+        role: object_in(c, role, path)
+        for role, path in paths.items()
+        if c.source.get(BUNDLE) == FROM_OBJECTS
+        and path.suffix == ".npz"
+        and sha256_of(path) == c.source["files"].get(role, {}).get("sha256")
+    }
+    files = {role: path for role, path in paths.items() if role not in arrays}
+    given, faults = objects_in(c, files, arrays)
+    settled = [_unreadable(c, role, paths[role], error) for role, error in faults.items()]
+    if isinstance(c, PoolRecord | PredictionCertificate):
+        for role in (role for role in given if isinstance(given[role], OnnxModel)):
+            name, same = role if role == "model" else f"{role}_model", model_hash(c, role)
+            passed, failed = "Its hash is the one stated.", "It is not the one certified."
+            settled.append(finding(name, given[role].sha256 == same, passed, failed))
+        given = {} if any(one.status == "failed" for one in settled) else given
+    elif "model" in faults:
+        return settled
+    with progress_bars() as progress:
+        findings = check_objects(c, given | dict(code), progress)
+    by_name = {found.name: found for found in settled}
+    findings = [f if f.status == "failed" else by_name.get(f.name, f) for f in findings]
+    return findings + (_guesses(c, given["model"], files) if "model" in given else [])
 
 
 def _code(certificate: Any, named: dict[str, str]) -> dict[str, Any]:
@@ -127,9 +147,10 @@ def _code(certificate: Any, named: dict[str, str]) -> dict[str, Any]:
 def _against_the_files(
     certificate: Any, folder: Path, given: dict[str, Path], named: dict[str, str]
 ) -> list[Finding]:
-    source, samples = certificate.source, kind_of(certificate).samples(certificate)
+    source = certificate.source
     files, from_objects = source.get("files", {}), source.get(BUNDLE) == FROM_OBJECTS
-    roles = [*object_roles(certificate)] if from_objects else roles_of(certificate)
+    roles = roles_of(certificate)
+    roles = [*dict.fromkeys([*roles, *(object_roles(certificate) if from_objects else ())])]
     from_predictions = isinstance(certificate, PoolRecord | PredictionCertificate)
     if unused := sorted(given.keys() - {*roles}):
         if from_predictions:
@@ -147,7 +168,9 @@ def _against_the_files(
             flags = code_flags(certificate, str(folder))
             say_notes([f"The bundle's code was not run. If you have read and trust it: {flags}"])
     else:
-        places = {role: located(files.get(role), folder) for role in roles if role not in given}
+        places = {
+            role: located(certificate, role) for role in (*roles, "sheet") if role not in given
+        }
         found = (place.resolve() for place in places.values() if place is not None)
         if outside := [str(place) for place in found if not place.is_relative_to(folder.resolve())]:
             say_notes(
@@ -162,18 +185,18 @@ def _against_the_files(
             )
         name = files["model"].get("name", "the model")
         raise ValueError(f"cannot find {name}, which {folder} is about; give it with --model")
-    code = _code(certificate, named)
-    if from_objects:
-        with progress_bars() as progress:
-            return findings + against_the_objects(certificate, paths, code, progress)
-    if from_predictions:
-        return findings + against_the_predictions(certificate, paths)
-    model = paths.pop("model")
-    if samples:
-        return findings + _against_the_data(certificate, model, paths, code)
-    findings += _without_data(certificate, model)
-    if "property" in paths or "property" in files:
-        findings.append(_property(certificate, paths.get("property")))
+    stated = paths.pop("property", None)
+    findings += _recounted(certificate, paths, _code(certificate, named))
+    if stated or "property" in files:
+        findings.append(_property(certificate, stated))
+    if sheet := places.get("sheet"):
+        findings.append(_sheet(certificate, sheet))
+    read = {path.resolve() for path in (*places.values(), *given.values()) if path}
+    own = {*FILES, *[BUNDLE] * (BUNDLE in source)}
+    if others := [
+        p.name for p in folder.iterdir() if p.name not in own and p.resolve() not in read
+    ]:
+        say_notes([f"No part of the certificate, and not checked: {shlex.join(sorted(others))}"])
     return findings
 
 
@@ -240,6 +263,9 @@ def check(
         advice = upgrade_advice(certificate.versions)
         try:
             findings += _against_the_files(certificate, folder, given, code)
+            # A page can be written only from a record whose numbers fit together.
+            if Findings(findings).passed and findings[1][:2] == ("report", "passed"):
+                findings[1] = report_finding(certificate, folder)
         except (ValueError, TypeError, KeyError) as error:
             if advice:
                 raise ValueError(f"{error}. {advice}") from None

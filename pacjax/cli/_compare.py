@@ -9,6 +9,7 @@ from cyclopts import Parameter
 import pacjax
 from pacjax.certificates import ModelComparison, Plan
 from pacjax.certificates.internal import comparison_report as report
+from pacjax.certificates.internal import for_rows
 from pacjax.cli._labelling import (
     FOR_FILES,
     FOR_MODELS,
@@ -27,8 +28,8 @@ from pacjax.cli._output import (
     status,
 )
 from pacjax.cli._predictions import PredictionReader, classes_of, predicted, threshold_notes
-from pacjax.cli._sources import Classifier, described_model, is_named_as_model, refuse_flags, stated
-from pacjax.io.internal import Dataset, PredictionFile, check_same_rows
+from pacjax.cli._sources import Classifier, is_named_as_model, refuse_flags, stated
+from pacjax.io.internal import Dataset, PredictionFile, check_same_rows, layout_of
 
 Gate = Annotated[
     float | None,
@@ -90,7 +91,7 @@ def compare(
             "filled in"
         )
     else:
-        waiting, data = _planned(old, new, pool, choices.filled(), steps.out)
+        waiting, data = _planned(old, new, pool, choices.filled())
         if len(waiting.rows):
             return ask_for_labels(waiting, data, steps, handover, target)
         say_notes([str(waiting)])
@@ -100,7 +101,7 @@ def compare(
 
 
 def _planned(
-    old: Path, new: Path, pool: Path | None, choices: Choices, out: Path | None
+    old: Path, new: Path, pool: Path | None, choices: Choices
 ) -> tuple[Plan, Dataset | PredictionFile]:
     one_column = choices.new_column in (None, choices.prediction_column)
     if one_column and old.exists() and new.exists() and old.samefile(new):
@@ -109,34 +110,36 @@ def _planned(
             "--prediction-column and --new-column"
         )
     if pool is not None:
-        return _from_models(old, new, pool, choices, out)
+        return _from_models(old, new, pool, choices)
     if is_named_as_model(old):
         raise ValueError(f"{old} is a model, so give --pool, the inputs on which to run both")
     refuse_flags(stated(choices), (*FOR_MODELS, "label"), "is for two ONNX models, with --pool")
-    reader = PredictionReader(stated(choices), out)
+    reader = PredictionReader(stated(choices))
     first, second = reader.read("old", old), reader.read("new", new)
-    if not old.samefile(new):
-        reader.notes.append(check_same_rows(first, second, (old, new)))
+    is_aligned = old.samefile(new)
+    if not is_aligned:
+        ids, both = check_same_rows(first, second, (old, new)), f"{old.name} and {new.name}"
+        by_order = "share no column of ids, so their rows are matched by their order alone"
+        reader.notes.append(f"{both} {f'have the same {ids} in every row' if ids else by_order}.")
+        is_aligned = ids is not None
     elif first.column == second.column:
         raise ValueError(
             f"{old}: the column {choices.new_column} would be read for both models; name the old "
             "model's with --prediction-column"
         )
     say_notes(reader.notes)
-    plan = pacjax.compare(
-        first.predictions, second.predictions, **choices.arguments(), joint=bool(choices.joint)
-    )
+    said = [first.predictions, second.predictions]
+    said = [for_rows(one, first.sha256) for one in said] if is_aligned else said
+    plan = pacjax.compare(*said, **choices.arguments(), joint=bool(choices.joint))
     shown = second if second.ids and not first.ids else first
-    return with_source(plan, reader.source(), {"old": first, "new": second}), shown
+    return with_source(plan, reader, choices, old=first, new=second), shown
 
 
-def _from_models(
-    old: Path, new: Path, pool: Path, choices: Choices, out: Path | None
-) -> tuple[Plan, Dataset]:
+def _from_models(old: Path, new: Path, pool: Path, choices: Choices) -> tuple[Plan, Dataset]:
     for_files = (*FOR_FILES, "new_column")
     refuse_flags(stated(choices), for_files, "is for files of predictions, not for --pool")
-    first, reader = choices.reading().start(old, out, choices.transpose)
-    second = Classifier.load(new, choices.threshold)
+    first, reader = choices.reading().start(old, choices.transpose)
+    second = Classifier.load(new, choices.threshold, choices.output)
     a, b = ([n for n in one.network.input_shape if n > 1] for one in (first, second))
     if a != b or first.network.output_size != second.network.output_size:
         raise ValueError(
@@ -144,9 +147,10 @@ def _from_models(
             f"{new} takes {second.network.input_shape} to {second.network.output_size}; run each "
             "yourself, and compare the files of their predictions"
         )
-    files = {"old": reader.files["model"], "new": described_model(new, second.network, out)}
-    reader.files = files
-    if second.layout().imputed != reader.layout.imputed:
+    reader.files, reader.places = {}, {}
+    reader.record_model("old", old, first.network)
+    reader.record_model("new", new, second.network)
+    if layout_of(second.network).imputed != reader.layout.imputed:
         # No one filling of a missing input would do for both.
         reader.layout = replace(reader.layout, imputed=None)
     data = reader.read("pool", pool, labelled=False)
@@ -154,7 +158,7 @@ def _from_models(
     say_notes(reader.notes)
     said = [predicted(one, data.x, classes_of(reader.layout)) for one in (first, second)]
     plan = pacjax.compare(*said, **choices.arguments(), joint=bool(choices.joint))
-    return with_source(plan, reader.source(stated(choices)), {"pool": data}), data
+    return with_source(plan, reader, choices, pool=data), data
 
 
 def _print(c: ModelComparison) -> None:

@@ -17,7 +17,7 @@ from pacjax._outputs import require_free
 from pacjax._outward import confidence_level, rounded
 from pacjax._progress import Progress
 from pacjax.certificates import AssumptionRejectedError, StratifiedCertificate
-from pacjax.certificates.internal import Sample, ScreenedProtocol
+from pacjax.certificates.internal import Sample, ScreenedProtocol, check_seed
 from pacjax.cli import _shuttle
 from pacjax.cli._output import (
     Cover,
@@ -174,7 +174,8 @@ def print_report(record: dict[str, Any]) -> None:
     say = console().print
     say(
         f"\nA {'-'.join(map(str, _shuttle.LAYER_SIZES))} ReLU network, trained on "
-        f"{record['n_design']:,} rows of the UCI Statlog (Shuttle) data (CC BY 4.0).\n"
+        f"{record['n_design']:,} rows of the UCI Statlog (Shuttle) data (CC BY 4.0). "
+        f"--seed {record['seed']} repeats this run.\n"
     )
     _print_stratified(record["stratified"], record["n"])
     say("Where it is proved right. Now take every held-out row as labelled.\n")
@@ -206,7 +207,7 @@ def print_report(record: dict[str, Any]) -> None:
 def demo(
     *,
     delta: float = 0.05,
-    seed: int = 0,
+    seed: int | None = None,
     out: Path | None = None,
     target: Target = None,
     as_json: Json = False,
@@ -218,13 +219,12 @@ def demo(
 
     Args:
         delta: The total probability that the certificate is wrong.
-        seed: Sets the split of the data and the training.
+        seed: Sets the split of the data and the training. By default it is a fresh one.
         out: A new folder for the certificates and their reports, with the network and the data, so
             that pacjax check needs nothing else.
     """
     check_target(target)
-    if seed < 0:
-        raise ValueError(f"--seed must be at least 0, but it is {seed}")
+    seed = check_seed(seed)
     CONFIDENCE.check("delta", delta)
     (cover := cover or Cover()).check(out)
     if out is not None:

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from pacjax._outputs import require_free
 from pacjax.certificates import Plan, PoolRecord
+from pacjax.certificates.internal import check_seed
 from pacjax.cli._output import (
     DONE,
     MISSED,
@@ -23,33 +24,28 @@ from pacjax.cli._output import (
     say_notes,
     warn,
 )
-from pacjax.cli._predictions import Columns, PredictionReader, contents
-from pacjax.cli._sources import (
-    Reading,
-    Transpose,
-    described,
-    located,
-    names,
-    refuse_changes,
-    stated,
-    with_defaults,
-)
-from pacjax.io import load_onnx, load_plan
+from pacjax.cli._predictions import Columns
+from pacjax.cli._sources import Files, Reading, Transpose, refuse_changes, stated, with_defaults
+from pacjax.io import load_plan
 from pacjax.io.internal import (
     PLAN,
     SHEET,
-    Classes,
     Dataset,
-    Layout,
     PredictionFile,
-    read_dataset,
+    contents,
+    located,
+    model_hash,
+    names_in,
+    pool_in,
     read_plan_sheet,
+    recorded_model,
     sha256_of,
+    shown_in,
     write_plan,
 )
 
 FOR_FILES = ("prediction_column", "confidence_column", "probability_columns", "id_column")
-FOR_MODELS = ("features", "threshold", "transpose")
+FOR_MODELS = ("features", "threshold", "transpose", "output")
 
 
 @Parameter(name="*")
@@ -108,12 +104,14 @@ class PoolChoices(Columns):
         budget: How many rows you will label; 500 by default.
         two_sided: Give a lower bound too, with half of delta for each side.
         delta: The total probability that the certificate is wrong; 0.05 by default.
-        seed: Picks the rows to label; 0 by default.
-        classes: All the classes, in the order of the model's outputs, such as cat,dog. With
-            --labels, any that the plan does not know of.
+        seed: Picks the rows to label. By default it is a fresh one, which is recorded.
+        classes: All the classes, in the order of the model's outputs, such as cat,dog. If labels
+            are numbers, put each one's in front, as in 0=cat,1=dog. With --labels, it may add
+            any that the plan does not know of.
         label: The column of true labels, by name or by number from 1.
         features: For an ONNX model, the input columns in its order, such as width,height.
         threshold: For an ONNX model with one output, the value above which it means class 1.
+        output: For an ONNX model with several outputs, the name of the one that has the scores.
     """
 
     id_column: str | None = None
@@ -126,11 +124,12 @@ class PoolChoices(Columns):
     features: str | None = None
     threshold: float | None = None
     transpose: Transpose = None
+    output: str | None = None
 
     def filled(self) -> Any:
         if self.budget is not None and self.budget < 1:
             raise ValueError(f"--budget must be at least 1, but is {self.budget}")
-        return with_defaults(self, budget=500, delta=0.05, seed=0)
+        return with_defaults(self, budget=500, delta=0.05, seed=check_seed(None))
 
     def arguments(self) -> dict[str, Any]:
         """Those that `pacjax.stratify` and `pacjax.compare` share."""
@@ -139,16 +138,17 @@ class PoolChoices(Columns):
 
     def reading(self) -> Reading:
         """For an ONNX model."""
-        shared = ("label", "classes", "features", "threshold")
+        shared = ("label", "classes", "features", "threshold", "output")
         return Reading(**{name: getattr(self, name) for name in shared})
 
 
 def with_source(
-    plan: Plan, source: dict[str, Any], pools: Mapping[str, Dataset | PredictionFile]
+    plan: Plan, files: Files, choices: PoolChoices, **pools: Dataset | PredictionFile
 ) -> Plan:
     for role, data in pools.items():
-        source["files"][role]["contents"] = contents(data)
-    return Plan(replace(plan.draft, source=source, threshold=source["choices"].get("threshold")))
+        files.files[role]["contents"] = contents(data)
+    draft = files.behind(plan.draft, choices=stated(choices))
+    return Plan(replace(draft, threshold=choices.threshold))
 
 
 def ask_for_labels(
@@ -182,45 +182,32 @@ def ask_for_labels(
 
 def _says_the_same(c: PoolRecord, role: str, path: Path) -> bool:
     """Whether a file is the one that the plan recorded, though perhaps saved in another form."""
-    entry, choices = c.source.get("files", {}).get(role), c.source.get("choices", {})
-    if entry is None:
+    if (entry := c.source.get("files", {}).get(role)) is None:
         return False
     if sha256_of(path) == entry["sha256"]:
         return True
-    if role == "model" or f"{role}_model" in c.hashes:
-        return load_onnx(path).sha256 == entry["sha256"]
-    data: Dataset | PredictionFile
-    if "layout" in c.source:
-        layout = Layout.from_dict(c.source["layout"])
-        data = read_dataset(path, layout, labelled=role == "design", may_guess=True)
-    else:
-        reader = PredictionReader(choices)
-        if choices.get("classes") is None:
-            reader.classes = Classes(c.classes)
-        data = reader.read(role, path, scored=c.method != "compare")
-    return contents(data) == entry.get("contents")
+    if model_hash(c, role):
+        return recorded_model(c, role, path).sha256 == entry["sha256"]
+    return contents(pool_in(c, role, path)) == entry.get("contents")
 
 
-def _files_now(
-    c: PoolRecord, folder: Path, given: Mapping[str, Path], out: Path | None
-) -> dict[str, Any]:
-    """The plan's files, with their places from the certificate's folder. None may have changed."""
-    files = dict(c.source.get("files", {}))
-    places = {role: located(entry, folder) for role, entry in files.items()} | dict(given)
-    for role, path in places.items():
+def _files_now(c: PoolRecord, folder: Path, given: Mapping[str, Path]) -> Files:
+    """The plan's files, wherever they are now. None may have changed."""
+    now = Files.of(c)
+    for role, path in ({role: located(c, role) for role in now.files} | dict(given)).items():
         if path is None:
             continue
         if role in given and not _says_the_same(c, role, path):
             raise ValueError(f"{path} is not the {role} file that {folder} was planned on")
-        if role not in given and "contents" in files[role] and not _says_the_same(c, role, path):
+        is_a_pool = "contents" in now.files[role]
+        if role not in given and is_a_pool and not _says_the_same(c, role, path):
             raise ValueError(
                 f"{path} has changed since the plan was made, so the sheet's row numbers may have "
                 "meant other rows; restore it"
             )
         # One whose contents were just compared may have been saved again in another form.
-        sha256 = sha256_of(path) if "contents" in files[role] else files[role]["sha256"]
-        files[role] = files[role] | described(path, sha256, out)
-    return files
+        now.record(role, path, sha256_of(path) if is_a_pool else now.files[role]["sha256"])
+    return now
 
 
 def second_step(
@@ -231,7 +218,7 @@ def second_step(
 ) -> Any:
     """The certificate from a sheet that was filled in. Every choice is the first step's."""
     assert steps.labels is not None
-    sheet, folder, out = steps.labels, steps.plan or steps.labels.parent, steps.out
+    sheet, folder = steps.labels, steps.plan or steps.labels.parent
     if not (folder / PLAN).exists():
         raise ValueError(
             f"{folder.resolve()} holds no {PLAN}; give the folder that the first step wrote with "
@@ -243,10 +230,10 @@ def second_step(
         raise ValueError(f"{folder} is another command's plan; finish it with pacjax {other}")
     asked = stated(choices) | {"classes": None}
     refuse_changes(asked, c.source.get("choices", {}), f"when the plan was made in {folder}")
-    files = _files_now(c, folder, {role: path for role, path in given.items() if path}, out)
-    labels, more, notes = read_plan_sheet(sheet, plan, names(choices.classes))
+    files = _files_now(c, folder, {role: path for role, path in given.items() if path})
+    shown = shown_in(folder / PLAN, files.behind(c), plan.rows)
+    labels, more, notes = read_plan_sheet(sheet, plan, shown, names_in(choices.classes))
     say_notes(notes)
-    notes = [*c.source.get("notes", ()), *(note.replace(str(sheet), sheet.name) for note in notes)]
-    files["sheet"] = described(sheet, sha256_of(sheet), out)
-    source = c.source and c.source | {"files": files, "notes": notes}
-    return replace(plan.certify(labels, names=more), source=source)
+    files.record("sheet", sheet, sha256_of(sheet), notes)
+    found = plan.certify(labels, names=more)
+    return files.behind(found) if c.source else found

@@ -29,12 +29,10 @@ from pacjax.cli._sources import (
     Reader,
     Reading,
     Transpose,
-    described,
-    names,
     numbers,
 )
 from pacjax.cli._user_code import file_of, load_codec
-from pacjax.io.internal import AmbiguousLabelError, Dataset, sha256_of
+from pacjax.io.internal import AmbiguousLabelError, Dataset, names_in, sha256_of
 from pacjax.verify import Method, UnsupportedPrimitiveError
 
 _USUAL_TARGET = 0.05
@@ -56,7 +54,7 @@ class NoiseChoices(Reading):
         bits: The rates to test, such as 8,6,4; 16 down to 1 if left out.
         codec: Your own, as FILE.py:FUNCTION. It takes one input and a rate, and returns the input
             as it would be decoded.
-        seed: Sets rows aside, and draws the noise.
+        seed: Sets rows aside, and draws the noise. By default it is a fresh one, which is recorded.
         method: How to verify the quantiser's cells.
     """
 
@@ -67,7 +65,7 @@ class NoiseChoices(Reading):
     sigmas: str | None = None
     bits: str | None = None
     codec: str | None = None
-    seed: int = 0
+    seed: int | None = None
     method: Method = "crown"
 
 
@@ -98,7 +96,7 @@ def _certified(
             test.x if test.y is None else (test.x, test.y),
             target=_USUAL_TARGET if c.target is None else c.target,
             delta=c.delta,
-            claims=names(c.claims),
+            claims=names_in(c.claims),
             domain=c.domain,
             design=None if other is None else other.x,
             sigmas=numbers("sigmas", c.sigmas),
@@ -110,8 +108,9 @@ def _certified(
             progress=progress,
         )
     if (file := file_of(c.codec)) is not None:
-        reader.files["codec"] = described(file, sha256_of(file), reader.folder)
-    return replace(found, source=reader.source(plain_data(c)))
+        reader.record("codec", file, sha256_of(file))
+        c = replace(c, codec=f"{file.name}:{found.codec}")
+    return reader.behind(found, choices=plain_data(replace(c, seed=found.seed)))
 
 
 def _print(certificate: NoiseCertificate) -> None:
@@ -159,7 +158,7 @@ def noise(
     check_out(out, overwrite, handover := handover or Handover())
     if handover.bundle and choices.codec and file_of(choices.codec) is None:
         raise ValueError("--bundle copies a codec's file, so give it as --codec FILE.py:FUNCTION")
-    classifier, reader = choices.start(model, out, transpose)
+    classifier, reader = choices.start(model, transpose)
     # The design file comes first, so that it sets the order of the columns, as in `certify`.
     other = None if design is None else reader.read("design", design, labelled=None)
     test = counted(reader, data, choices, unlabelled=unlabelled)

@@ -123,7 +123,10 @@ class Cover:
     def flags(self) -> list[str]:
         """Those that were given, as they would be typed."""
         given = {name: value for name, value in vars(self).items() if value not in (None, False)}
-        return [f"--{name}" + f"={value}" * (value is not True) for name, value in given.items()]
+        return [
+            f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
+            for name, value in given.items()
+        ]
 
     def check(self, out: Path | None) -> None:
         check_cover(title=self.title, author=self.author)
@@ -137,11 +140,19 @@ class Handover(Cover):
     """And for whoever will check it.
 
     Args:
-        bundle: Copy the model and the data into the folder, so that a check needs nothing else.
-            Whoever gets the folder can then read all the weights and every row.
+        bundle: Put the model and the columns that were used into the folder, so that a check needs
+            nothing else. Whoever gets the folder can then read all the weights and every row.
+        whole_files: With --bundle, copy the data files as they are, with all their other columns,
+            sheets and notes.
     """
 
     bundle: Flag = False
+    whole_files: Flag = False
+
+    def check(self, out: Path | None) -> None:
+        super().check(out)
+        if self.whole_files and not self.bundle:
+            raise ValueError("--whole-files needs --bundle")
 
 
 def next_command(words: Sequence[str], handover: Handover) -> str:

@@ -1,9 +1,7 @@
 """Predictions, from files or from ONNX models that are run, and `pacjax certify --predictions`."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,10 @@ from cyclopts import Parameter
 import pacjax
 from pacjax import Predictions
 from pacjax.certificates import PredictionCertificate
-from pacjax.certificates.internal import digest, hash_of
 from pacjax.certificates.internal import predictions_report as report
 from pacjax.cli._output import print_assumptions, print_table, progress_bars, say_notes
-from pacjax.cli._sources import Classifier, Files, is_named_as_model, names
-from pacjax.io.internal import Classes, Dataset, Headings, Layout, PredictionFile, read_predictions
+from pacjax.cli._sources import AnyRecord, Classifier, Files, is_named_as_model
+from pacjax.io.internal import Classes, Layout, PredictionFile, names_in, predictions_in
 
 
 @Parameter(name="*")
@@ -40,46 +37,26 @@ class Columns:
 class PredictionReader(Files):
     """Reads one file of predictions after another, so that all spell the classes alike."""
 
-    def __init__(self, choices: Mapping[str, Any], folder: Path | None = None) -> None:
-        super().__init__(folder=folder)
-        self.choices, self.classes = choices, Classes.listed(names(choices.get("classes")))
+    def __init__(self, choices: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.choices, self.classes = choices, Classes.listed(names_in(choices.get("classes")))
 
-    def read(self, role: str, path: Path, *, scored: bool = False) -> PredictionFile:
-        """With `scored`, the confidence will be used."""
+    def read(self, role: str, path: Path) -> PredictionFile:
         if is_named_as_model(path):
             raise ValueError(
                 f"{path} is a model, not a file of predictions; --help says how to give it inputs"
             )
-        given = self.choices.get
-        headings = Headings(
-            prediction=(role == "new" and given("new_column")) or given("prediction_column"),
-            label=given("label"),
-            confidence=given("confidence_column"),
-            probabilities=names(given("probability_columns")),
-            id=given("id_column"),
-        )
-        labelled = role in ("predictions", "design")
-        data = read_predictions(path, headings, self.classes, labelled=labelled, scored=scored)
+        data = predictions_in(path, role, self.choices, self.classes)
         self.record(role, path, data.sha256, data.notes)
         return data
 
-    def source(self) -> dict[str, Any]:
-        """For a certificate's field of that name."""
-        return {"files": self.files, "choices": dict(self.choices), "notes": self.notes}
-
-
-def contents(data: Dataset | PredictionFile) -> str:
-    """A hash of what a pool's file says, which is the same if it is saved again in another form."""
-    if isinstance(data, Dataset):
-        return digest(data.x)
-    said = data.predictions
-    rows = hash_of(said.classes, *([] if said.confidence is None else [said.confidence]))
-    return hashlib.sha256(json.dumps([rows, *data.ids.values()]).encode()).hexdigest()
+    def behind(self, c: AnyRecord, **more: Any) -> AnyRecord:
+        return super().behind(c, **{"choices": dict(self.choices)} | more)
 
 
 def classes_of(layout: Layout) -> np.ndarray:
     """A model's classes, in the order of its outputs."""
-    return np.array(Classes.listed(layout.classes).names or range(layout.n_classes))
+    return np.array(layout.known_classes().known)
 
 
 def predicted(
@@ -99,13 +76,11 @@ def threshold_notes(threshold: float | None, layout: Layout) -> list[str]:
     return [] if threshold is None else [f"An output above {threshold:.15g} means class {one}."]
 
 
-def from_predictions(
-    path: Path, choices: dict[str, Any], out: Path | None
-) -> PredictionCertificate:
+def from_predictions(path: Path, choices: dict[str, Any]) -> PredictionCertificate:
     of_class = choices["of_class"]
     if of_class is not None and choices["per_class"]:
         raise ValueError("--per-class already has every class, so leave out --of-class")
-    reader = PredictionReader(choices, out)
+    reader = PredictionReader(choices)
     data = reader.read("predictions", path)
     assert data.labels is not None
     if len(data.labels) >= 300 and (data.labels == data.predictions.classes).all():
@@ -118,7 +93,7 @@ def from_predictions(
         of_class=None if of_class is None else reader.classes.named("--of-class", of_class),
         per_class=choices["per_class"],
     )
-    return replace(found, source=reader.source())
+    return reader.behind(found)
 
 
 def print_from_predictions(c: PredictionCertificate) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,7 +26,7 @@ from pacjax.cli._output import (
     say_notes,
     status,
 )
-from pacjax.cli._sources import described, described_model
+from pacjax.cli._sources import Files
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.io import OnnxModel
 from pacjax.io.internal import read_bytes
@@ -163,11 +162,9 @@ def quantify(
             method=method,
             **budget,
         )
-    files = {
-        "model": described_model(model, network, out),
-        "property": described(property, unsafe.sha256, out),
-    }
-    found = replace(found, source={"files": files, "choices": budget | {"method": method}})
+    (files := Files()).record_model("model", model, network)
+    files.record("property", property, unsafe.sha256)
+    found = files.behind(found, choices=budget | {"method": method})
     if found.mass_lower < 0.01:
         say_notes([_SLOW_TO_PAY])
     deliver(found, _print, handover, as_json=as_json, out=out, overwrite=overwrite, target=target)

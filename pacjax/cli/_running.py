@@ -55,7 +55,7 @@ def _handling_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings(action="ignore", category=CertificateWarning):
         warnings.filterwarnings("always", _DAMAGED)
-        warnings.showwarning = show_or_repair  # type: ignore[assignment]
+        warnings.showwarning = show_or_repair
         yield
 
 

@@ -1,7 +1,6 @@
-"""The files behind a classifier's certificate: reading them, recording them and finding them."""
+"""The files behind a classifier's certificate: reading them, and recording them."""
 
-import contextlib
-import os
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from cyclopts import Parameter
 
-from pacjax.certificates import Finding
+from pacjax.certificates import Record
 from pacjax.certificates.internal import Thresholded, plain_data
 from pacjax.cli._output import say_notes
 from pacjax.io import OnnxModel, load_onnx
@@ -19,12 +18,13 @@ from pacjax.io.internal import (
     Dataset,
     Layout,
     NoLabelColumnError,
-    class_key,
-    imputed_values,
+    layout_of,
+    names_in,
     onnx_hashes,
     read_dataset,
-    sha256_of,
+    split_codes,
 )
+from pacjax.properties.internal import check_classifier
 
 Domain = Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True, negative="")]
 Transpose = Annotated[
@@ -35,6 +35,7 @@ Transpose = Annotated[
     ),
 ]
 Choices = TypeVar("Choices")
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def with_defaults(choices: Choices, **defaults: Any) -> Choices:
@@ -60,13 +61,9 @@ def refuse_changes(given: Mapping[str, Any], recorded: Mapping[str, Any], when: 
     refuse_flags(given, changed, f"was fixed {when}")
 
 
-def names(text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else tuple(name.strip() for name in text.split(","))
-
-
 def numbers(option: str, text: str | None) -> np.ndarray | None:
     try:
-        return None if text is None else np.array(names(text), float)
+        return None if text is None else np.array(names_in(text), float)
     except ValueError:
         raise ValueError(f"--{option} must be numbers with commas between, but is {text}") from None
 
@@ -88,8 +85,9 @@ class Classifier(Thresholded):
     network: OnnxModel
 
     @classmethod
-    def load(cls, path: Path, threshold: float | None) -> "Classifier":
-        network = load_onnx(path)
+    def load(cls, path: Path, threshold: float | None, output: str | None) -> "Classifier":
+        network = load_onnx(path, output=output)
+        check_classifier(network, network.output_size)
         if network.output_size == 1 and (threshold is None or not abs(threshold) < float("inf")):
             raise ValueError(
                 f"{path} has one output; give --threshold, above which it means class 1: 0.5 for "
@@ -99,68 +97,24 @@ class Classifier(Thresholded):
             raise ValueError(f"{path} has {network.output_size} outputs, so leave out --threshold")
         return cls(network, threshold)
 
-    def layout(self, **choices: Any) -> Layout:
-        shape, classes = self.network.input_shape, max(self.network.output_size, 2)
-        example = shape[1:] if shape[:1] == (1,) else shape
-        choices |= {"input_shape": example, "imputed": imputed_values(self.network)}
-        return Layout(self.network.input_size, classes, **choices)
-
-
-def recorded_layout(source: dict[str, Any], classifier: Classifier) -> Layout:
-    """A certificate that was made in Python has none, but may name its classes and its inputs."""
-    own = classifier.layout()
-    if "layout" not in source:
-        named: Any = {key: (*map(str, given),) for key, given in source.get("names", {}).items()}
-        return replace(own, **named)
-    # Missing inputs are filled in as the model says, whatever the certificate does.
-    return replace(Layout.from_dict(source["layout"]), imputed=own.imputed)
-
-
-def described(path: Path, sha256: str | None, folder: Path | None) -> dict[str, Any]:
-    """Where a file is, both absolutely and from the certificate's folder, and its hash."""
-    entry = {"name": path.name, "sha256": sha256, "path": str(path.absolute())}
-    if folder is not None:
-        with contextlib.suppress(ValueError):  # on another drive
-            entry["relative_path"] = os.path.relpath(
-                path.parent.resolve() / path.name, folder.resolve()
-            )
-    return entry
-
-
-def described_model(path: Path, network: OnnxModel, folder: Path | None) -> dict[str, Any]:
-    return described(path, network.sha256, folder) | onnx_hashes(network)
-
-
-def located(entry: Any, folder: Path) -> Path | None:
-    """The recorded file, if it has moved with the folder, been put into it, or stayed put."""
-    keys = ("relative_path", "name", "path") if isinstance(entry, dict) else ()
-    places = [folder / entry[key] for key in keys if isinstance(entry.get(key), str)]
-    found = [place for place in places if os.path.isfile(place)]
-    # A stranger of the same name must not hide the real one.
-    return (
-        next((place for place in found if sha256_of(place) == entry.get("sha256")), found[0])
-        if found
-        else None
-    )
-
-
-def another(name: str, error: ValueError) -> Finding:
-    """For a check, when a file cannot be read as the certified one was."""
-    if isinstance(error.__cause__, OSError):
-        raise error  # a file that cannot be read says nothing against the certificate
-    return Finding(name, "failed", f"It is not the one certified: {error}.")
-
 
 @dataclass(kw_only=True)
 class Files:
     """Those that a command has read, by role, and what the readers decided."""
 
-    folder: Path | None
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    places: dict[str, tuple[Path, ...]] = field(default_factory=dict)
 
-    def record(self, role: str, path: Path, sha256: str, notes: Iterable[str]) -> None:
-        self.files[role] = described(path, sha256, self.folder)
+    @classmethod
+    def of(cls, c: Record) -> "Files":
+        """A first step's, to go on from."""
+        files, notes = c.source.get("files", {}), c.source.get("notes", ())
+        return Files(files=dict(files), notes=[*notes], places=dict(c._places))
+
+    def record(self, role: str, path: Path, sha256: str | None, notes: Iterable[str] = ()) -> None:
+        self.files[role] = self.files.get(role, {}) | {"name": path.name, "sha256": sha256}
+        self.places[role] = (path.absolute(),)
         twins = [other for other, entry in self.files.items() if entry["sha256"] == sha256]
         if "design" in twins and len(twins) > 1:
             twins.remove("design")
@@ -171,35 +125,46 @@ class Files:
             )
         self.notes += [note.replace(str(path), path.name) for note in notes]
 
+    def record_model(self, role: str, path: Path, network: OnnxModel) -> None:
+        self.record(role, path, network.sha256)
+        self.files[role] |= onnx_hashes(network)
+
+    def behind(self, c: AnyRecord, **more: Any) -> AnyRecord:
+        """The record, with these files and anything more as its source."""
+        source = c.source | {"files": self.files, **more, "notes": self.notes}
+        return replace(c, source=source, _places=self.places)
+
 
 @dataclass
 class Reader(Files):
     """Reads one file after another, so that each is matched to the columns of the first."""
 
     layout: Layout
+    is_sampled: bool = True
 
     def _dataset(self, path: Path, labelled: bool | None, *, counted: bool) -> Dataset:
+        read = functools.partial(
+            read_dataset, path, self.layout, independent=counted and self.is_sampled
+        )
         try:
-            return read_dataset(path, self.layout, labelled=labelled is not False)
+            return read(labelled=labelled is not False)
         except ValueError as error:
             if labelled is not None or (isinstance(error, AmbiguousError) and counted):
                 raise
-            data = read_dataset(path, self.layout, labelled=False)
+            data = read(labelled=False)
             if isinstance(error, NoLabelColumnError):
                 return data
             return replace(data, notes=(*data.notes, f"Found no usable labels: {error}."))
 
     def read(self, role: str, path: Path, *, labelled: bool | None) -> Dataset:
         """With `labelled=None`, the labels are read if they can be."""
-        data = self._dataset(path, labelled, counted=role == "test")
+        data = self._dataset(path, labelled, counted=role != "design")
         self.record(role, path, data.sha256, data.notes)
         self.layout = data.layout
         return data
 
-    def source(self, choices: dict[str, Any]) -> dict[str, Any]:
-        """For a certificate's field of that name."""
-        layout = self.layout.to_dict()
-        return {"files": self.files, "layout": layout, "choices": choices, "notes": self.notes}
+    def behind(self, c: AnyRecord, **more: Any) -> AnyRecord:
+        return super().behind(c, layout=self.layout.to_dict(), **more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,10 +173,12 @@ class Reading:
 
     Args:
         label: The label's column, by name or by number from 1.
-        classes: The classes' names in the order of the model's outputs, such as cat,dog.
+        classes: The classes' names in the order of the model's outputs, such as cat,dog. If
+            the labels are numbers, put each one's in front, as in 0=cat,1=dog.
         features: The input columns in the model's order, such as width,height.
         threshold: For a model with one output, the value above which it means class 1.
         of_class: Count only inputs of this class, and bound how often it is missed.
+        output: For a model with several outputs, the name of the one that has the classes' scores.
     """
 
     label: str | None = None
@@ -219,29 +186,32 @@ class Reading:
     features: str | None = None
     threshold: float | None = None
     of_class: str | None = None
+    output: str | None = None
 
-    def start(
-        self, model: Path, out: Path | None, transpose: str | None
-    ) -> tuple[Classifier, Reader]:
+    def start(self, model: Path, transpose: str | None) -> tuple[Classifier, Reader]:
         """The model, and a reader for its data."""
-        classifier = Classifier.load(model, self.threshold)
+        classifier = Classifier.load(model, self.threshold, self.output)
         if len(shape := classifier.network.input_shape) > 1 and shape[0] > 1:
             whole = f"{model}: one input has the shape {shape}."
             say_notes([f"{whole} If {shape[0]} is a batch, export the model with a batch of 1."])
-        listed = {
-            "classes": names(self.classes),
-            "features": names(self.features),
-            "transpose": axes(transpose),
-        }
-        files = {"model": described_model(model, classifier.network, out)}
-        layout = classifier.layout(label=self.label, **listed)
-        return classifier, Reader(layout, folder=out, files=files)
+        layout = layout_of(
+            classifier.network,
+            label=self.label,
+            features=names_in(self.features),
+            transpose=axes(transpose),
+        )
+        reader = Reader(self.with_classes(layout))
+        reader.record_model("model", model, classifier.network)
+        return classifier, reader
+
+    def with_classes(self, layout: Layout) -> Layout:
+        if (items := names_in(self.classes)) is None:
+            return layout
+        classes, codes = split_codes(items)
+        return replace(layout, classes=classes, codes=codes, are_sorted=False)
 
     def class_index(self, layout: Layout) -> int | None:
         if self.of_class is None:
             return None
-        for listed in (layout.classes or (), tuple(map(str, range(layout.n_classes)))):
-            if class_key(self.of_class) in (keys := [*map(class_key, listed)]):
-                return keys.index(class_key(self.of_class))
-        known = ", ".join(layout.classes or ()) or f"0 to {layout.n_classes - 1}"
-        raise ValueError(f"--of-class {self.of_class} is not a class; they are {known}")
+        classes = layout.known_classes()
+        return classes.known.index(classes.named("--of-class", self.of_class))

@@ -92,39 +92,36 @@ def stratify(
         raise ValueError(
             "give a pool of predictions, or --labels with the sheet that you filled in"
         )
-    choices, out = choices.filled(), steps.folder()
+    choices = choices.filled()
+    steps.folder()
     if model is None:
-        return ask_for_labels(*_from_files(pool, design, choices, out), steps, handover, target)
-    return ask_for_labels(
-        *_from_a_model(model, pool, design, choices, out), steps, handover, target
-    )
+        return ask_for_labels(*_from_files(pool, design, choices), steps, handover, target)
+    return ask_for_labels(*_from_a_model(model, pool, design, choices), steps, handover, target)
 
 
-def _from_files(
-    pool: Path, design: Path | None, choices: Choices, out: Path
-) -> tuple[Plan, PredictionFile]:
+def _from_files(pool: Path, design: Path | None, choices: Choices) -> tuple[Plan, PredictionFile]:
     refuse_flags(stated(choices), (*FOR_MODELS, "score", *_FOR_RADII), "needs --model")
-    reader, options = PredictionReader(stated(choices), out), choices.arguments()
-    data = reader.read("pool", pool, scored=True)
+    reader, options = PredictionReader(stated(choices)), choices.arguments()
+    data = reader.read("pool", pool)
     if data.predictions.confidence is None:
         reader.notes.append(f"{pool.name}: found no confidence; --confidence-column names one.")
     if design is not None:
-        rows = reader.read("design", design, scored=True)
+        rows = reader.read("design", design)
         if rows.predictions.confidence is None and data.predictions.confidence is not None:
             raise ValueError(f"{design} has no column of confidences; give it the pool's")
         options["design"] = rows.predictions, rows.labels
     say_notes(reader.notes)
     plan = pacjax.stratify(data.predictions, **options)
-    return with_source(plan, reader.source(), {"pool": data}), data
+    return with_source(plan, reader, choices, pool=data), data
 
 
 def _from_a_model(
-    model: Path, pool: Path, design: Path | None, choices: Choices, out: Path
+    model: Path, pool: Path, design: Path | None, choices: Choices
 ) -> tuple[Plan, Dataset]:
     refuse_flags(stated(choices), FOR_FILES, "is for a file of predictions, not for --model")
     if choices.score != "radius":
         refuse_flags(stated(choices), _FOR_RADII, "needs --score radius")
-    classifier, reader = choices.reading().start(model, out, choices.transpose)
+    classifier, reader = choices.reading().start(model, choices.transpose)
     rows = None if design is None else reader.read("design", design, labelled=True)
     data = reader.read("pool", pool, labelled=False)
     reader.notes += threshold_notes(choices.threshold, reader.layout)
@@ -136,7 +133,7 @@ def _from_a_model(
         said = predicted(classifier, rows.x, classes, ", design rows", **scoring)
         options["design"] = said, classes[rows.y]
     plan = pacjax.stratify(predicted(classifier, data.x, classes, **scoring), **options)
-    return with_source(plan, reader.source(stated(choices)), {"pool": data}), data
+    return with_source(plan, reader, choices, pool=data), data
 
 
 def _print(c: StratifiedCertificate) -> None:

@@ -1,6 +1,6 @@
 """`pacjax tolerance`: noise that each input can bear, for certain."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -82,7 +82,8 @@ def tolerance(
     """
     c = choices or ToleranceChoices()
     check_out(out, overwrite, handover := handover or Handover())
-    classifier, reader = c.start(model, out, transpose)
+    classifier, reader = c.start(model, transpose)
+    reader.is_sampled = False
     test = counted(reader, data, c, unlabelled=unlabelled)
     try:
         with progress_bars() as progress:
@@ -98,7 +99,7 @@ def tolerance(
             )
     except UnsupportedPrimitiveError as error:
         raise ValueError(f"{model} cannot be verified ({error}); try pacjax noise") from None
-    found = replace(found, source=reader.source(stated(c)))
+    found = reader.behind(found, choices=stated(c))
     say_notes(found.source["notes"])
     deliver(found, _print, handover, as_json=as_json, out=out, overwrite=overwrite)
     return DONE if any(found.scales) else MISSED

@@ -1,8 +1,9 @@
 """The model and the data in a certificate's own folder, so that a check needs nothing else.
 
 Each lies in `bundle/ROLE/`, so two files of one name stay apart, and an ONNX model keeps its
-external data beside it. A command's files are copied byte for byte. Python's objects are written by
-`_objects`. Whoever receives a bundle trusts none of it: no path may lead out, and no code is run.
+external data beside it. Data is written afresh by `_objects`, with only what the claim rests on,
+unless the user asks for a command's whole files. Whoever receives a bundle trusts none of it: no
+path may lead out, and no code is run.
 """
 
 import hashlib
@@ -18,14 +19,20 @@ from pacjax.certificates import (
     StratifiedCertificate,
 )
 from pacjax.certificates.internal import kind_of
-from pacjax.io._onnx import OnnxModel, load_onnx
+from pacjax.io._onnx import OnnxModel
 from pacjax.io._onnx.model import files_of
+from pacjax.io._places import entries, located, sha256_of
+from pacjax.io._recorded import recorded_model
 
 BUNDLE = "bundle"
 # What `source["bundle"]` can say that the bundle was made from.
 FROM_FILES, FROM_OBJECTS = "files", "objects"
+# The key in `source` of the files that such objects were read from.
+ORIGINALS = "originals"
 # The user's own functions. Their files are copied for an assessor to read, and are never run.
 CODE = ("codec", "noise")
+
+_OF_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 Entry = dict[str, Any]
 
@@ -58,10 +65,11 @@ def model_hash(c: Record, role: str) -> str | None:
 
 
 def onnx_hashes(network: OnnxModel) -> Entry:
-    """For its entry. With external data the model's hash is no one file's, so each has its own."""
+    """For its entry. With external data or a chosen output, the model's hash is no file's own."""
     (_, own), *others = files_of(network)[1].items()
-    parts = {"own_sha256": own, "external": dict(others)} if others else {}
-    return {"sha256": network.sha256, **parts}
+    parts: Entry = {"own_sha256": own != network.sha256 and own, "external": dict(others)}
+    parts = {"sha256": network.sha256, **parts, "output": network.output}
+    return {key: value for key, value in parts.items() if value}
 
 
 def own_hashes(entry: Entry, key: str) -> dict[str, str]:
@@ -69,14 +77,6 @@ def own_hashes(entry: Entry, key: str) -> dict[str, str]:
     main = PurePosixPath(entry[key])
     external = {str(main.parent / name): h for name, h in entry.get("external", {}).items()}
     return {str(main): entry.get("own_sha256", entry.get("sha256")), **external}
-
-
-def sha256_of(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 def packed(role: str, name: str, content: bytes) -> Packed:
@@ -108,34 +108,49 @@ def copied_onnx(role: str, network: OnnxModel, sha256: str | None) -> Packed:
     return Packed(parts[path.name].entry | onnx_hashes(network), contents)
 
 
-def from_files(c: Record) -> dict[str, Packed]:
-    """The files that a command recorded, if a check reads them, with any sheet and any code."""
+def unchanged_files(c: Record) -> dict[str, Path]:
+    """Those that a command recorded, if a check reads them, with any sheet and any code."""
     files, found = c.source.get("files", {}), {}
     for role in [*roles_of(c), *code_of(c), *["sheet"] * ("sheet" in files)]:
-        if "path" not in (entry := files.get(role, {})):
+        if (path := located(c, role)) is None:
             raise ValueError(
-                f"cannot bundle the {role}, since the certificate does not say where its file is; "
-                "in Python, give save_certificate the objects, as bundle={'model': model, ...}"
+                f"cannot bundle the {role}, since its file has gone, is a pipe, or is not where "
+                "the certificate can say; name it to the command again, or in Python give "
+                "save_certificate the objects, as bundle={'model': model, ...}"
             )
+        if sha256_of(path) != files[role].get("own_sha256", files[role]["sha256"]):
+            raise ValueError(
+                f"cannot bundle {path}, which has changed since it was read; restore it"
+            )
+        found[role] = path
+    return found
+
+
+def from_files(c: Record) -> dict[str, Packed]:
+    """A command's files, whole."""
+    files, found = entries(c), {}
+    for role, path in unchanged_files(c).items():
         if stated := model_hash(c, role):
-            part = copied_onnx(role, load_onnx(entry["path"]), stated)
+            part = copied_onnx(role, recorded_model(c, role, path), stated)
         else:
-            part = copied(role, Path(entry["path"]), entry["sha256"])
-        found[role] = part._replace(entry=entry | part.entry)
+            part = copied(role, path, files[role]["sha256"])
+        found[role] = part._replace(entry=files[role] | part.entry)
     return found
 
 
 def bundled_source(c: Record, parts: Mapping[str, Packed], made_from: str) -> dict[str, Any]:
     """A certificate's `source`, in which no path is left of the machine that made it."""
-    others = c.source.get("files", {}) if made_from == FROM_FILES else {}
-    files = {role: _without(entry, "relative_path") for role, entry in others.items()}
-    files |= {role: part.entry for role, part in parts.items()}
-    files = {role: _without(entry, "path") for role, entry in files.items()}
-    return c.source | {"files": files, BUNDLE: made_from}
+    recorded, files = entries(c), {role: part.entry for role, part in parts.items()}
+    if made_from == FROM_FILES:
+        return c.source | {"files": recorded | files, BUNDLE: made_from}
+    return (
+        c.source | {"files": files, BUNDLE: made_from} | ({ORIGINALS: recorded} if recorded else {})
+    )
 
 
-def _without(entry: Entry, key: str) -> Entry:
-    return {name: value for name, value in entry.items() if name != key}
+def originals(c: Record) -> dict[str, Entry]:
+    """The entries of the files that a command read; none if it was made in Python."""
+    return c.source.get(ORIGINALS if c.source.get(BUNDLE) == FROM_OBJECTS else "files", {})
 
 
 def held(source: Mapping[str, Any]) -> dict[str, Entry]:
@@ -154,7 +169,7 @@ def disclosure(c: Record) -> str:
     what = [
         *[f"all the weights of the model{'s' * (len(models) > 1)}"] * bool(models),
         *[f"every row{columns} of the data ({', '.join(data)})"] * bool(data),
-        *["the whole sheet of labels"] * ("sheet" in roles),
+        *["the whole sheet of labels" if columns else "the labels"] * ("sheet" in roles),
         *["the property's file"] * ("property" in roles),
         *(f"the code of the {role}" for role in code),
     ]
@@ -192,6 +207,9 @@ def examined(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
     paths = {role: path for role, path in paths.items() if role not in absent}
     if absent:
         return Finding(BUNDLE, "unchecked", f"It lacks {', '.join(absent.values())}."), paths
+    if others := strangers(c.source, folder):
+        name = others[0].relative_to(folder).as_posix()
+        return Finding(BUNDLE, "unchecked", f"The certificate does not name {name!r:.200}."), paths
     return Finding(BUNDLE, "passed", "Each of its files has the stated SHA-256."), paths
 
 
@@ -199,4 +217,5 @@ def strangers(source: Mapping[str, Any], folder: Path) -> list[Path]:
     """The files in a folder's bundle that its certificate did not put there."""
     ours = {name for entry in held(source).values() for name in own_hashes(entry, "relative_path")}
     files = (path for path in sorted((folder / BUNDLE).rglob("*")) if not path.is_dir())
+    files = (path for path in files if path.name not in _OF_FILE_BROWSERS)
     return [path for path in files if path.relative_to(folder).as_posix() not in ours]

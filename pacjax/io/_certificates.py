@@ -33,13 +33,17 @@ from pacjax.io._bundles import (
     BUNDLE,
     FROM_FILES,
     FROM_OBJECTS,
+    ORIGINALS,
     bundled_source,
     disclosure,
     from_files,
+    model_hash,
+    originals,
     strangers,
 )
 from pacjax.io._files import MAX_BYTES, read_bytes
-from pacjax.io._objects import from_objects, npz
+from pacjax.io._objects import extracted, from_objects, npz
+from pacjax.io._places import located, with_paths, with_places
 from pacjax.io._report import page
 
 RECORD, REGIONS, REPORT = "certificate.json", "regions.npz", "report.html"
@@ -73,6 +77,7 @@ def save_certificate(
     title: str | None = None,
     author: str | None = None,
     target: float | None = None,
+    whole_files: bool = False,
 ) -> None:
     """Write a certificate, its regions and an HTML report to a folder, whole or not at all.
 
@@ -85,16 +90,19 @@ def save_certificate(
         bundle: The model and the data to put in the folder, as `{"model": model, "test": (x, y)}`,
             so that `pacjax check FOLDER --strict` needs nothing else. Whoever gets the folder can
             then read all the weights and every row. `docs/saved.md` lists what each kind needs.
-            True copies the files of a certificate that a command made.
+            True takes them from the files of a certificate that a command made.
         title: The report's heading.
         author: Who made it, for the report.
         target: A bound that was wanted. The report says whether it was met.
+        whole_files: With `bundle=True`, copy those files as they are, with all that is in them.
 
     Raises:
         ValueError: If a part of the bundle is not what was certified, or cannot be written as data.
     """
     cover = {"title": title, "author": author, "target": target}
-    saved = write_certificate(certificate, Path(folder), points, overwrite, bundle, **cover)
+    saved = write_certificate(
+        certificate, Path(folder), points, overwrite, bundle, whole_files, **cover
+    )
     if BUNDLE in saved.source:
         logging.getLogger("pacjax").warning(disclosure(saved))
 
@@ -115,9 +123,9 @@ def _with_cover(c: Any, target: Any, **texts: Any) -> Any:
         require(least <= target <= 1, f"target must be from {least} to 1", it=target)
         texts["target"] = float(target)
     # Any bundle that it had stays in its old folder.
-    source = {key: value for key, value in c.source.items() if key != BUNDLE}
-    if c.source.get(BUNDLE) == FROM_OBJECTS:
-        del source["files"]
+    source = {k: v for k, v in c.source.items() if k not in (BUNDLE, ORIGINALS, "files")}
+    source |= {"files": originals(c)} if originals(c) else {}
+    c = replace(c, _places={} if c.source.get(BUNDLE) == FROM_OBJECTS else c._places)
     return replace(c, source=source | {k: v for k, v in texts.items() if v is not None})
 
 
@@ -131,7 +139,13 @@ def replaceable(folder: Path) -> tuple[str, ...]:
 
 
 def write_certificate(
-    c: Any, folder: Path, points: Any, overwrite: bool, bundle: Any, **cover: Any
+    c: Any,
+    folder: Path,
+    points: Any,
+    overwrite: bool,
+    bundle: Any,
+    whole_files: bool = False,
+    **cover: Any,
 ) -> Any:
     """The work of `save_certificate`. It returns the certificate as it was saved."""
     if isinstance(c, Plan) or _waits(c):
@@ -145,21 +159,24 @@ def write_certificate(
     if BUNDLE in going and BUNDLE in c.source and not bundle:
         raise ValueError(f"replacing {folder} would delete its bundle; give bundle= again")
     c = _with_cover(c, **cover)
-    recorded = c.source.get("files", {})
-    if isinstance(bundle, Mapping) or (bundle and not recorded):
-        parts = from_objects(c, {} if bundle is True else bundle)
-        c = replace(c, source=bundled_source(c, parts, FROM_OBJECTS))
-    elif bundle:
+    if whole_files and not (bundle is True and originals(c)):
+        raise ValueError("whole_files needs bundle=True, and a certificate that a command made")
+    if whole_files:
         parts = from_files(c)
-        c = replace(c, source=bundled_source(c, parts, FROM_FILES))
-    for role, entry in recorded.items():
-        is_inside = "path" in entry and Path(entry["path"]).resolve().is_relative_to(
-            folder.resolve()
-        )
-        if going and is_inside and role not in parts:
+    elif bundle is True and originals(c):
+        parts = extracted(c)
+    elif bundle or bundle == {}:
+        parts = from_objects(c, {} if bundle is True else bundle)
+    for role in c._places if going else ():
+        path, is_kept = located(c, role), role in parts and (whole_files or model_hash(c, role))
+        if path and path.resolve().is_relative_to(folder.resolve()) and not is_kept:
             raise ValueError(
                 f"replacing {folder} would delete the {role} file; choose a new folder"
             )
+    if parts:
+        c = replace(c, source=bundled_source(c, parts, FROM_FILES if whole_files else FROM_OBJECTS))
+    else:
+        c = with_paths(c, folder)
 
     files = {name: content for part in parts.values() for name, content in part.contents.items()}
     own = {} if kind.regions is None else {REGIONS: packed_regions(c.regions)}
@@ -276,7 +293,7 @@ def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
 def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     """The record at `path` as its own class, with the regions that lie beside it."""
     try:
-        return _converted(record, path, with_regions)
+        return with_places(_converted(record, path, with_regions), path.parent)
     except ValueError as error:
         if advice := upgrade_advice(record.get("versions")):
             raise ValueError(f"{error}. {advice}") from None
@@ -296,7 +313,9 @@ def _converted(record: dict[str, Any], path: Path, with_regions: bool) -> Any:
         record = {"threshold": record["source"]["choices"]["threshold"]} | record
     broken, types = f"{path} is not a whole certificate", typing.get_type_hints(kind.record)
     # Keys that the record's class does not know are ignored.
-    for item in (item for item in dataclasses.fields(kind.record) if item.name not in values):
+    for item in (
+        item for item in dataclasses.fields(kind.record) if item.name not in (*values, "_places")
+    ):
         if item.name in record:
             try:
                 json.dumps(value := record[item.name], allow_nan=False)

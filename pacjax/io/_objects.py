@@ -1,7 +1,8 @@
-"""A bundle of a certificate that was made in Python: its functions, arrays and predictions.
+"""A bundle of what a claim rests on, and nothing else: functions, arrays and predictions.
 
-Each becomes an NPZ file of plain arrays. Before anything is saved, those files are read back as a
-check would read them, and must give the certificate's own hashes.
+Each becomes an NPZ file of plain arrays, whether it was given in Python or read from a command's
+file. Before anything is saved, those files are read back as a check would read them, and must give
+the certificate's own hashes.
 """
 
 import inspect
@@ -30,6 +31,7 @@ from pacjax.certificates import (
     predict,
 )
 from pacjax.certificates.internal import (
+    Class,
     ModelUnderTest,
     Naming,
     Thresholded,
@@ -40,10 +42,21 @@ from pacjax.certificates.internal import (
     model_finding,
     scoring_of,
 )
-from pacjax.io._bundles import Packed, code_of, copied, copied_onnx, model_hash, packed
+from pacjax.io._bundles import (
+    Packed,
+    code_of,
+    copied,
+    copied_onnx,
+    model_hash,
+    packed,
+    roles_of,
+    unchanged_files,
+)
 from pacjax.io._onnx import OnnxModel, load_onnx
 from pacjax.io._onnx.files import MAX_BYTES
 from pacjax.io._programs import as_arrays, as_function
+from pacjax.io._recorded import objects_in, recorded_layout
+from pacjax.io._sheets import SHEET, bare_sheet
 from pacjax.verify import trace
 
 _PROGRAM = "program.npz"
@@ -153,7 +166,9 @@ def _data(role: str, what: str, value: Any, names: Any) -> dict[str, np.ndarray]
     listed = {} if names is None else {"names": as_classes("names", names)}
     if what == "predictions":
         said = value if isinstance(value, Predictions) else Predictions(value)
-        fields = {name: getattr(said, name) for name in ("classes", "confidence", "names")}
+        # Only a pool is stratified, and no other claim rests on a confidence.
+        wanted = ("classes", "names", *["confidence"] * (role == "pool"))
+        fields = {name: getattr(said, name) for name in wanted}
         return {name: array for name, array in fields.items() if array is not None}
     if what == "labels":
         return {"y": as_classes(role, value), **listed}
@@ -178,7 +193,44 @@ def _hash(sample: Mapping[str, np.ndarray], naming: Naming) -> str:
     return digest(sample["x"], *labels)
 
 
+def extracted(c: Record) -> dict[str, Packed]:
+    """From a command's files, without their other columns, sheets, notes and metadata."""
+    paths = unchanged_files(c)
+    given, faults = objects_in(c, {role: paths[role] for role in roles_of(c)}, {})
+    for role, error in faults.items():
+        raise ValueError(f"cannot bundle the {role}: {error}")
+    if "labels" in given:
+        given["labels"], given["names"] = given["labels"]
+    # The hashes of the files show that these are what was certified, so no radius is proved again.
+    found = _packed(c, given | {role: paths[role] for role in code_of(c)})[0]
+    if "sheet" in paths:
+        found["sheet"] = packed("sheet", SHEET, bare_sheet(*sheet_labels(c)[:2]))
+    return found | {role: copied(role, paths[role]) for role in paths if role == "property"}
+
+
+def sheet_labels(c: Any) -> tuple[np.ndarray, list[Class], list[Class]]:
+    """The rows of a pool that were labelled, the labels that were counted, and all the classes."""
+    if isinstance(c, PoolRecord):
+        return np.array(c.rows, int), [*c.labels], [*c.classes]
+    rows, indices = (
+        (c.screened.rows, c.screened.labels) if getattr(c, "screened", None) else ((), ())
+    )
+    classes = recorded_layout(c).known_classes().known if "layout" in c.source else None
+    classes = classes or [*(Naming.recorded(c).classes or range(max(indices, default=0) + 1))]
+    return np.array(rows, int), [classes[index] for index in indices], classes
+
+
 def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
+    found, given = _packed(c, objects)
+    # The hashes of predictions are those of what the models say, so only a check can compare them.
+    for one in check_objects(c, given, silent) if _speakers(c) else ():
+        if one.status == "failed":
+            raise ValueError(f"cannot bundle these, since the check {one.name} fails. {one.detail}")
+    return found
+
+
+def _packed(c: Record, objects: Mapping[str, Any]) -> tuple[dict[str, Packed], dict[str, Any]]:
+    """Each object's files, and what a check will make of them."""
     roles, found, given = object_roles(c), {}, dict[str, Any]()
     naming = Naming.recorded(c)
     wanted = roles | dict.fromkeys(code_of(c), "'FILE.py'")
@@ -202,17 +254,16 @@ def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
             found[role] = packed(role, f"{role}.npz", content)
             if not _speakers(c) and c.hashes.get(role) not in (None, _hash(arrays, naming)):
                 raise ValueError(f"cannot bundle the {role} data, which is not the one certified")
-    # The hashes of predictions are those of what the models say, so only a check can compare them.
-    for one in _checked(c, given, silent) if _speakers(c) else ():
-        if one.status == "failed":
-            raise ValueError(f"cannot bundle these, since the check {one.name} fails. {one.detail}")
-    return {role: found[role] for role in wanted}
+    return {role: found[role] for role in wanted}, given
 
 
 def _said(c: Any, role: str, given: Mapping[str, Any], progress: Progress) -> Predictions | None:
-    if not model_hash(c, role):
-        return given.get(role)
-    if role not in given or (x := given.get("pool", given.get("test"))) is None:
+    """A model's predictions: made again if it is given, or else any that are given for it."""
+    x = given.get("pool", given.get("test"))
+    for found in (given.get(role), given.get("predictions"), x):
+        if isinstance(found, Predictions):
+            return found
+    if role not in given or x is None:
         return None
     model, threshold = given[role], getattr(c, "threshold", None)
     model = model if threshold is None else Thresholded(model, threshold)
@@ -225,7 +276,8 @@ def _said(c: Any, role: str, given: Mapping[str, Any], progress: Progress) -> Pr
         return predict(model, x, names=names, progress=progress, **scoring_of(c))
 
 
-def _checked(c: Record, given: Mapping[str, Any], progress: Progress) -> list[Finding]:
+def check_objects(c: Record, given: Mapping[str, Any], progress: Progress) -> list[Finding]:
+    """`pacjax.check`, with whatever is given by role."""
     if not (speakers := _speakers(c)):
         others = {role: value for role, value in given.items() if role != "model"}
         return check(c, given["model"], progress=progress, **others)
@@ -235,20 +287,10 @@ def _checked(c: Record, given: Mapping[str, Any], progress: Progress) -> list[Fi
     return check(c, said[0], **({"labels": given["labels"][0]} if "labels" in given else {}))
 
 
-def against_the_objects(
-    c: Record, paths: Mapping[str, Path], code: Mapping[str, Any], progress: Progress
-) -> list[Finding]:
-    """Check a certificate with the files that `from_objects` made, and any code that was named."""
-    given: dict[str, Any] = {}
-    for role, what in object_roles(c).items():
-        if role not in paths:
-            continue
-        if what == "model" and paths[role].suffix != ".npz":
-            given[role] = load_onnx(paths[role])
-            continue
-        arrays = _arrays(paths[role].read_bytes(), paths[role])
-        try:
-            given[role] = _function(c, arrays) if what == "model" else _value(what, arrays)
-        except KeyError as error:
-            raise ValueError(f"{paths[role]} lacks the array {error}") from None
-    return _checked(c, given | dict(code), progress)
+def object_in(c: Record, role: str, path: Path) -> Any:
+    """What one of the NPZ files that `from_objects` made holds."""
+    what, arrays = object_roles(c)[role], _arrays(path.read_bytes(), path)
+    try:
+        return _function(c, arrays) if what == "model" else _value(what, arrays)
+    except KeyError as error:
+        raise ValueError(f"{path} lacks the array {error}") from None

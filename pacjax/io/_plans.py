@@ -9,28 +9,30 @@ from pathlib import Path
 import numpy as np
 
 from pacjax._outputs import write_folder
-from pacjax.certificates import Plan, PoolRecord
+from pacjax.certificates import Plan, PoolRecord, Record
 from pacjax.certificates.internal import Class
 from pacjax.io._certificates import as_certificate, is_sealed, read_record, sealed
-from pacjax.io._data.classes import Classes
+from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
 from pacjax.io._data.datasets import Dataset
-from pacjax.io._data.layout import class_key
 from pacjax.io._data.predictions import PredictionFile
-from pacjax.io._sheets import SHEET, blank_sheet, in_order, typed_labels
+from pacjax.io._places import with_paths
+from pacjax.io._recorded import shown_on_the_sheet
+from pacjax.io._sheets import SHEET, Shown, blank_sheet, read_sheet, shown_of
 
 PLAN = "plan.json"
 
 
-def _code(plan: Plan) -> str:
+def _code(c: PoolRecord) -> str:
     """It tells apart the sheets of two pools, from which the same row numbers can be drawn."""
-    drawn = json.dumps([plan.draft.hashes, plan.draft.rows], sort_keys=True)
+    drawn = json.dumps([c.hashes, c.rows], sort_keys=True)
     # With a letter in front, no spreadsheet takes it for a number.
     return "x" + hashlib.sha256(drawn.encode()).hexdigest()[:8]
 
 
 def write_plan(plan: Plan, folder: Path, pool: Dataset | PredictionFile | None) -> None:
-    record = sealed(plan.draft.to_dict() | {"waiting": True})
-    write_folder(folder, {PLAN: record, SHEET: blank_sheet(plan.rows, pool, _code(plan))})
+    waiting = {"waiting": True, "shown": shown_of(plan.rows, pool)}
+    record = sealed(with_paths(plan.draft, folder).to_dict() | waiting)
+    write_folder(folder, {PLAN: record, SHEET: blank_sheet(plan.rows, pool, _code(plan.draft))})
 
 
 def save_plan(plan: Plan, folder: str | PathLike[str]) -> None:
@@ -63,46 +65,53 @@ def load_plan(folder: str | PathLike[str]) -> Plan:
     return Plan(draft)
 
 
-def _sheet_classes(c: PoolRecord, listed: Sequence[Class]) -> Classes:
-    """The plan's classes and any more that are listed, all numbers or all names."""
-    spelt = {class_key(str(name)): name for name in c.classes if name not in listed}
-    given = [spelt.get(class_key(str(name)), name) for name in listed]
+def shown_in(path: Path, c: Record, rows: np.ndarray) -> Shown:
+    """What the sheet showed that was written with a plan's or a screening's JSON."""
+    return read_record(path).get("shown") or shown_on_the_sheet(c, rows)
+
+
+def _sheet_classes(c: PoolRecord, items: Sequence[str] | None) -> Classes:
+    """The plan's classes, and any more that --classes lists with the sheet."""
+    first, given = Classes.listed(names_in(c.source.get("choices", {}).get("classes"))), []
+    listed = Classes.listed(items)
+    if isinstance(c.classes[0], int):
+        given = listed.known
+    elif items:
+        given = [*split_codes(items)[0]]
     known = [*dict.fromkeys([*c.classes, *given])]
-    # A file's columns give every class, but a number in a sheet need not count along them.
-    choices = c.source.get("choices")
-    from_columns = choices and "layout" not in c.source and not choices.get("classes")
-    ordered = c.all_classes and not from_columns
-    if len(given) == len(known) and isinstance(known[0], str):
-        if ordered and given[: len(c.classes)] != [*c.classes]:
-            raise ValueError("the order of --classes was fixed when the plan was made; keep to it")
-        known, ordered = given, True
-    return Classes(known, closed=c.all_classes, ordered=ordered)
+    left_out = {class_key(str(name)): name for name in c.classes if name not in given}
+    for name in (name for name in known[len(c.classes) :] if class_key(str(name)) in left_out):
+        raise ValueError(
+            f"--classes has {name!r}, but the plan has {left_out[class_key(str(name))]!r}; spell "
+            "it so, or list both if they are two classes"
+        )
+    codes = dict(zip(listed.codes, given, strict=False)) or first.codes
+    return Classes(known, closed=c.all_classes, stated=len(given) == len(known), codes=codes)
 
 
 def read_plan_sheet(
-    path: Path, plan: Plan, names: Sequence[str] | None = None
+    path: Path, plan: Plan, shown: Shown, items: Sequence[str] | None = None
 ) -> tuple[np.ndarray, list[Class], list[str]]:
     """The label of each of the plan's rows, the classes that they may be, and the reader's notes.
 
     Args:
         path: The sheet.
         plan: That for which it was written.
-        names: From --classes: any that the plan does not know of. If its classes are numbers, these
+        shown: What the sheet showed of the rows.
+        items: From --classes: any that the plan does not know of. If its classes are numbers, these
             may instead be all their names, in order from 0.
     """
-    c, listed, notes = plan.draft, Classes.listed(names), list[str]()
-    rows, cells, place = typed_labels(path, notes, _code(plan))
-    order = in_order(path, rows, plan.rows, "plan")
-    are_numbers = isinstance(c.classes[0], int)
-    if not (are_numbers and any(isinstance(name, str) for name in listed.known)):
-        classes = _sheet_classes(c, listed.known if are_numbers else names or ())
-        labels = classes.read(path, "label", cells, place, notes, typed=True)
-        return labels[order], classes.known, notes
-    places: dict[Class, Class] = {name: index for index, name in enumerate(listed.known)}
-    if not {*places.values()} >= {*c.classes} or (c.all_classes and len(places) > len(c.classes)):
+    c, listed, notes = plan.draft, Classes.listed(items), list[str]()
+    cells, place = read_sheet(path, plan.rows, shown, notes, _code(c))
+    if not (isinstance(c.classes[0], int) and any(isinstance(name, str) for name in listed.known)):
+        classes = _sheet_classes(c, items)
+        return classes.read(path, "label", cells, place, notes, typed=True), classes.known, notes
+    listed.codes = listed.codes or dict(enumerate(listed.known))
+    numbers = {name: number for number, name in listed.codes.items()}
+    if not {*listed.codes} >= {*c.classes} or (c.all_classes and len(numbers) > len(c.classes)):
         raise ValueError(
             "the plan's classes are numbers, so --classes must add numbers, or name all of them "
             "in their order from 0"
         )
     labels = listed.read(path, "label", cells, place, notes, typed=True)
-    return np.array([places[name] for name in labels[order].tolist()]), [*places.values()], notes
+    return np.array([numbers[name] for name in labels.tolist()]), [*listed.codes], notes

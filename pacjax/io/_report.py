@@ -8,7 +8,7 @@ import hashlib
 import io
 import shlex
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 
@@ -21,13 +21,16 @@ from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_o
 from pacjax.io._bundles import (
     BUNDLE,
     CODE,
-    FROM_OBJECTS,
+    ORIGINALS,
     code_of,
     disclosure,
     held,
     model_hash,
+    originals,
     own_hashes,
 )
+
+Draw = Callable[[Figure], bytes | None]
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -82,8 +85,12 @@ def _facts(facts: Mapping[str, object]) -> str:
     return f"<table class=facts>{''.join(rows)}</table>"
 
 
-def _svg(drawing: Figure) -> bytes:
-    figure, file = drawing.drawn(), io.BytesIO()
+def _svg(drawing: Figure) -> bytes | None:
+    """None without the extra that draws it."""
+    try:
+        figure, file = drawing.drawn(), io.BytesIO()
+    except MissingExtraError:
+        return None
     # The browser draws the text, so it has the letters that Matplotlib's font lacks.
     style = {"svg.fonttype": "none", "svg.hashsalt": "pacjax"}
     with optional("matplotlib").rc_context(style), warnings.catch_warnings():
@@ -92,15 +99,14 @@ def _svg(drawing: Figure) -> bytes:
     return file.getvalue()
 
 
-def _section(part: Section) -> str:
+def _section(part: Section, draw: Draw) -> str:
     if isinstance(part, str):
         return _tag("p", part)
     title = _tag("h2", part.title)
     if isinstance(part, Figure):
-        try:
-            data = base64.b64encode(_svg(part)).decode()
-        except MissingExtraError:
+        if (svg := draw(part)) is None:
             return title + _tag("p", "This figure needs pacjax's plot extra.")
+        data = base64.b64encode(svg).decode()
         image = f'<img alt="{escape(part.title)}" src="data:image/svg+xml;base64,{data}">'
         return f"{title}<figure>{image}{_tag('figcaption', part.caption)}</figure>"
     title += _tag("p", part.preface) if part.preface else ""
@@ -154,14 +160,15 @@ def _in_words(role: str) -> str:
 
 def _subject(c: Record) -> dict[str, str]:
     """The model and the data: by their files' names, or else by the start of their hashes."""
-    files = {} if c.source.get(BUNDLE) == FROM_OBJECTS else c.source.get("files", {})
     # Of Python's objects, only an ONNX model has a name of its own.
-    files = {k: v for k, v in held(c.source).items() if not v["name"].endswith(".npz")} | files
+    files = {k: v for k, v in held(c.source).items() if not v["name"].endswith(".npz")}
+    files = {k: v for k, v in files.items() if k not in originals(c)} | originals(c)
     facts = {}
     for role in ("old", "new") if isinstance(c, ModelComparison) else ("model",):
         name = "Model" if role == "model" else f"{_in_words(role)} model"
         if stated := model_hash(c, role):
             facts[name] = files.get(role, {}).get("name", f"Given in Python (hash {stated[:12]}…)")
+            facts[name] += f", output {o}" if (o := files.get(role, {}).get("output")) else ""
         else:
             facts[name] = "Known only by its predictions"
     data = ", ".join(
@@ -199,6 +206,11 @@ def _hashes(c: Record, own: Mapping[str, bytes]) -> str:
         ).items()
         if sha256
     ]
+    files += [
+        (f"{_in_words(role)}, as it was read", entry["name"], entry["sha256"])
+        for role, entry in c.source.get(ORIGINALS, {}).items()
+        if entry["sha256"] != bundled.get(role, {}).get("sha256")
+    ]
     files += [("Regions", name, hashlib.sha256(data).hexdigest()) for name, data in own.items()]
     shown = {sha256 for _, _, sha256 in files}
     values = [(_in_words(k), h) for k, h in c.hashes.items() if k != "report" and h not in shown]
@@ -212,16 +224,22 @@ def _hashes(c: Record, own: Mapping[str, bytes]) -> str:
     return "".join(parts)
 
 
-def page(c: Record, points: np.ndarray | None, own: Mapping[str, bytes] | None = None) -> str:
+def page(
+    c: Record,
+    points: np.ndarray | None,
+    own: Mapping[str, bytes] | None = None,
+    draw: Draw | None = None,
+) -> str:
     """The claim and what it is about; what its kind reports; then how to check it.
 
     Args:
         c: The certificate.
         points: Inputs to draw.
         own: The folder's other files, whose hashes it gives too.
+        draw: Gives a figure's SVG, in place of Matplotlib.
     """
     claim, standing, body, settings, arguments, scope = kind_of(c).report(c, points)
-    model = {} if c.source.get(BUNDLE) == FROM_OBJECTS else c.source.get("files", {}).get("model")
+    model, draw = originals(c).get("model"), draw or _svg
     title = c.source.get("title") or "Certificate" + (f" for {model['name']}" if model else "")
     settings = {name: value for name, value in settings.items() if value is not None}
     software = ", ".join(" ".join(pair) for pair in c.versions.items())
@@ -233,8 +251,8 @@ def page(c: Record, points: np.ndarray | None, own: Mapping[str, bytes] | None =
         *(_tag("p", warning, "warning") for warning in c.warnings),
         _facts(_cover(c)),
         _tag("p", f"{standing} {scope}".strip()),
-        *map(_section, body),
-        _section(Bullets("Notes on the files", notes)) if notes else "",
+        *(_section(part, draw) for part in body),
+        _section(Bullets("Notes on the files", notes), draw) if notes else "",
         _tag("h2", "Checking it"),
         _how_to_check(c, arguments),
         _hashes(c, own or {}),

@@ -15,18 +15,20 @@ from pacjax.io._certificates import (
     read_record,
     sealed,
 )
-from pacjax.io._data.datasets import Dataset, Layout
-from pacjax.io._sheets import SHEET, blank_sheet, in_order, read_labels
+from pacjax.io._data.datasets import Dataset, Layout, class_indices
+from pacjax.io._places import with_paths
+from pacjax.io._sheets import SHEET, Shown, blank_sheet, read_sheet, shown_of
 
 SCREENING = "screening.json"
 
 
 def write_screening(screening: Screening, folder: Path, pool: Dataset | None) -> None:
-    record = screening.draft.to_dict() | {
+    record = with_paths(screening.draft, folder).to_dict() | {
         "waiting": {
             name: getattr(screening, name).tolist() for name in ("rows", "inside", "picks")
         },
         "classes": screening.classes,
+        "shown": shown_of(screening.rows, pool),
     }
     regions = packed_regions(screening.draft.regions)
     sheet = blank_sheet(screening.rows, pool)
@@ -54,9 +56,9 @@ def load_screening(folder: str | PathLike[str]) -> Screening:
     return Screening(*arrays, record["classes"], draft)
 
 
-def read_sheet(
-    path: Path, screening: Screening, layout: Layout
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The label of each of the screening's rows, and the reader's notes."""
-    rows, labels, notes = read_labels(path, layout)
-    return labels[in_order(path, rows, screening.rows, "screening")], notes
+def read_screening_sheet(
+    path: Path, screening: Screening, shown: Shown, layout: Layout
+) -> tuple[np.ndarray, list[str]]:
+    """The index of the class of each of the screening's rows, and the reader's notes."""
+    cells, place = read_sheet(path, screening.rows, shown, notes := list[str]())
+    return class_indices(path, cells, place, layout, notes, typed=True)[0], notes

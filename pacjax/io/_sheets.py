@@ -3,15 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Callable
-from os import PathLike
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Context, Decimal, localcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pacjax.io._data.datasets import Dataset, Layout, class_indices
+from pacjax._escaping import as_cell
+from pacjax.certificates.internal import Class
+from pacjax.io._data.classes import class_key
+from pacjax.io._data.datasets import Dataset
 from pacjax.io._data.predictions import PredictionFile
-from pacjax.io._data.text import Text, fold, is_number, shown, whole
+from pacjax.io._data.text import Row, Text, as_decimal, fold, is_number, whole
+from pacjax.io._data.text import shown as quoted
 from pacjax.io._files import NPY, is_npz, read_bytes, unpacked
 
 SHEET = "labels.csv"
@@ -19,74 +24,129 @@ SHEET = "labels.csv"
 POOL_LINE, _PLAN = "line in the pool", "plan code"
 _MOST_INPUTS_SHOWN = 100
 
-
-def _as_text(cell: str) -> str:
-    """On one line, and never what a spreadsheet would run as a formula."""
-    cell = " ".join(cell.split())
-    return "'" * cell.startswith(("=", "+", "-", "@")) + cell
+# By heading, the ids or the inputs that a sheet shows of the rows drawn.
+Shown = dict[str, list[str]]
 
 
-def blank_sheet(
-    rows: np.ndarray, pool: Dataset | PredictionFile | None, code: str | None = None
-) -> bytes:
-    """It shows nothing that a model said, nor why a row was drawn, so as not to sway a label."""
-    columns: dict[str, list] = {"row": (rows + 1).tolist(), "label": [""] * len(rows)}
-    if pool is not None:
-        columns[POOL_LINE] = pool.lines[rows].tolist()
-    # With a word in front, no name is taken for a formula or for another column.
+def shown_of(rows: np.ndarray, pool: Dataset | PredictionFile | None) -> Shown:
+    """Nothing that a model said, nor why a row was drawn, so as not to sway a label."""
+    # With a word in front, no heading is taken for another column's.
     if isinstance(pool, PredictionFile):
-        for name, ids in pool.ids.items():
-            columns[_as_text(f"pool {name}")] = [_as_text(ids[row]) for row in rows]
-    elif pool is not None and pool.x.shape[1] <= _MOST_INPUTS_SHOWN:
-        names = pool.layout.features or range(1, pool.x.shape[1] + 1)
-        columns |= {
-            f"input {name}": x.tolist() for name, x in zip(names, pool.x[rows].T, strict=True)
+        return {
+            _one_line(f"pool {name}"): [_one_line(ids[row]) for row in rows]
+            for name, ids in pool.ids.items()
         }
-    if code is not None:
-        columns[_PLAN] = [code] * len(rows)
+    if pool is None or pool.x.shape[1] > _MOST_INPUTS_SHOWN:
+        return {}
+    names = pool.layout.features or range(1, pool.x.shape[1] + 1)
+    pairs = zip(names, pool.x[rows].T.tolist(), strict=True)
+    return {_one_line(f"input {name}"): [*map(repr, values)] for name, values in pairs}
+
+
+def _one_line(text: str) -> str:
+    return as_cell(" ".join(text.split()))
+
+
+def _as_csv(columns: Mapping[str, Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
     return text.getvalue().encode("utf-8-sig")
 
 
-def in_order(path: Path, found: np.ndarray, drawn: np.ndarray, whose: str) -> np.ndarray:
-    """What sorts a sheet's rows, which count from 1, into those drawn, which count from 0."""
-    if len(extra := np.setdiff1d(found, drawn + 1)):
-        raise ValueError(
-            f"{path} has row {extra[0]}, which this {whose} did not draw; use the sheet that was "
-            "written with it"
-        )
-    if len(missing := np.setdiff1d(drawn + 1, found)):
-        raise ValueError(
-            f"{path} lacks {len(missing)} of the rows drawn, such as row {missing[0]}; label them "
-            "all, since leaving out the hard ones would void the bound"
-        )
-    return found.argsort()
+def blank_sheet(
+    rows: np.ndarray, pool: Dataset | PredictionFile | None, code: str | None = None
+) -> bytes:
+    columns: dict[str, list] = {"row": (rows + 1).tolist(), "label": [""] * len(rows)}
+    if pool is not None:
+        columns[POOL_LINE] = pool.lines[rows].tolist()
+    columns |= shown_of(rows, pool)
+    if code is not None:
+        columns[_PLAN] = [code] * len(rows)
+    return _as_csv(columns)
 
 
-def read_labels(
-    path: str | PathLike[str], layout: Layout
-) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
+def _written(label: Class) -> str:
+    return as_cell(label) if isinstance(label, str) else str(label)
+
+
+def bare_sheet(rows: np.ndarray, labels: Sequence[Class]) -> bytes:
+    """One that is filled in, with nothing but what a claim rests on."""
+    return _as_csv({"row": (rows + 1).tolist(), "label": [*map(_written, labels)]})
+
+
+class Sheet(NamedTuple):
+    """The labels as they were typed, in the order of the rows drawn, and the place of each."""
+
+    labels: list[str]
+    place: Callable[[int], str]
+
+
+def _is_still(cell: str, written: str) -> bool:
+    """A spreadsheet drops an apostrophe or leading zeros, and saves a number as it shows it."""
+    cell, written = (fold(text).replace("'", "") for text in (cell, written))
+    if not (is_number(cell) and is_number(written)):
+        return cell in ("", written)
+    with localcontext(Context(traps=[])):  # an id such as 12e3456789 overflows
+        ours, theirs = as_decimal(written), as_decimal(cell)
+        _, digits, exponent = theirs.as_tuple()
+        # It keeps fifteen digits of a longer whole number, and makes the others 0.
+        lost = 0 if any(digits[15:]) else len(digits[15:])
+        last_digit = Decimal(10) ** int(exponent)
+        return abs(ours - theirs) <= (last_digit * 10**lost if lost else last_digit / 2)
+
+
+def read_sheet(
+    path: Path, drawn: np.ndarray, shown: Shown, notes: list[str], code: str | None = None
+) -> Sheet:
     """Read the columns `row` and `label` of a table that a person has filled in.
 
-    Class names must be in the layout: among a few typed labels, a slip could pass for a class.
-
-    Returns:
-        The row numbers and their class indices, both in the file's order, and the notes.
+    Args:
+        path: The sheet.
+        drawn: The rows that it must have, from 0 and in order.
+        shown: What it showed of them. Those columns that it still has must be beside their rows.
+        notes: Gains a sentence for each decision.
+        code: The plan's, which each row must bear if the sheet still has the column for it.
     """
-    notes: list[str] = []
-    rows, labels, place = typed_labels(Path(path), notes)
-    y, _ = class_indices(Path(path), labels, place, layout, notes, may_sort=False)
-    return rows, y, tuple(notes)
+    names, found = _rows_of(path, notes)
+    for row in found.values() if code and _PLAN in names else ():
+        if fold(row.cells[names.index(_PLAN)]) not in (code, ""):
+            raise ValueError(
+                f"{path}, line {row.line} is from another plan, since its {_PLAN} is not {code}; "
+                "use the sheet that was written with this plan, or give --plan"
+            )
+    wanted = (drawn + 1).tolist()
+    if extra := found.keys() - {*wanted}:
+        raise ValueError(
+            f"{path} has row {min(extra)}, which this plan did not draw; use the sheet that was "
+            "written with it"
+        )
+    if missing := {*wanted} - found.keys():
+        raise ValueError(
+            f"{path} lacks {len(missing)} of the rows drawn, such as row {min(missing)}; label "
+            "them all, since leaving out the hard ones would void the bound"
+        )
+    rows = [found[number] for number in wanted]
+
+    def column(heading: str) -> list[str]:
+        at = [place for place, name in enumerate(names) if name == fold(heading)]
+        return [row.cells[at[0]].strip() for row in rows if at]
+
+    apart = "as if only some columns were sorted; put each label back beside its own row"
+    if (lines := [line for line in map(whole, column(POOL_LINE)) if line]) != sorted(lines):
+        raise ValueError(f"{path}: the columns 'row' and '{POOL_LINE}' no longer match, {apart}")
+    for heading, written in shown.items():
+        for row, number, cell, own in zip(rows, wanted, column(heading), written, strict=False):
+            if not _is_still(cell, own):
+                raise ValueError(
+                    f"{path}, line {row.line}: the {heading} of row {number} is {quoted(own)}, but "
+                    f"the sheet has {quoted(cell)}, {apart}, or delete that column if a "
+                    "spreadsheet has only rewritten it"
+                )
+    return Sheet(column("label"), lambda index: f"{path}, line {rows[index].line}")
 
 
-def typed_labels(
-    path: Path, notes: list[str], code: str | None = None
-) -> tuple[np.ndarray, list[str], Callable[[int], str]]:
-    """A sheet's row numbers, its labels as they were typed, and the place of each in words.
-
-    If the sheet still has the column for it, each row must bear the plan's `code`.
-    """
+def _rows_of(path: Path, notes: list[str]) -> tuple[list[str], dict[int, Row]]:
+    """A sheet's headings, and its lines by their number in the column `row`."""
     data = unpacked(path, read_bytes(path, packed=True))
     if data.startswith(NPY) or is_npz(path, data):
         raise ValueError(f"{path} holds arrays; save the labels as CSV")
@@ -102,45 +162,46 @@ def typed_labels(
             f"{path} has no header with one column 'row' and one column 'label'; "
             "restore the header that the file was written with"
         )
-    row_column, label_column = names.index("row"), names.index("label")
+    column, found = names.index("row"), dict[int, Row]()
     for row in opening[:top]:
-        if any(map(is_number, row.cells[row_column : row_column + 1])):
+        if any(map(is_number, row.cells[column : column + 1])):
             raise ValueError(f"{path}, line {row.line} is above the header; move the header up")
-    lines: dict[int, int] = {}
-    places: dict[int, int] = {}
-    labels = []
     for row in text.rows(header.line + 1, notes):
         text.check_width(row, header)
-        if code and _PLAN in names and fold(row.cells[names.index(_PLAN)]) not in (code, ""):
-            raise ValueError(
-                f"{path}, line {row.line} is from another plan, since its {_PLAN} is not {code}; "
-                "use the sheet that was written with this plan, or give --plan"
-            )
-        cell = row.cells[row_column].strip()
+        cell = row.cells[column].strip()
         # Row 1.000 may be the thousandth.
         number = None if re.search(r"[.,]\d{3}$", cell) else whole(cell)
-        if number is None or not 0 <= number < 2**53:
+        if number is None:
             raise ValueError(
-                f"{path}, line {row.line}: the row {shown(cell)} is not a whole number in plain "
+                f"{path}, line {row.line}: the row {quoted(cell)} is not a whole number in plain "
                 "digits; restore the number that the file was written with"
             )
-        if lines.setdefault(number, row.line) != row.line:
+        if found.setdefault(number, row) is not row:
             raise ValueError(
-                f"{path}, line {row.line}: row {number} is also on line {lines[number]}; "
+                f"{path}, line {row.line}: row {number} is also on line {found[number].line}; "
                 "keep one of the two"
             )
-        labels.append(row.cells[label_column])
-        if POOL_LINE in names and (line := whole(row.cells[names.index(POOL_LINE)].strip())):
-            places[number] = line
-    if (in_order := [places[number] for number in sorted(places)]) != sorted(in_order):
-        raise ValueError(
-            f"{path}: the columns 'row' and '{POOL_LINE}' no longer match, as if only some columns "
-            "were sorted; put each label back beside its own row"
-        )
-    if not labels:
-        raise ValueError(f"{path} has a header but no rows; restore the rows and label them")
+    return names, found
 
-    def place(index: int) -> str:
-        return f"{path}, line {[*lines.values()][index]}"
 
-    return np.array([*lines], np.int64), labels, place
+def check_labels(sheet: Sheet, labels: Sequence[Class], classes: Iterable[Class]) -> None:
+    """Refuse a sheet that does not give a certificate's labels, in any way that it could be read.
+
+    A cell is a class as written, another spelling of it, or a code for it. A code spells no class,
+    is a number for a name or a name for a number, and stands for its class throughout.
+    """
+    exact = {_written(name): name for name in (*classes, *labels)}
+    keys = {*map(class_key, exact)}
+    meaning, spelt = dict[Class, Class](), dict[Class, Class]()
+    for index, (cell, label) in enumerate(zip(sheet.labels, labels, strict=True)):
+        key, own = class_key(cell), str(label)
+        if cell in (own, _written(label)) or (cell not in exact and key == class_key(own)):
+            key, fits = class_key(own), True
+        else:
+            is_a_code = key not in keys and is_number(cell) != is_number(own)
+            fits = is_a_code and meaning.setdefault(key, label) == label
+        if not fits or spelt.setdefault(label, key) != key:
+            raise ValueError(
+                f"{sheet.place(index)} has the label {quoted(cell)}, but the certificate counts "
+                f"{quoted(own)}"
+            )

@@ -6,11 +6,12 @@ from pacjax.io._bundles import (
     FROM_OBJECTS,
     disclosure,
     examined,
+    model_hash,
     onnx_hashes,
     roles_of,
-    sha256_of,
 )
 from pacjax.io._certificates import (
+    FILES,
     RECORD,
     REPORT,
     check_cover,
@@ -19,15 +20,26 @@ from pacjax.io._certificates import (
     write_certificate,
 )
 from pacjax.io._data.ambiguity import AmbiguousError, AmbiguousLabelError
-from pacjax.io._data.classes import Classes
+from pacjax.io._data.classes import Classes, names_in, split_codes
 from pacjax.io._data.datasets import Dataset, Layout, read_dataset
 from pacjax.io._data.headings import Headings
-from pacjax.io._data.layout import NoLabelColumnError, class_key
+from pacjax.io._data.layout import NoLabelColumnError
 from pacjax.io._data.predictions import PredictionFile, check_same_rows, read_predictions
 from pacjax.io._files import read_bytes
-from pacjax.io._objects import against_the_objects, object_roles
-from pacjax.io._onnx.model import imputed_values
-from pacjax.io._plans import PLAN, read_plan_sheet, write_plan
+from pacjax.io._objects import check_objects, object_in, object_roles, sheet_labels
+from pacjax.io._places import located, sha256_of
+from pacjax.io._plans import PLAN, read_plan_sheet, shown_in, write_plan
+from pacjax.io._recorded import (
+    contents,
+    layout_of,
+    objects_in,
+    pool_in,
+    predictions_in,
+    recorded_layout,
+    recorded_model,
+    shown_on_the_sheet,
+)
 from pacjax.io._report import code_flags
-from pacjax.io._screenings import SCREENING, read_sheet, write_screening
-from pacjax.io._sheets import SHEET
+from pacjax.io._report_check import report_finding
+from pacjax.io._screenings import SCREENING, read_screening_sheet, write_screening
+from pacjax.io._sheets import SHEET, check_labels, read_sheet

@@ -1,6 +1,6 @@
 """What every kind of certificate is built from. `docs/architecture.md` shows how to add one."""
 
-from pacjax.certificates._base.classes import Class
+from pacjax.certificates._base.classes import Class, require_names
 from pacjax.certificates._base.findings import (
     TOLERANCE,
     Finding,
@@ -39,6 +39,7 @@ from pacjax.certificates._base.plan import (
 )
 from pacjax.certificates._base.predictions import (
     Predictions,
+    are_aligned,
     as_labels,
     check_predictions,
     check_rows,
@@ -66,4 +67,11 @@ from pacjax.certificates._base.record import (
     version_of,
 )
 from pacjax.certificates._base.running import predict
-from pacjax.certificates._base.samples import Sample, digest, inputs, overlap_warnings, unpack
+from pacjax.certificates._base.samples import (
+    Sample,
+    check_drawn,
+    check_held_out,
+    digest,
+    inputs,
+    unpack,
+)

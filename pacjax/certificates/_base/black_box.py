@@ -1,5 +1,6 @@
 """Models that can only be called: a NumPy function, or a scikit-learn estimator."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from pacjax import _frames
 from pacjax._arguments import as_numbers, require
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.classes import among, as_classes, as_names
-from pacjax.certificates._base.record import announced
 
 _STAGE = "Running the model"
 
@@ -154,7 +154,7 @@ def named_columns(scores: Any, columns: tuple[str, ...], names: Any) -> tuple[An
         return names, scores
     if names is not None:
         return names, _frames.in_order_of(tuple(map(str, as_names(names).tolist())), scores)
-    are_numbers = all(name.removeprefix("-").isdecimal() for name in columns)
+    are_numbers = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in columns)
     return [*map(int, columns)] if are_numbers else columns, scores
 
 
@@ -180,17 +180,18 @@ def run_function(function: Any, x: Any, names: Any, size: int, progress: Progres
     # A function of one example can fit a batch by chance, and one that normalises over the batch
     # always does. A few rows on their own show either, in a number that is no other axis' length.
     few = 3 if said.names is not None and len(said.names) == 2 else 2
-    if min(size, len(said.classes)) > few:
-        again = _batches(getattr(x, "iloc", x)[:few], few, silent, call)
+
+    def repeats(n: int) -> bool:
+        again = _batches(getattr(x, "iloc", x)[:n], n, silent, call)
         if said.confidence is None or again.confidence is None:
-            same = np.array_equal(again.classes, said.classes[:few])
-        else:
-            same = np.allclose(again.confidence, said.confidence[:few], rtol=0, atol=0.01)
-        if not same:
-            announced(
-                [
-                    f"The model answered otherwise when given the first {few} rows alone. If what "
-                    "it says of a row depends on the others in its batch, a certificate is void."
-                ]
-            )
+            return np.array_equal(again.classes, said.classes[:n])
+        return np.allclose(again.confidence, said.confidence[:n], rtol=0, atol=0.01)
+
+    # A model that answers at random is another matter, and does not repeat a whole batch either.
+    if (first := min(size, len(said.classes))) > few and not repeats(few) and repeats(first):
+        raise ValueError(
+            f"the model answered otherwise when given the first {few} rows alone, so what it says "
+            "of a row depends on the others in its batch; put it in evaluation mode, and give it "
+            "fixed statistics for any scaling"
+        )
     return said

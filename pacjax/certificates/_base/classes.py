@@ -1,5 +1,6 @@
 """Classes as users give them: all whole numbers or all names, in any kind of array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,3 +62,15 @@ def among(name: str, found: np.ndarray, names: np.ndarray) -> np.ndarray:
             f"{name} has {strangers[0]!r}, which is none of the {len(names):,} classes"
         )
     return found
+
+
+def require_names(name: str, labels: Any, names: Sequence[Class] | None) -> None:
+    """Refuse numbers as the labels of classes that have names. Nothing shows how they are meant."""
+    if names is None or not isinstance(names[0], str) or not np.size(labels):
+        return
+    if (found := as_classes(name, labels)).dtype.kind != "U":
+        raise ValueError(
+            f"{name} are numbers such as {found[0]}, but the classes are names: "
+            f"{[*map(str, names)]!r:.100}. If the numbers are places in that list, give "
+            "np.take(names, labels); if they are codes of your own, give each one's name"
+        )

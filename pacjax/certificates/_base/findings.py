@@ -10,7 +10,7 @@ import numpy as np
 from pacjax._escaping import printable
 from pacjax._precision import has_x64, precision
 from pacjax.certificates._base.record import Record
-from pacjax.certificates._base.samples import OVERLAP, overlap_warnings
+from pacjax.certificates._base.samples import check_held_out
 
 # The bounds are this accurate, so another device or version may differ by as much.
 TOLERANCE = 1e-9
@@ -89,12 +89,13 @@ def unused(given: dict[str, Any], used: Iterable[str]) -> list[Finding]:
     return [Finding(name, "unchecked", detail.format(name)) for name in names]
 
 
-def overlap_findings(c: Record, design: np.ndarray, **later: np.ndarray) -> Iterator[Finding]:
-    """A failure for each later sample that repeats the design rows, unless the record says so."""
+def overlap_findings(design: np.ndarray, **later: np.ndarray) -> Iterator[Finding]:
+    """A failure for each later sample that repeats the design rows."""
     for name, x in later.items():
-        recorded = any(OVERLAP.format(name) in warning for warning in c.warnings)
-        for warning in () if recorded else overlap_warnings(name, design, x):
-            yield Finding("warnings", "failed", f"The certificate lacks this warning. {warning}")
+        try:
+            check_held_out(name, design, x)
+        except ValueError as error:
+            yield Finding("overlap", "failed", f"The sample was not held out: {error}.")
 
 
 def gathered(findings: Iterator[Finding], x64: bool | None, parts: str) -> list[Finding]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pacjax import _frames
-from pacjax.certificates._base.classes import Class, among, as_classes, as_names
+from pacjax.certificates._base.classes import Class, among, as_classes, as_names, require_names
 from pacjax.certificates._base.record import Record
 
 
@@ -38,9 +38,11 @@ class Naming:
             samples: Each is inputs, a pair (inputs, labels), or None.
             limits: Each has a value for every feature, or is a tuple of such, as a domain is.
         """
-        columns = {}
+        columns, classes = {}, None if names is None else tuple(as_names(names).tolist())
         for name, sample in samples.items():
             x, y = _split(sample)
+            if y is not None:
+                require_names(f"the {name} labels", y, classes)
             _frames.check_aligned(**{f"the {name} inputs": x, "their labels": y})
             columns[name] = _frames.columns_of(x)
         features = _frames.check_columns(columns)
@@ -51,7 +53,7 @@ class Naming:
                 own = _frames.columns_of(part) or (None if index is None else (*map(str, index),))
                 columns[f"{name}[{place}]" if parts[1:] else name] = own
         _frames.check_columns(columns)
-        return cls(None if names is None else tuple(as_names(names).tolist()), features)
+        return cls(classes, features)
 
     @classmethod
     def recorded(cls, c: Record) -> Self:
@@ -84,9 +86,8 @@ class Naming:
         return order[known[order].searchsorted(among(name, as_classes(name, labels), known))]
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        """The inverse of `indices`. Names that are text need none, since a number is a place."""
-        are_numbers = self.classes and not isinstance(self.classes[0], str)
-        return np.array(self.classes)[indices] if are_numbers else indices
+        """The inverse of `indices`."""
+        return np.array(self.classes)[indices] if self.classes else indices
 
     def arranged(self, sample: Any) -> Any:
         """With a frame's columns in the order that was certified, if it has those columns."""

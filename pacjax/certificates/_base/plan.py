@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from pacjax._arguments import as_numbers, require
 from pacjax._frames import check_taken
 from pacjax._random import stream
-from pacjax.certificates._base.classes import Class, as_classes
+from pacjax.certificates._base.classes import Class, as_classes, require_names
 from pacjax.certificates._base.findings import Finding
 from pacjax.certificates._base.predictions import as_labels
 from pacjax.certificates._base.record import Record, announced, record_class
@@ -114,6 +114,7 @@ class Plan(Generic[Certified]):
         """
         check_taken(self._index, self.rows, labels)
         c = self.draft
+        require_names("the labels", labels, c.classes)
         c = replace(
             c, classes=tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))
         )

@@ -40,7 +40,8 @@ class Predictions:
             such as the probability of that class, or a margin. Given a column for each class, it is
             the greatest in the row.
         names: Every class that there is, if you know them. A label that is none of them is then
-            refused. If they are names, a number is taken as a place in this list, from 0.
+            refused. If they are names, a number in `classes` is a place in this list, from 0, and
+            labels must be names.
 
     Examples:
         >>> said = Predictions(["cat", "dog", "cat"], [0.9, 0.6, 0.99])
@@ -55,6 +56,8 @@ class Predictions:
     _origin: Origin | None = field(default=None, init=False, repr=False)
     # That of the pandas object which the rows came from, to refuse labels in another order.
     _index: Any = field(default=None, init=False, repr=False)
+    # A hash of the inputs or of their ids. Two sets that have the same one are known to line up.
+    _rows: str | None = field(default=None, init=False, repr=False)
 
     def __init__(
         self,
@@ -115,12 +118,29 @@ class Predictions:
         scores = None if self.confidence is None else self.confidence[rows]
         some = Predictions(self.classes[rows], scores, names=self.names)
         index = None if self._index is None else self._index[np.arange(len(self))[rows]]
-        some.__setstate__({"_origin": self._origin, "_index": index})
+        taken = self._rows and self._rows + digest(np.arange(len(self))[rows])
+        some.__setstate__({"_origin": self._origin, "_index": index, "_rows": taken})
         return some
 
 
 def origin_of(predictions: Predictions) -> Origin | None:
     return predictions._origin
+
+
+def for_rows(predictions: Predictions, sha256: str) -> Predictions:
+    """Mark them as being for the rows that have this hash."""
+    predictions.__setstate__({"_rows": sha256})
+    return predictions
+
+
+def are_aligned(old: Predictions, new: Predictions) -> bool:
+    """Whether the inputs themselves, or an index that does more than count them, show it."""
+    if old._rows is not None and old._rows == new._rows:
+        return True
+    ours, theirs = old._index, new._index
+    if ours is None or theirs is None or not ours.equals(theirs):
+        return False
+    return bool(ours.name) or not (ours.dtype.kind == "i" and (np.diff(ours) == 1).all())
 
 
 def rows_of(given: Any) -> Any:

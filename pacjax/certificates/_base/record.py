@@ -3,13 +3,14 @@
 import functools
 import inspect
 import re
-import secrets
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
+from pacjax import _random
 from pacjax._arguments import as_numbers, require
 from pacjax._domains import CONFIDENCE
 from pacjax._escaping import printable
@@ -102,10 +103,13 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     schemes: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+    # By role, where on this machine each of the source's files may be. It is never saved.
+    _places: dict[str, tuple[Path, ...]] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON. Any regions are counted, not listed."""
         data = {item.name: getattr(self, item.name) for item in fields(self)}
+        del data["_places"]
         if "regions" in data:
             data["n_regions"] = len(data.pop("regions")[0])
         return {"format_version": FORMAT_VERSION} | plain_data(data)
@@ -180,7 +184,7 @@ def upgrade_advice(versions: Any) -> str:
 def check_seed(seed: Any) -> int:
     """The seed to use and record. None asks for a fresh one."""
     if seed is None:
-        return secrets.randbits(32)
+        return _random.fresh_seed()
     number = as_numbers("seed", seed)
     require(0 <= number < float("inf") and number % 1 == 0, "seed must be 0 or more", it=number)
     return int(seed)

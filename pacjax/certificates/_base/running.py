@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from jax import Array
 
 from pacjax._arguments import as_numbers, check_count, float_type, require
 from pacjax._frames import index_of
@@ -15,7 +16,7 @@ from pacjax.certificates._base.model import ModelUnderTest
 from pacjax.certificates._base.model_hash import provenance
 from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.predictions import Origin, Predictions
-from pacjax.certificates._base.samples import inputs
+from pacjax.certificates._base.samples import digest, inputs
 from pacjax.regions import Boxes
 from pacjax.regions.internal import largest_radii
 from pacjax.verify import Domain, Method, Model
@@ -97,8 +98,10 @@ def predict(
                 tuple(end.clip(-1e308, 1e308).ravel().tolist()) for end in ends
             )
             origin = origin._replace(verifier=method, max_radius=most, domain=stated)
-    found = Predictions(classes, scores, names=known)
-    found.__setstate__({"_origin": origin, "_index": index_of(x)})
+    found, values = Predictions(classes, scores, names=known), getattr(x, "values", x)
+    is_numeric = isinstance(values, np.ndarray | Array) and values.dtype.kind in "biuf"
+    rows = digest(values) if is_numeric else None
+    found.__setstate__({"_origin": origin, "_index": index_of(x), "_rows": rows})
     return found
 
 

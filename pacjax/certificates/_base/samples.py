@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax._arguments import check_points
-from pacjax._frames import is_frame
+from pacjax._frames import check_independent, index_of, is_frame
+from pacjax._ids import halves
+from pacjax.certificates._base.classes import as_classes
 from pacjax.regions.internal import flat
-
-OVERLAP = "of the {} rows are also design rows"
 
 
 class Sample(NamedTuple):
@@ -52,7 +52,14 @@ def digest(*arrays: Any) -> str:
     return found.hexdigest()
 
 
-def overlap_warnings(name: str, design: np.ndarray, test: np.ndarray) -> tuple[str, ...]:
+def check_drawn(name: str, x: Any, y: Any = None) -> None:
+    """Refuse inputs or labels whose pandas index shows that a row is in the sample twice."""
+    if (index := index_of(x) if y is None or index_of(x) is not None else index_of(y)) is not None:
+        labels = halves(inputs(name, x)) if y is None else as_classes(f"{name} labels", y)
+        check_independent(f"the {name} data", index, labels)
+
+
+def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:
     """Identical rows are normal in real data, but no commoner between samples than within one."""
     design_rows, test_rows = (
         # Single precision, so that a copy is recognised whichever way it was stored.
@@ -64,12 +71,16 @@ def overlap_warnings(name: str, design: np.ndarray, test: np.ndarray) -> tuple[s
             f"the {name} rows are the design rows; hold out a sample that was never used"
         )
     repeated = sum(count for row, count in test_rows.items() if row in design_rows)
-    twins = sum(count for count in design_rows.values() if count > 1)
-    between, within = repeated / len(test), twins / len(design)
-    # Twice the usual rate, or half as many rows that are new, and more than chance would explain.
-    if between <= min(2 * within, (1 + within) / 2) + 0.01 + 3 * (between / len(test)) ** 0.5 / 2:
-        return ()
-    return (
-        f"{between:.0%} {OVERLAP.format(name)}, though only {within:.0%} of "
-        "design rows have a twin. If they were copied from there, the certificate is void.",
+    # The design rows may have been cleared of their twins.
+    within = max(
+        sum(count for count in rows.values() if count > 1) / rows.total()
+        for rows in (design_rows, test_rows)
     )
+    between = repeated / len(test)
+    # Twice the usual rate, or half as many rows that are new, and more than chance would explain.
+    if between > min(2 * within, (1 + within) / 2) + 0.01 + 3 * (between / len(test)) ** 0.5 / 2:
+        raise ValueError(
+            f"{between:.0%} of the {name} rows are also design rows, though only {within:.0%} of "
+            "either's rows have a twin; hold out a sample that was never used, or if this is one, "
+            "leave the rows that they share out of the design data"
+        )

@@ -108,9 +108,11 @@ def certify(
     samples = {"test": test, "design": design, "pool": pool}
     tested = tested.named(options.naming(names, samples))
     sample = tested.checked("test", sample)
+    base.check_drawn("test", *test)
     if pool is not None:
         statement = check_statement(design, risk_inside, max_radius, shape)
         later["pool"] = tested.checked_inputs("pool", base.inputs("pool", pool))
+        base.check_drawn("pool", pool)
     elif risk_inside is not None:
         raise ValueError("risk_inside is an assumption of screening, so it needs a pool")
     fitted_to = None if design is None else tested.checked("design", base.unpack("design", design))
@@ -148,7 +150,7 @@ class Options:
     method: Method
     domain: Domain | None
     of_class: Class | None
-    seed: int
+    seed: Any
     progress: Progress
 
     def __post_init__(self) -> None:
@@ -198,11 +200,11 @@ def drafted(
 
     Of the `later` samples, only the size has any effect. They are also searched for design rows.
     """
-    hashes, alarms = {}, [*base.delta_warnings(options.delta)]
+    hashes = {}
     if design is not None:
         hashes["design"] = base.digest(*design)
         for name, x in later.items():
-            alarms += base.overlap_warnings(name, design.x, x)
+            base.check_held_out(name, design.x, x)
     nowhere = np.zeros((0, *model.example.shape))
     is_plain = design is None and options.regions is None
     c = Certificate(
@@ -215,7 +217,7 @@ def drafted(
         errors=0,
         **model.described(options.method, options.of_class),
         **base.provenance(model, **hashes),
-        warnings=base.announced(alarms),
+        warnings=base.announced(base.delta_warnings(options.delta)),
         regions=Boxes(nowhere, nowhere, np.zeros(0, int)),
         screened=statement,
         seed=options.seed,

@@ -107,7 +107,7 @@ def _with_the_model(
         else:
             yield protocol.design_finding(sample)
     if "design" in certified:
-        yield from base.overlap_findings(c, certified.pop("design"), **certified)
+        yield from base.overlap_findings(certified.pop("design"), **certified)
 
 
 def checks_of(c: Certificate) -> list[str]:

@@ -18,7 +18,9 @@ from pacjax.certificates._base import (
     ModelUnderTest,
     Naming,
     announced,
+    check_drawn,
     inputs,
+    require_names,
     unpack,
 )
 from pacjax.certificates._error_rate.certify import Options, check_statement, drafted, screened
@@ -71,7 +73,8 @@ class Screening:
             AssumptionRejectedError: If the labels inside the regions contradict `risk_inside`.
         """
         check_taken(self._index, self.rows, labels)
-        indices = Naming.recorded(self.draft).indices("labels", labels)
+        require_names("the labels", labels, (naming := Naming.recorded(self.draft)).classes)
+        indices = naming.indices("labels", labels)
         y = check_labels("labels", indices, self.rows.shape, self.classes)
         pool = ScreenedProtocol(self.draft).pool
         pool = replace(pool, rows=tuple(self.rows.tolist()), labels=tuple(y.tolist()))
@@ -96,7 +99,7 @@ def screen(
     max_regions: int = 2000,
     method: Method = "crown",
     domain: Domain | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
 ) -> Screening:
@@ -117,8 +120,9 @@ def screen(
         max_radius: How far from a design point, in every feature, you vouch for that. It is one
             number, or one for each feature.
         regions: Your own boxes. Those that break one of the rules above are left out.
-        of_class, delta, mass_share, max_regions, method, domain, seed, progress, names: As for
-            `certify`.
+        seed: Picks the regions and the rows to label. By default it is a fresh one, which the
+            certificate records.
+        of_class, delta, mass_share, max_regions, method, domain, progress, names: As for `certify`.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -126,6 +130,7 @@ def screen(
         >>> y, model = x[:, 0] > 0.01, lambda x: jnp.concatenate([-x, x])
         >>> boxes = Boxes(np.array([[-3], [0.1]]), np.array([[-0.1], [3]]), np.array([0, 1]))
         >>> design, statement = (x[-1000:], y[-1000:]), {"risk_inside": 0.001, "max_radius": 2}
+        >>> statement["seed"] = 0  # only so that this example repeats
         >>> pool = screen(model, x[:-1000], design=design, regions=boxes, n_labels=200, **statement)
         >>> certificate = pool.certify(y[pool.rows])
         >>> print(f"{certificate.mass_lower:.2f} {certificate.risk_upper:.3f}")
@@ -139,6 +144,7 @@ def screen(
     enough = n_labels >= _LABELS_PER_CHECK and n_labels % 1 == 0
     require(enough, f"n_labels must be a whole number from {_LABELS_PER_CHECK}", it=n_labels)
     x = inputs("pool", pool)
+    check_drawn("pool", pool)
     statement = check_statement(design, risk_inside, max_radius, x.shape[1:])
     tested = ModelUnderTest.classifier(model, x.shape[1:], float_type(pool), verified=True)
     tested = tested.named(options.naming(names, {"pool": pool, "design": design}))

@@ -44,7 +44,7 @@ def certify_noise(
     codec: Codec | None = None,
     of_class: Class | None = None,
     method: Method = "crown",
-    seed: int = 0,
+    seed: int | None = None,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
 ) -> NoiseCertificate:
@@ -70,7 +70,7 @@ def certify_noise(
         codec: Your own, as `codec(x, rate)`, which returns one input as it would be decoded.
         of_class: Count only inputs of this class, and bound its miss rate.
         method: How to verify the quantiser's cells: "ibp", "crown" or "alpha-crown".
-        seed: Sets rows aside, and draws the noise.
+        seed: Sets rows aside, and draws the noise. By default it is a fresh one, which is recorded.
         progress: Called with a stage's name, the work done and the total.
         names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
 
@@ -93,6 +93,7 @@ def certify_noise(
     tested = ModelUnderTest.classifier(model, shape, dtype, verified="verified" in (claims or ()))
     tested = tested.named(base.Naming.of(names, {"test": test, "design": design}, domain=domain))
     points = points.checked("test", tested)
+    base.check_drawn("test", *(test if isinstance(test, tuple) else [test]))
     if claims is None:
         claims = CLAIMS if codec is None and tested.traced is not None else ("bits", "sigma")
     for name, option, given in (("bits", "codec", codec), ("sigma", "noise", noise)):
@@ -144,9 +145,7 @@ def _with_range(
     if design is not None:
         x = model.checked_inputs("design", Points.of("design", design).x)
         c = replace(c, range_from="design", hashes=c.hashes | {"design": base.digest(x)})
-        c = replace(
-            c, warnings=c.warnings + base.announced(base.overlap_warnings("test", x, points.x))
-        )
+        base.check_held_out("test", x, points.x)
     else:
         x, _ = split(points, c.seed)
         c = replace(c, range_from="set aside", n_set_aside=len(x))

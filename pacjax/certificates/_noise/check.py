@@ -151,7 +151,7 @@ def check(
             counter = Counter(c, model, counted_points(c, points), codec, noise, progress)
             yield _recounted(c, points, counter, lacking)
             if design is not None and c.range_from == "design":
-                yield from base.overlap_findings(c, Points.of("design", design).x, test=points.x)
+                yield from base.overlap_findings(Points.of("design", design).x, test=points.x)
             if _tried_two_corners(c):
                 yield _edges(c, counter)
 

@@ -14,14 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pacjax.io._data.layout import (
-    Columns,
-    Layout,
-    NoLabelColumnError,
-    class_key,
-    column_name,
-    index_columns,
-)
+from pacjax._ids import BOOKKEEPING, OWNER, ROW_ID, association, words_of
+from pacjax.io._data.classes import class_key
+from pacjax.io._data.layout import Columns, Layout, NoLabelColumnError, column_name, index_columns
 from pacjax.io._data.text import fold, is_missing, is_number, listed
 
 # For the columns asked for, their cells in each row of a file.
@@ -64,22 +59,17 @@ _WHOLE_HEADINGS = {
     Rank.HINT: r"class(es)?|kind|type|category",
 }
 _FILLERS = r"\d+|v|test|val|train|id|idx|index|names?|value|encoded|ground|out(put)?s?|decision"
-_BOOKKEEPING = r"(cv |k ?)?fold|split|(sub)?set|batch|sample weights?|(note|comment|remark)s?"
-_OWNER = r"row|record|sample|case|patient|subject|participant|person|user|customer|client|serial"
-ROW_ID = rf"({_OWNER}) ?(id|idx|index|no|nr|num|number)|id|idx|uu?id|row|serial"
-_ANY_ID = rf"(.* )?(id|idx|uu?id)( \d+)?|{_OWNER}|index|number"
-
-
-def words_of(name: str) -> str:
-    """Small letters, with a space between words and around numbers: trueLabel2 is true label 2."""
-    return " ".join(re.findall(r"[^\W\d_]+|\d+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+_ANY_ID = rf"(.* )?(id|idx|uu?id)( \d+)?|{OWNER}|index|number"
+# Two columns with a closer association may be accounts of one thing. With two classes, that is a
+# correlation of a half.
+CLOSE = 0.25
 
 
 def rank_of(name: str) -> Rank:
     words = words_of(name)
     if re.search(rf"\b({_PREDICTION})\b", words):
         return Rank.PREDICTION
-    if re.fullmatch(f"{_BOOKKEEPING}|{ROW_ID}", words):
+    if re.fullmatch(f"{BOOKKEEPING}|{ROW_ID}", words):
         return Rank.BOOKKEEPING
     if re.fullmatch(rf"(({'|'.join(_WHOLE_HEADINGS.values())}|{_FILLERS})\b ?)+", words):
         for rank, pattern in _WHOLE_HEADINGS.items():
@@ -137,18 +127,30 @@ def _unused_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: L
     least = Rank.ORDINARY
     if ranks[label] == Rank.TRUTH or fold(names[label]) == fold(layout.label_heading or "") != "":
         least = Rank.TRUTH
-    elif ranks[label] == Rank.LABEL and any(ranks[c] == Rank.PREDICTION for c in fits):
+    elif ranks[label] == Rank.LABEL and any(
+        ranks[c] == Rank.PREDICTION and not _are_alike(cells([label, c])) for c in fits
+    ):
         least = Rank.OUTCOME
 
     def is_a_rival(column: int) -> bool:
         if len(found[column]) == 1:
-            return ranks[column] >= Rank.OUTCOME or ranks[label] < Rank.OUTCOME
-        # The same labels again, or their names, give the same reading.
-        pairs = {(class_key(a), class_key(b)) for a, b in cells([label, column])}
-        one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
-        return not (one_to_one and all(a == b or type(a) is not type(b) for a, b in pairs))
+            return ranks[column] >= max(least, Rank.OUTCOME * (ranks[label] >= Rank.OUTCOME))
+        if _are_alike(cells([label, column])):
+            return False
+        if ranks[column] >= least or ranks[label] == Rank.TRUTH:
+            return ranks[column] >= least
+        # Whatever its heading, one that mostly agrees with the label is another account of it.
+        both = zip(*cells([column, label]), strict=True)
+        return association(*(np.unique(part, return_inverse=True)[1] for part in both)) > CLOSE
 
-    return [*islice((c for c in fits if ranks[c] >= least and is_a_rival(c)), 4)]
+    return [*islice((c for c in fits if ranks[c] >= Rank.ORDINARY and is_a_rival(c)), 4)]
+
+
+def _are_alike(rows: Iterable[Sequence[str]]) -> bool:
+    """Whether two columns have the same classes, or one has names for the other's numbers."""
+    pairs = {(class_key(a), class_key(b)) for a, b in {*map(tuple, rows)}}
+    one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
+    return one_to_one and all(a == b or type(a) is not type(b) for a, b in pairs)
 
 
 def _input_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: Layout) -> list[int]:

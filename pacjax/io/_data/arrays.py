@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 
 from pacjax.io._data.ambiguity import check_arrays, check_columns, check_shape
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
+from pacjax.io._data.spare import Column, distinct_texts
 from pacjax.io._data.text import fold, listed, shown
 from pacjax.io._files import MAX_BYTES, check_size
 
@@ -57,10 +58,16 @@ class Archive:
             return _load(self._path, where, file, size)
 
     def shape(self, key: str) -> tuple[int, ...]:
-        """Empty for an array that cannot be read."""
-        with suppress(ValueError), self._opened(key) as (where, file, _):
+        with self._opened(key) as (where, file, _):
             return _header(where, file)[0]
-        return ()
+
+    def columns(self, keys: Iterable[str], n: int) -> Iterator[Column]:
+        """Those of these arrays that have a number or a text for each of `n` rows."""
+        for key in keys:
+            with self._opened(key) as (where, file, _):
+                shape, dtype, _ = _header(where, file)
+            if shape in ((n,), (n, 1)) and dtype.kind in "biufUS":
+                yield Column.of_array(key, self.load(key))
 
 
 def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
@@ -106,7 +113,8 @@ def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: lis
 
     where = f"{path}, array {listed(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
-    return _examples(where, x, labels, layout, refuse_guesses)
+    spare = [*archive.columns((key for key in others if key not in x_keys), len(x))]
+    return _examples(where, x, labels, layout, refuse_guesses)._replace(spare=spare)
 
 
 def _called(keys: list[str], names: Collection[str]) -> list[str]:
@@ -249,6 +257,5 @@ def _labels(where: str, y: np.ndarray, n_rows: int, layout: Layout) -> list[str]
 
 
 def as_text(values: np.ndarray) -> list[str]:
-    distinct, places = np.unique(values.ravel(), return_inverse=True)
-    texts = [v.decode(errors="replace") if type(v) is bytes else str(v) for v in distinct.tolist()]
+    texts, places = distinct_texts(values)
     return [texts[place] for place in places.tolist()]

@@ -1,72 +1,127 @@
-"""The classes in files of predictions and in sheets, spelt one way throughout."""
+"""The classes in users' files. They are text, and are compared exactly.
 
+Joining two spellings that are two classes, such as o and O or 0389 and 389, would hide errors. So
+they are joined only where a whole column is written in another way, or where the user has listed
+the classes. `docs/files.md` states the rules.
+"""
+
+import csv
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pacjax.certificates.internal import Class, is_between
-from pacjax.io._data.ambiguity import AmbiguousError
-from pacjax.io._data.layout import class_key
-from pacjax.io._data.text import is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
 
 # An array of names is as wide as the longest in every row.
 _LONGEST_NAME = 200
 _TRUTH_VALUES = {"false": 0, "true": 1}
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_UNPADDED_NUMBER = re.compile(r"[-+\u2212]?(?:0|[1-9][0-9]{0,14})(?P<rest>[.,eE].*)?")
+_THOUSANDS = re.compile(r"\W?[1-9][0-9]{0,2}[.,]000")
+_CODED = re.compile(r"(-?[0-9]+) *= *(.+)")
 
 
-def _is_whole(cell: str) -> bool:
-    return (number := whole(cell)) is not None and abs(number) < 2**53
+def names_in(text: str | None) -> tuple[str, ...] | None:
+    """The items of a flag's list. One that holds a comma is in quotation marks, as in CSV."""
+    if text is None:
+        return None
+    items = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True)) or [""]
+    return tuple(item.strip() for item in items)
+
+
+def split_codes(items: Sequence[str]) -> tuple[tuple[str, ...], tuple[int, ...] | None]:
+    """The names in --classes, and if it is written as 1=yes,0=no, the number for each."""
+    if not all(found := [_CODED.fullmatch(item) for item in items]):
+        return tuple(items), None
+    return tuple(m[2] for m in found if m), tuple(int(m[1]) for m in found if m)
+
+
+def spelling(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def class_key(cell: str) -> Class:
+    """Equal for spellings that could be one class, such as Cat and cat, or 1 and 1.0."""
+    number = whole(cell)
+    return fold(cell) if number is None else number
+
+
+def _in_plain_digits(cells: Collection[str]) -> dict[str, str]:
+    """Each cell as 1, if all are whole numbers in one form such as 1.0; and otherwise nothing."""
+    forms = {
+        m and re.sub(r"\d", "0", m["rest"] or "") for m in map(_UNPADDED_NUMBER.fullmatch, cells)
+    }
+    numbers = {cell: whole(cell) for cell in cells}
+    if None in (*forms, *numbers.values()) or len(forms) > 1:
+        return {}
+    # A column of 5,000 and 2,000 may hold thousands, but not one that also has 0,000.
+    return {} if all(map(_THOUSANDS.fullmatch, cells)) else {c: str(n) for c, n in numbers.items()}
 
 
 class Classes:
-    """Those met so far, which are all whole numbers or all names. The first spelling stands.
+    """Those met so far, which are all whole numbers or all names.
 
     Args:
         known: Classes to start from.
         closed: Whether those are all that there are.
-        ordered: Whether they are in the model's order, so that a number can stand for a name.
+        stated: Whether the user listed them, so that another spelling cannot be another class.
+        codes: The name that each number stands for.
     """
 
     def __init__(
-        self, known: Iterable[Class] = (), *, closed: bool = False, ordered: bool = False
+        self,
+        known: Iterable[Class] = (),
+        *,
+        closed: bool = False,
+        stated: bool = False,
+        codes: Mapping[int, Class] | None = None,
     ) -> None:
-        self.known, self.closed, self._ordered = [*known], closed, ordered
+        self.known, self.closed, self._stated = [*known], closed or stated, stated
+        self.codes = dict(codes or {})
 
     @classmethod
-    def listed(cls, names: Sequence[str] | None) -> "Classes":
+    def listed(cls, items: Sequence[str] | None) -> "Classes":
         """From the flag --classes, if it was given."""
-        if names is None:
+        if items is None:
             return cls()
-        known = [*map(class_key, names)] if all(map(_is_whole, names)) else names
-        if len({*known} - {""}) < len(names):
-            raise ValueError(f"--classes lists {listed(names)}; give each class one name, once")
-        return cls(known, closed=True, ordered=True)
+        names, numbers = split_codes([*map(spelling, items)])
+        digits = _in_plain_digits(names)
+        known = [int(digits[name]) for name in names] if digits else [*names]
+        if min(len({*known} - {""}), len({*(numbers or known)})) < len(names):
+            raise ValueError(f"--classes lists {listed(items)}; give each class one name, once")
+        return cls(known, stated=True, codes=dict(zip(numbers or (), known, strict=False)))
 
     @property
     def names(self) -> list[Class] | None:
         """For `Predictions`, which takes them only if they are all that there are."""
         return self.known if self.closed else None
 
-    def _spellings(self) -> dict[Class, Class]:
-        """The class for each key. Twins such as a and A have none, and must be spelt exactly."""
+    def _twins(self) -> dict[Class, Class | None]:
+        """The class that has each key, or None where several have it, as a and A do."""
         keys = [class_key(str(name)) for name in self.known]
         counts = Counter(keys)
-        return {key: name for key, name in zip(keys, self.known, strict=True) if counts[key] == 1}
+        return {
+            k: name if counts[k] == 1 else None for k, name in zip(keys, self.known, strict=True)
+        }
 
     def named(self, flag: str, text: str) -> Class:
-        """The known class that a flag names."""
-        if text in self.known:
-            return text
-        spelt = self._spellings()
-        if (key := class_key(text)) in _TRUTH_VALUES.keys() - spelt.keys():
-            key = _TRUTH_VALUES[str(key)]
-        if self._ordered and not any(isinstance(other, int) for other in spelt):
-            spelt |= dict(enumerate(self.known))
-        if key not in spelt:
-            raise ValueError(f"{flag} {text} is not a class; they are {listed(self.known)}")
-        return spelt[key]
+        """The known class that a flag names. The claim will show which that was."""
+        key = class_key(text)
+        places = self.codes or dict(enumerate(self.known) if self._are_words() else ())
+        exact = {str(name): name for name in self.known}
+        choices = dict([*places.items(), *self._twins().items(), *exact.items()])
+        for wanted in (spelling(text), key, _TRUTH_VALUES.get(str(key), key)):
+            if (found := choices.get(wanted)) is not None:
+                return found
+        raise ValueError(f"{flag} {text} is not a class; they are {listed(self.known)}")
+
+    def _are_words(self) -> bool:
+        return bool(self.known) and not any(is_number(str(name)) for name in self.known)
 
     def read(
         self,
@@ -82,67 +137,89 @@ class Classes:
 
         Args:
             path: The file, for a note.
-            what: What a cell holds, such as "label".
+            what: What a cell holds: "label", "prediction" or "class".
             cells: A whole column.
             place: Names the file and the line of a cell, from its index.
             notes: Gains a sentence for each decision.
             typed: A person typed them, so a class that is not known is taken for a slip.
         """
-        counts = Counter(cells)
-        keys = {cell: class_key(cell) for cell in counts}
-        spelt, exact = self._spellings(), {str(name): name for name in self.known}
-        # True and False are 1 and 0, unless they stand among other names.
-        are_names = any(isinstance(name, str) for name in self.known)
-        if not are_names and {*keys.values()} <= {*_TRUTH_VALUES, "", 0, 1}:
-            keys = {cell: _TRUTH_VALUES.get(str(key), key) for cell, key in keys.items()}
-        numbered = sum(n for c, n in counts.items() if isinstance(keys[c], int)) * 2 > len(cells)
-        if numbered and self._ordered and not any(isinstance(key, int) for key in spelt):
-            spelt = dict(enumerate(self.known))
-            notes.append(f"{path}: took each {what} as an index from 0 into {listed(self.known)}.")
-        are_numbers = isinstance(self.known[0], int) if self.known else numbered
+        texts = {cell: spelling(cell) for cell in dict.fromkeys(cells)}
+        exact, twins = {str(name): name for name in self.known}, self._twins()
+        distinct = {*texts.values()} - {""}
+        if not distinct <= exact.keys():
+            digits = _in_plain_digits(distinct)
+            keys = {*map(fold, distinct)}
+            if keys <= _TRUTH_VALUES.keys() - twins.keys() and len(keys) == len(distinct):
+                digits = {text: str(_TRUTH_VALUES[fold(text)]) for text in distinct}
+            texts = {cell: digits.get(text, text) for cell, text in texts.items()}
+            distinct = {*texts.values()} - {""}
+        all_numbers = all(map(_PLAIN_NUMBER.fullmatch, distinct))
+        if all_numbers and self._stated and self._are_words() and what != "label":
+            # A model's own numbers are places among its outputs, and a file has one numbering.
+            self.codes = self.codes or dict(enumerate(self.known))
+        if all_numbers and self.codes and not distinct <= exact.keys():
+            exact = {str(number): name for number, name in self.codes.items()}
+            pairs = (f"{number}={name}" for number, name in self.codes.items())
+            notes.append(f"{path}: took each {what} as a number among {listed(pairs)}.")
+        are_numbers = isinstance(self.known[0], int) if self.known else all_numbers
 
-        found, new, respelt, were_known = [], [], [], bool(self.known)
-        for cell, key in keys.items():
-            if cell not in exact and key not in spelt:
-                if problem := self._problem(cell, key, are_numbers, typed):
+        alike = [class_key(text) for text in distinct if class_key(text) in twins]
+        throughout = distinct.isdisjoint(exact) and len({*alike}) == len(alike) > 1
+        may_join = throughout or self._stated or (typed and self.closed)
+        found, new, respelt = dict[str, Class](), list[Class](), []
+        for cell, text in texts.items():
+            twin = None if _THOUSANDS.fullmatch(text) else twins.get(class_key(text))
+            if text not in exact and twin is not None and may_join:
+                exact[text] = twin
+                respelt.append(text)
+            elif text not in exact:
+                if problem := self._problem(text, class_key(text) in twins, are_numbers, typed):
                     raise ValueError(f"{place(cells.index(cell))}: the {what} {problem}")
-                spelt[key] = key if are_numbers else cell.strip()
-                new.append(spelt[key])
-            found.append(name := exact[cell] if cell in exact else spelt[key])
-            if isinstance(key, str) and name != cell.strip():
-                # A program spells a class one way. Merging two, as a and A, would hide errors.
-                if what == "prediction" and name in counts and not self.closed:
-                    raise AmbiguousError(
-                        f"{place(cells.index(cell))}: {shown(cell)} and {shown(str(name))} could "
-                        "be one class or two; list all the classes with --classes"
-                    )
-                respelt.append(cell)
-        self.known += new
+                new.append(exact.setdefault(text, int(text) if are_numbers else text))
+            found[cell] = exact[text]
         if respelt:
             notes.append(f"{path}: took {listed(respelt)} for other spellings of known classes.")
-        if new and were_known and what == "label":
+        if new and self.known and what == "label":
             notes.append(f"{path}: these labels are never predicted: {listed(new)}.")
-        codes = {cell: code for code, cell in enumerate(keys)}
-        return np.array(found)[np.fromiter(map(codes.__getitem__, cells), np.intp, len(cells))]
+        self.known += new
+        twins = self._twins()
+        if apart := [name for name in new if twins[class_key(str(name))] is None]:
+            notes.append(f"{path}: kept {listed(apart)} apart; --classes can list one of each.")
+        places = {cell: index for index, cell in enumerate(found)}
+        rows = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+        return np.array([*found.values()])[rows]
 
-    def _problem(self, cell: str, key: Class, are_numbers: bool, typed: bool) -> str | None:
+    def _problem(self, text: str, has_twin: bool, are_numbers: bool, typed: bool) -> str | None:
         """Why a cell cannot be a new class."""
-        is_whole = isinstance(key, int)
-        remedy = "correct it, or if it is a class, list it in --classes"
-        if not cell.strip():
+        is_plain, remedy = (
+            _PLAIN_NUMBER.fullmatch(text),
+            "correct it, or list all the classes with --classes",
+        )
+        if not text:
             return "is empty; fill it in"
-        if is_missing(cell):
-            return f"{shown(cell)} marks a missing value; {remedy}"
-        if is_number(cell) and not _is_whole(cell):
-            return f"{shown(cell)} is no whole number or name; give the class itself, not a score"
-        if len(cell) > _LONGEST_NAME:
-            return f"{shown(cell)} is over the limit of {_LONGEST_NAME} characters; shorten it"
-        if is_whole != are_numbers and not self._ordered:
-            ours, theirs = ("name", "numbers") if are_numbers else ("number", "names")
+        if is_missing(text):
+            return f"{shown(text)} marks a missing value; {remedy}"
+        if len(text) > _LONGEST_NAME:
+            return f"{shown(text)} is over the limit of {_LONGEST_NAME} characters; shorten it"
+        if has_twin:
+            twin = next(name for name in self.known if class_key(str(name)) == class_key(text))
+            return f"{shown(text)} could be the class {shown(str(twin))} or another; {remedy}"
+        if is_number(text) and not text.isdecimal() and not is_plain:
             return (
-                f"{shown(cell)} is a {ours}, but other classes are {theirs}; correct it, or list "
-                "all the classes with --classes, in the order of their numbers from 0"
+                f"{shown(text)} is no name, nor a whole number in the column's one form; give the "
+                "class itself and not a score, or list all the classes with --classes"
             )
-        if self.closed or is_whole != are_numbers or (typed and not is_between(key, self.known)):
-            return f"{shown(cell)} is not one of the classes {listed(self.known)}; {remedy}"
+        if is_plain and self._are_words() and not self.codes:
+            example = ",".join(f"{n}={name}" for n, name in enumerate(self.known[:9]))
+            return (
+                f"{shown(text)} is a number, but the classes are names; say which number is which, "
+                f"as --classes {example}{',...' * bool(self.known[9:])} would"
+            )
+        if are_numbers and not is_plain and not self.closed:
+            return (
+                f"{shown(text)} is a name, but other classes are numbers; correct it, or list all "
+                "the classes with --classes, in the order of their numbers from 0"
+            )
+        if self.closed or (typed and not (are_numbers and is_between(int(text), self.known))):
+            return f"{shown(text)} is not one of the classes {listed(self.known)}; {remedy}"
         return None

@@ -1,7 +1,7 @@
-"""Which columns of a file of predictions hold what. Only their headings and the user's flags say.
+"""Which columns of a file of predictions hold what, going by their headings and the user's flags.
 
 A wrong guess at the predictions or the labels would certify something else, so a file with two
-candidates for either is refused. `docs/files.md` states the rules.
+candidates for either is refused. `rivals` then holds the choice to the columns' values.
 """
 
 import re
@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pacjax.io._data.ambiguity import ROW_ID, AmbiguousError, Rank, rank_of, words_of
-from pacjax.io._data.layout import NoLabelColumnError, class_key, index_columns
+from pacjax._ids import FILE, ROW_ID, words_of
+from pacjax.io._data.ambiguity import AmbiguousError, Rank, rank_of
+from pacjax.io._data.classes import class_key
+from pacjax.io._data.layout import NoLabelColumnError, index_columns
 from pacjax.io._data.text import fold, listed, shown
 
 _SAID = r"y?pred(s|ict|icted|ictions?)?"
@@ -27,10 +29,7 @@ _CONFIDENCE = (
 )
 # It may be the confidence, or the probability of one of two classes.
 _SOME_SCORE = rf"((y|model|{_SAID}) )*({_SCORE}|logits?|decision( function)?)"
-_ID = (
-    rf"{ROW_ID}|ids|(.* )?(id|uu?id)|name|key|url"
-    r"|((image|img|audio|video|doc|document) ?)?(file ?)?(name|path|url|file|image|img)s?"
-)
+_ID = rf"{ROW_ID}|ids|(.* )?(id|uu?id)|key|{FILE}"
 # A heading for one class, such as p_cat, prob0 or P(dog). It is matched as it is written.
 _OF_A_CLASS = re.compile(
     rf"(?P<family>(?:(?:y|{_SAID})[_ .])*(?:{_SCORE}|logits?|conf(?:idence)?|{_SAID}))"
@@ -84,9 +83,12 @@ def _of_a_class(heading: str) -> re.Match[str] | None:
     return None if taken or re.search(r"[,;|\t]", heading) else _OF_A_CLASS.fullmatch(heading)
 
 
+def is_a_score(heading: str) -> bool:
+    return _is(f"{_CONFIDENCE}|{_SOME_SCORE}", heading) or bool(_of_a_class(heading))
+
+
 def _is_the_models(heading: str) -> bool:
-    is_a_score = _is(f"{_CONFIDENCE}|{_SOME_SCORE}", heading)
-    return is_a_score or rank_of(heading) == Rank.PREDICTION
+    return is_a_score(heading) or rank_of(heading) == Rank.PREDICTION
 
 
 def _is_a_label(heading: str) -> bool:
@@ -142,7 +144,7 @@ def _families(free: Mapping[int, str], classes: Sequence[str]) -> dict[str, dict
             found[""][column] = name
         elif match := _of_a_class(name):
             found[fold(match["family"])][column] = match["name"]
-    return {start: part for start, part in found.items() if start or len(part) == len(keys)}
+    return {start: part for start, part in found.items() if start or len(part) == len(classes)}
 
 
 def _named_family(

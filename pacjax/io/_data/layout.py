@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacjax.io._data.text import fold, listed, shown, whole
+from pacjax.io._data.classes import Classes, spelling
+from pacjax.io._data.spare import Column
+from pacjax.io._data.text import fold, listed, shown
 
 # A column called y is as often a coordinate as a label.
 SURE_LABEL_NAMES = frozenset({"label", "class", "target"})
@@ -18,12 +20,6 @@ LABEL_NAMES = SURE_LABEL_NAMES | {"y"}
 
 class NoLabelColumnError(ValueError):
     """A file has the model's inputs, and no labels."""
-
-
-def class_key(label: str) -> str | int:
-    """Equal for two spellings of one class, such as Cat and cat, or 1 and 1.0."""
-    number = whole(label)
-    return fold(label) if number is None else number
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,8 @@ class Layout:
         input_shape: The shape in which the model takes one input, without a batch axis.
         transpose: The order in which to take the axes of each example in an array, from 0.
         imputed: What the model itself takes each input to be where it is missing, if it does.
+        codes: The number that stands for each of `classes` in a file, if the user gave them.
+        are_sorted: Whether `classes` are only the names in the first file, in sorted order.
     """
 
     n_features: int
@@ -54,10 +52,12 @@ class Layout:
     input_shape: tuple[int, ...] | None = None
     transpose: tuple[int, ...] | None = None
     imputed: tuple[float, ...] | None = None
+    codes: tuple[int, ...] | None = None
+    are_sorted: bool = False
 
     def __post_init__(self) -> None:
         for option, names, count, key, what in (
-            ("--classes", self.classes, self.n_classes, class_key, "classes"),
+            ("--classes", self.classes, self.n_classes, spelling, "classes"),
             ("--features", self.features, self.n_features, fold, "inputs"),
         ):
             if names is not None and not len(names) == len({*map(key, names)} - {""}) == count:
@@ -66,8 +66,15 @@ class Layout:
                     f"one for each of the model's {what}"
                 )
 
+    def known_classes(self) -> Classes:
+        """The model's, in the order of its outputs. With no names, they are those places."""
+        known = Classes.listed(self.classes).known or range(self.n_classes)
+        codes = dict(zip(self.codes or (), known, strict=False))
+        return Classes(known, closed=True, stated=not self.are_sorted, codes=codes)
+
     def to_dict(self) -> dict[str, Any]:
-        fields = {k: v for k, v in asdict(self).items() if k != "imputed" or v is not None}
+        rare = ("imputed", "codes", "are_sorted")
+        fields = {k: v for k, v in asdict(self).items() if k not in rare or v}
         return {k: list(v) if isinstance(v, tuple) else v for k, v in fields.items()}
 
     def filled(self, x: np.ndarray, where: str, notes: list[str]) -> np.ndarray:
@@ -106,6 +113,7 @@ class Examples(NamedTuple):
     place: Callable[[int], str]
     layout: Layout
     refuse_guesses: Callable[[], None]
+    spare: Sequence[Column] = ()
 
 
 def column_name(names: Mapping[int, str], column: int) -> str:

@@ -1,4 +1,4 @@
-"""A table or an NPZ file as named columns, of which only those asked for are read."""
+"""A table or an NPZ file as named columns: some as text, some as numbers, and the spare ones."""
 
 import functools
 import sys
@@ -13,6 +13,7 @@ import numpy as np
 
 from pacjax.io._data.arrays import Archive, as_text
 from pacjax.io._data.layout import column_name
+from pacjax.io._data.spare import Collector, Column, spare_names
 from pacjax.io._data.tables import (
     CELLS_PER_BATCH,
     check_footer,
@@ -28,11 +29,15 @@ _MOST_CLASSES = 50_000
 
 
 class Cells(NamedTuple):
-    """Some columns as text, and others as finite numbers of shape (rows, columns)."""
+    """Some columns as text, and others as finite numbers of shape (rows, columns).
+
+    `spare` has those of the rest that could be classes or ids, and those that were asked for.
+    """
 
     texts: dict[int, list[str]]
     numbers: np.ndarray
     lines: np.ndarray
+    spare: dict[int, Column]
 
 
 class Table:
@@ -77,15 +82,24 @@ class Table:
         self.names = column_names(text, header, self._opening, True, notes)
         self._lines = array("q")
 
-    def place(self, column: int, index: int) -> str:
-        return f"{self._path}, line {self._lines[index]}, {column_name(self.names, column)}"
+    def place(self, column: int | None, index: int) -> str:
+        line = f"{self._path}, line {self._lines[index]}"
+        return line if column is None else f"{line}, {column_name(self.names, column)}"
 
-    def read(self, words: Sequence[int], scores: Sequence[int], classes: Sequence[str]) -> Cells:
+    def read(
+        self,
+        words: Sequence[int],
+        scores: Sequence[int],
+        kept: Sequence[int],
+        classes: Sequence[str],
+    ) -> Cells:
         text, path, lines = self._text, self._path, self._lines
         check_size(path, text.n_lines - 1, (text.n_lines - 1) * len(scores))
         # A model's scores have no thousands, so 0.5 and 1.000 both have a decimal mark.
         numbers = Numbers(text.delimiter, "the model's score", thousands=False)
         texts: dict[int, list[str]] = {column: [] for column in words}
+        unused = spare_names(self.names, {*words, *scores}, self._opening)
+        spare = Collector(unused | {column: self.names[column] for column in kept})
         last: deque[Row] = deque(maxlen=5)
         rows = text.rows(self._opening[0].line, self._notes)
 
@@ -100,6 +114,7 @@ class Table:
             numbers.extend([cells[column] for _, cells in batch for column in scores], where)
             for column, found in texts.items():
                 found += [sys.intern(cells[column].strip()) for _, cells in batch]
+            spare.extend(batch)
             last.extend(batch)
 
         values = numbers.finish().reshape(len(lines), len(scores))
@@ -113,14 +128,14 @@ class Table:
                     "delete the line if it repeats the header, or else rename the column"
                 )
         check_footer(path, self._opening, last, common, values)
-        return Cells(texts, values, np.array(lines))
+        return Cells(texts, values, np.array(lines), spare.columns())
 
 
 class Arrays:
     """An NPZ file. An array `a` of shape (rows, k) has the columns `a_0` to `a_{k-1}`."""
 
     def __init__(self, path: Path, data: bytes) -> None:
-        self._path, archive = path, Archive(path, data)
+        self._path, self._archive = path, (archive := Archive(path, data))
         self._load = functools.cache(archive.load)
         self._columns: list[tuple[str, int | None]] = []
         for key in archive.keys:
@@ -132,10 +147,17 @@ class Arrays:
             for column, (key, i) in enumerate(self._columns)
         }
 
-    def place(self, column: int, index: int) -> str:
-        return f"{self._path}, array {shown(self._columns[column][0])}, row {index + 1}"
+    def place(self, column: int | None, index: int) -> str:
+        array = "" if column is None else f", array {shown(self._columns[column][0])}"
+        return f"{self._path}{array}, row {index + 1}"
 
-    def read(self, words: Sequence[int], scores: Sequence[int], classes: Sequence[str]) -> Cells:
+    def read(
+        self,
+        words: Sequence[int],
+        scores: Sequence[int],
+        kept: Sequence[int],
+        classes: Sequence[str],
+    ) -> Cells:
         found: dict[int, np.ndarray] = {}
         n = len(self._load(self._columns[(*words, *scores)[0]][0]))
         for column in (*words, *scores):
@@ -156,7 +178,13 @@ class Arrays:
                     f"{self.place(column, row)}: {shown(str(found[column][row]))} is not a finite "
                     "number; save the model's score"
                 )
-        return Cells({c: as_text(found[c]) for c in words}, numbers, np.arange(1, n + 1))
+        spare = {}
+        for column, (key, i) in enumerate(self._columns):
+            if column in kept and i is not None and len(self._load(key)) == n:
+                spare[column] = Column.of_array(self.names[column], self._load(key)[:, i])
+            elif i is None and (column in kept or column not in found):
+                spare.update(zip([column], self._archive.columns([key], n), strict=False))
+        return Cells({c: as_text(found[c]) for c in words}, numbers, np.arange(1, n + 1), spare)
 
 
 def named_columns(

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,12 @@ from scipy import special
 from pacjax.certificates import Predictions
 from pacjax.io._data.ambiguity import AmbiguousError
 from pacjax.io._data.classes import Classes
-from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known
+from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known, is_a_score
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.named import named_columns
-from pacjax.io._data.text import fold, listed, shown
+from pacjax.io._data.rivals import Said, check_roles
+from pacjax.io._data.spare import Column, check_independent
+from pacjax.io._data.text import as_decimal, fold, is_number, listed, shown, whole
 from pacjax.io._files import read_bytes, unpacked
 
 # Probabilities that were rounded for the file still sum to 1 within this.
@@ -37,6 +40,7 @@ class PredictionFile:
         lines: Each row's line in a text file, or its number in an array, from 1.
         notes: A sentence for each decision that the user should see.
         column: That of the predictions; None if they are the classes with the highest scores.
+        spare: The ids, and any other columns of whole numbers or text.
     """
 
     predictions: Predictions
@@ -46,10 +50,17 @@ class PredictionFile:
     lines: np.ndarray
     notes: tuple[str, ...]
     column: int | None
+    spare: list[Column]
 
 
 def read_predictions(
-    path: Path, given: Headings, classes: Classes, *, labelled: bool, scored: bool = False
+    path: Path,
+    given: Headings,
+    classes: Classes,
+    *,
+    labelled: bool,
+    scored: bool = False,
+    independent: bool = True,
 ) -> PredictionFile:
     """Read a table or an NPZ file, compressed or not, whose columns are found by name.
 
@@ -59,6 +70,7 @@ def read_predictions(
         classes: Those of earlier files, or of --classes. It gains this file's.
         labelled: Read the true labels too. Otherwise any are not looked at.
         scored: The confidence will be used, so it must not be in doubt.
+        independent: The rows must be a sample, in which no id is repeated.
 
     Raises:
         ValueError: One sentence with the file, the place in it and the remedy.
@@ -73,7 +85,9 @@ def read_predictions(
     notes.append(f"{path}: took {_described(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
-    texts, numbers, lines = table.read(words, scores, named)
+    # With two classes, any of the model's scores can show that a column comes from a threshold.
+    unread = [c for c, name in names.items() if c not in (*words, *scores) and is_a_score(name)]
+    texts, numbers, lines, spare = table.read(words, scores, [*roles.ids, *unread[:3]], named)
 
     def classes_in(column: int, what: str) -> np.ndarray:
         return classes.read(
@@ -104,6 +118,19 @@ def read_predictions(
             )
     said = Predictions(picks, confidence, names=classes.names)
     labels = None if roles.label is None else classes_in(roles.label, "label")
+    unread = [c for c in unread if c in spare and _are_fractions(spare[c])]
+    all_scores = [*numbers.T[:3], *(_as_numbers(spare.pop(c)) for c in unread)]
+    check_roles(
+        path,
+        Said(picks, all_scores, None if roles.prediction is None else names[roles.prediction]),
+        None if roles.label is None or labels is None else (names[roles.label], labels),
+        spare.values(),
+        classes.known,
+        prediction_is_stated=bool(
+            given.prediction or (given.probabilities and roles.prediction is None)
+        ),
+        label_is_stated=given.label is not None,
+    )
     index = index_columns(names)
     ids = {
         _INDEX if c in index else names[c]: texts[c]
@@ -112,8 +139,22 @@ def read_predictions(
     }
     if given.id is not None and roles.ids and not ids:
         raise ValueError(f"{path}: --id-column {given.id} would show the predictions on the sheet")
+    if independent:
+        stated = [names[c] for c in roles.ids if given.id]
+        outcomes, place = picks if labels is None else labels, functools.partial(table.place, None)
+        check_independent(spare.values(), outcomes, place, stated)
     sha256 = hashlib.sha256(data).hexdigest()
-    return PredictionFile(said, labels, ids, sha256, lines, tuple(notes), roles.prediction)
+    return PredictionFile(
+        said, labels, ids, sha256, lines, tuple(notes), roles.prediction, [*spare.values()]
+    )
+
+
+def _are_fractions(column: Column) -> bool:
+    return len(column.values) > 2 and column.codes.min() >= 0 and all(map(is_number, column.values))
+
+
+def _as_numbers(column: Column) -> np.ndarray:
+    return np.array([*map(as_decimal, column.values)], float)[column.codes]
 
 
 def _described(names: dict[int, str], roles: Roles) -> str:
@@ -190,27 +231,54 @@ def _names_the_class(ids: list[str], picks: np.ndarray) -> bool:
     return distinct == len({*zip(ids, picks.tolist(), strict=True)})
 
 
-def check_same_rows(old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path]) -> str:
-    """Refuse two files that are not for the same rows in the same order, and say what showed it."""
+def _are_ids(column: Column) -> bool:
+    """Whether it tells the rows apart, by more than counting them."""
+    is_distinct = len(column.values) > 0.9 * len(column.codes)
+    first = column.values[column.codes[0]] if is_distinct else ""
+    start = whole(first) or 0
+    counts = all(whole(cell) == n for n, cell in enumerate(column.cells(), start))
+    return is_distinct and not counts
+
+
+def check_same_rows(
+    old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path]
+) -> str | None:
+    """Refuse two files that are not for the same rows in the same order.
+
+    Returns:
+        The heading of a column of ids which shows that they are, if there is one.
+    """
     remedy = "give both models' predictions for the same rows in the same order"
     if len(old.lines) != len(new.lines):
         raise ValueError(
             f"{paths[0]} and {paths[1]} have {len(old.lines):,} and {len(new.lines):,} rows; "
             f"{remedy}"
         )
-    both, same = f"{paths[0].name} and {paths[1].name}", []
-    for a, b in itertools.product(old.ids, new.ids):
-        ours, theirs = ([x.removesuffix(".0") for x in ids] for ids in (old.ids[a], new.ids[b]))
+    same, apart, many = [], [], min(20, 0.9 * len(old.lines))
+    columns = (
+        [c for c in f.spare if len(c.values) > many or c.heading in f.ids] for f in (old, new)
+    )
+    for a, b in itertools.product(*columns):
+        is_one_heading = fold(a.heading) == fold(b.heading) not in ("", _INDEX)
+        if not is_one_heading and min(len(a.values), len(b.values)) <= 0.9 * len(old.lines):
+            continue
+        ours, theirs = ([x.removesuffix(".0") for x in one.cells()] for one in (a, b))
         if ours == theirs:
-            same.append(a)
-        # Two programs may number the rows differently, but the same ids must line up.
-        elif fold(a) == fold(b) != _INDEX or {*ours} == {*theirs}:
-            row = next(i for i, x in enumerate(ours) if x != theirs[i])
-            raise ValueError(
-                f"{paths[0]}, line {old.lines[row]} has the {a} {shown(ours[row])}, but "
-                f"{paths[1]}, line {new.lines[row]} has the {b} {shown(theirs[row])}; {remedy}, "
-                "or name the column of ids with --id-column"
-            )
-    if same:
-        return f"{both} have the same {same[0]} in every row."
-    return f"{both} share no column of ids, so their rows are matched by their order alone."
+            same += [a.heading or _INDEX] * _are_ids(a)
+            continue
+        row = next(i for i, x in enumerate(ours) if x != theirs[i])
+        complaint = (
+            f"{paths[0]}, line {old.lines[row]} has the {a.heading or _INDEX} {shown(ours[row])}, "
+            f"but {paths[1]}, line {new.lines[row]} has the {b.heading or _INDEX} "
+            f"{shown(theirs[row])}; {remedy}, or remove that column if it is no id"
+        )
+        if is_one_heading and a.heading in old.ids:
+            raise ValueError(complaint)
+        # Under any heading, the same values in another order. Two models' own ranks are such too.
+        if (Counter(ours) & Counter(theirs)).total() == len(ours) or (
+            _are_ids(a) and len({*ours} & {*theirs}) > len(ours) / 2
+        ):
+            apart.append(complaint)
+    if apart and not same:
+        raise ValueError(apart[0])
+    return same[0] if same else None

@@ -21,6 +21,7 @@ from pacjax.io._data.layout import (
     choose_columns,
     column_name,
 )
+from pacjax.io._data.spare import Collector, spare_names
 from pacjax.io._data.text import (
     Numbers,
     Row,
@@ -64,6 +65,7 @@ def read_table(
     features, label = columns.features, columns.label
     # With no label to mark it as an example, a row with no inputs could be a gap or a remark.
     unmarked = layout.imputed is not None and (label is None or not labelled)
+    spare = Collector(spare_names(names, {*features, label}, opening))
     rows = text.rows(opening[0].line, notes)
     while batch := list(islice(rows, 1 + CELLS_PER_BATCH // len(model.cells))):
         for row in batch:
@@ -79,6 +81,7 @@ def read_table(
         lines.extend([row.line for row in batch])
         if label is not None:
             labels += [sys.intern(cells[label]) for _, cells in batch]
+        spare.extend(batch)
         last.extend(batch)
 
     x = numbers.finish().reshape(len(lines), len(features))
@@ -99,7 +102,7 @@ def read_table(
     examples = Examples(x, labels, np.array(lines), place_label, columns.layout, check)
     if label is not None:
         _check_label_column(examples, names[label], labelled, text.delimiter)
-    return examples
+    return examples._replace(spare=[*spare.columns().values()])
 
 
 def usual_row(text: Text, header: Row | None, opening: list[Row]) -> Row:

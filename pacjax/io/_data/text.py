@@ -7,6 +7,7 @@ import unicodedata
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from pacjax.io._data.formats import converted
 from pacjax.io._files import check_size, encoding_of
 
-_NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d{1,9})?")
 _MISSING = re.compile(r"[-?.\u2013\u2014]*|n/?a|<na>|[-+]?(nan|inf(inity)?)|null|none|missing|#.+")
 _GAPS = frozenset({"", "na", "n/a", "<na>", "nan"})
 _THOUSANDS = re.compile(r"\s*[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -45,12 +46,17 @@ def _plain(cell: str) -> str:
     return cell.replace(",", ".").replace("\u2212", "-")
 
 
+def as_decimal(cell: str) -> Decimal:
+    """A cell that `is_number`. It is exact, since long codes that differ can round to one float."""
+    return Decimal(_plain(cell.strip()))
+
+
 def whole(cell: str) -> int | None:
     """The whole number that the cell spells, as in 3, 3.0 or 3,0."""
-    if not is_number(cell):
+    if not (is_number(cell) and float(_plain(cell)).is_integer()):
         return None
-    value = float(_plain(cell))
-    return int(value) if value.is_integer() else None
+    value = as_decimal(cell)
+    return int(value) if value == value.to_integral_value() else None
 
 
 def shown(cell: str) -> str:
@@ -241,9 +247,8 @@ class Text:
             notes.append(f"{self.path}: skipped empty lines: {listed(empty)}.")
 
     def note_titles(self, titles: list[Row], notes: list[str]) -> None:
-        for row in titles:
-            title = shown(self.delimiter.join(row.filled))
-            notes.append(f"{self.path}: skipped line {row.line} as a title, {title}.")
+        """Without their words, since the notes go into the certificate."""
+        notes += [f"{self.path}: skipped line {row.line} as a title." for row in titles]
 
     def check_width(self, row: Row, model: Row) -> None:
         if len(row.cells) != len(model.cells):

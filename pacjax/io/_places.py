@@ -1,0 +1,71 @@
+"""Where the files are that a command read. What is saved of that names no place on the machine.
+
+A record holds the places in `_places`, which is never saved. Its JSON has each file's path from the
+certificate's folder and from the working folder, unless that would lead through the root.
+"""
+
+import hashlib
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pacjax.certificates import Record
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+_PATHS = ("relative_path", "path")
+
+
+def sha256_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def entries(c: Record) -> dict[str, dict[str, Any]]:
+    """Each role's in `source["files"]`, with no paths."""
+    files = c.source.get("files", {})
+    return {role: {k: v for k, v in files[role].items() if k not in _PATHS} for role in files}
+
+
+def located(c: Record, role: str) -> Path | None:
+    """A recorded file. A stranger of the same name does not hide the one that has its hash."""
+    found = [path for path in c._places.get(role, ()) if os.path.isfile(path)]
+    if len({path.resolve() for path in found}) > 1:
+        entry = c.source["files"][role]
+        found.sort(key=lambda path: sha256_of(path) != entry.get("own_sha256", entry.get("sha256")))
+    return found[0] if found else None
+
+
+def with_places(c: AnyRecord, folder: Path) -> AnyRecord:
+    """A record from this folder. Its files may have moved with it, be in it, or have stayed put."""
+    starts = {"relative_path": folder.absolute(), "name": folder.absolute(), "path": Path.cwd()}
+    try:
+        places = {
+            role: tuple(start / entry[key] for key, start in starts.items() if key in entry)
+            for role, entry in c.source.get("files", {}).items()
+        }
+    except (AttributeError, TypeError):
+        raise ValueError(f"{folder} has a damaged list of files; restore it from a copy") from None
+    return replace(c, _places=places)
+
+
+def _way_to(path: Path, start: Path) -> str | None:
+    """None if it would spell out an absolute path, or the name of a home folder."""
+    path, start = path.parent.resolve() / path.name, start.resolve()
+    shared = next((parent for parent in path.parents if start.is_relative_to(parent)), None)
+    if shared is None or shared == shared.parent or shared in Path(os.path.expanduser("~")).parents:
+        return None
+    return Path(os.path.relpath(path, start)).as_posix()
+
+
+def with_paths(c: AnyRecord, folder: Path) -> AnyRecord:
+    """A record as it is to be saved in this folder."""
+    files = entries(c)
+    for role, entry in files.items():
+        if path := located(c, role):
+            ways = zip(_PATHS, (_way_to(path, folder), _way_to(path, Path.cwd())), strict=True)
+            entry |= {key: way for key, way in ways if way}
+    return replace(c, source=c.source | {"files": files}) if files else c
