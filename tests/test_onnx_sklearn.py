@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from onnx_graphs import graph, node, save
 from pacjax import load_onnx, verify
 
 DATA = Path(__file__).parent / "data"
@@ -68,8 +69,19 @@ def test_what_cannot_be_read_is_refused_for_its_true_cause(name, cause):
         load_onnx(DATA / f"estimator_refused_{name}.onnx")
 
 
-def test_more_scores_than_classes_are_warned_of():
-    with pytest.warns(UserWarning, match="6 scores for 3 classes"):
+def test_a_probability_that_stands_for_a_raw_score_is_refused(tmp_path):
+    nodes = [
+        node("Sigmoid", "x", "p"),
+        node("Mul", "minus,p", "q"),
+        node("Concat", "q,p", "scores", axis=1),
+        node("ArgMax", "scores", "label", axis=1),
+    ]
+    with pytest.raises(ValueError, match=r"always gives the second class.*raw_scores"):
+        load_onnx(save(graph(nodes, [1, 1], {"minus": -1.0}, outputs="label,scores"), tmp_path))
+
+
+def test_more_scores_than_classes_are_refused():
+    with pytest.raises(ValueError, match=r"6 scores for 3 classes.*raw_scores"):
         load_onnx(DATA / "estimator_doubled.onnx")
 
 
@@ -84,6 +96,10 @@ def test_a_default_scikit_learn_export_gives_its_probabilities(name):
     np.testing.assert_allclose(scores, [[*row.values()] for row in maps], atol=1e-6)
     assert np.array([*maps[0]])[scores.argmax(axis=1)].tolist() == list(labels)
     assert verify.margin(model, x[0], x[0], scores[0].argmax()) > 0
+    assert model.outputs == {"output_probability": (1, len(maps[0]))}
+    np.testing.assert_allclose(
+        load_onnx(path, output="output_probability")(x[0]), scores[0], atol=1e-6
+    )
 
 
 def test_a_label_that_is_not_the_highest_score_is_not_dropped(tmp_path):
@@ -188,5 +204,5 @@ def test_a_regressor_is_quantified(run):
     ]
     Path("half.vnnlib").write_text("\n".join([*lines, f"(assert (>= Y_0 {said[0, 0]}))"]))
     line = "quantify regressor.onnx half.vnnlib --boxes 200 --samples 2000 --delta 1e-6 --json"
-    record = json.loads(run(line)[1])
+    record = json.loads(run(f"{line} --seed 0")[1])
     assert 0.4 < record["risk_lower"] <= 0.5 <= record["risk_upper"] < 0.6

@@ -257,6 +257,15 @@ def _scores_of(graph: _Graph, label: str, scores: str) -> str | None:
     else:
         return None
 
+    pair = graph.maker(ranked, "Concat")
+    negated = pair and len(pair.input) == 2 and graph.maker(pair.input[0], "Mul")
+    opposite = negated and graph.constant(negated.input[0]) == -1 and negated.input[1]
+    if opposite and opposite == pair.input[1] and _logit(graph, opposite):
+        raise OnnxError(
+            "the file sets a probability against its negative, so it always gives the second "
+            "class, as skl2onnx writes a one-vs-rest model with raw_scores; export it without "
+            "that option"
+        )
     parts = _shares(graph, scores)
     if ranked in _rankings(graph, scores):
         # A binary LinearClassifier becomes a softmax as it is spelled out.
