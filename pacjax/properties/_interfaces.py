@@ -54,8 +54,8 @@ def check_classifier(model: Any, n_outputs: int) -> None:
     found = interface_of(model, n_outputs)
     if found and (len(found.outputs) > 1 or len(found.outputs[0].axes) > 1):
         raise ValueError(
-            f"a classifier gives one vector of scores, but the model gives {_listed(found.outputs)}; "
-            f"{_CHOOSE}, and export it as such a vector, with a batch of 1, if it is not one"
+            f"the model gives {_listed(found.outputs)}, but a classifier must give one vector of "
+            f"scores; {_CHOOSE}, or export it so, with a batch of 1"
         )
 
 

@@ -143,7 +143,11 @@ class ModelUnderTest:
             origin = None if graph is None else graph.origin
             if graph is model and origin is not None and not _still_gives(origin, graph):
                 origin = None
-            return cls(model, example, graph, origin or _jaxprs.traced(model, example))
+            program = origin or _jaxprs.traced(model, example)
+        if graph is not None and example.dtype == np.float64 and not has_x64():
+            # The search for regions is in the caller's precision, where JAX warns of its float64.
+            graph = jax.tree.map(np.asarray, graph)
+        return cls(model, example, graph, program)
 
     @classmethod
     def classifier(cls, model: Model, shape: tuple, dtype: Any, *, verified: bool) -> Self:

@@ -9,6 +9,7 @@ from jax import Array
 
 from pacjax._arguments import as_numbers, check_count, float_type, require
 from pacjax._frames import index_of
+from pacjax._precision import precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base import black_box
 from pacjax.certificates._base.classes import Class
@@ -93,7 +94,8 @@ def predict(
         if score == "radius":
             most, picks = float(max_radius), outputs.argmax(axis=1)
             ends = tuple(np.asarray(as_numbers("domain", e), float) for e in domain or _ANYWHERE)
-            scores = _verified_radii(tested, points, picks, most, method, ends, progress)
+            with precision(x64=tested.x64):
+                scores = _verified_radii(tested, points, picks, most, method, ends, progress)
             stated: Any = domain and tuple(
                 tuple(end.clip(-1e308, 1e308).ravel().tolist()) for end in ends
             )

@@ -137,10 +137,10 @@ def quantify(
         distribution=stated,
         regions=tree,
         **fields,
-        # It has no `precision`, so this is what tells a check how the model was traced.
-        **base.provenance(tested, regions=base.digest(*tree)) | {"x64": tested.x64},
+        **base.provenance(tested, regions=base.digest(*tree)),
     )
-    q = concluded(q)
+    # It has no `precision`, so `x64` is what tells a check how the model was traced.
+    q = concluded(replace(q, x64=tested.x64))
     return replace(
         q, warnings=base.announced([*base.delta_warnings(delta) * rests_on_chance(q), *alarms])
     )

@@ -118,10 +118,11 @@ class Reader:
             cases.append(Case(lower, upper, tuple(dense(c, n_inputs, n_outputs) for c in clauses)))
             kept += clauses
         if not cases:
+            name, _ = self.declared.named(Variable(True, empty))
             raise LineError(
                 self.bounded[empty],
-                f"the bounds on {self.declared.named(Variable(True, empty))[0]} contradict each other and no input "
-                "box is left; put each lower bound at or below its upper bound",
+                f"the bounds on {name} contradict each other and no input box is left; put each "
+                "lower bound at or below its upper bound",
             )
         self.refuse_swapped(contradiction(kept))
         return Property(tuple(cases), n_inputs, n_outputs, sha256, self.declared.interfaces)
