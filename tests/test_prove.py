@@ -154,7 +154,7 @@ def test_the_command_ends_while_a_compilation_hangs(tmp_path):
 def test_both_searches_find_what_sampling_misses():
     path = shared("networks/mnistfc/mnist-net_256x2.onnx")
     model, unsafe = pacjax.load_onnx(path), pacjax.load_vnnlib(path.parent / "prop_1_0.05.vnnlib")
-    counted = pacjax.quantify(model, unsafe, boxes=1, samples=1000, method="split")
+    counted = pacjax.quantify(model, unsafe, boxes=1, samples=1000, method="split", seed=0)
     assert counted.draws.possible == counted.plain_draws.possible == 0
     for example in (
         counted.counterexamples[0],

@@ -1,6 +1,7 @@
 """Intervals against failure probabilities that are known in closed form."""
 
 import json
+import re
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from pacjax.certificates._quantify.record import concluded
 from pacjax.distributions import mixture, normal, product, truncated_normal, uniform
 
 X, Y = properties.inputs(2), properties.outputs(2)
-SMALL = {"boxes": 200, "samples": 5000}
+SMALL = {"boxes": 200, "samples": 5000, "seed": 0}
 
 
 def diamond(x):
@@ -48,7 +49,7 @@ KNOWN = {
     "untruncated normal": (within(0.15), normal([0, 0], 0.1), IN_A_NORMAL_DIAMOND),
     "constant feature": (within(0.7, (-1, 0.3), (1, 0.3)), None, 0.4),
     "overlapping boxes": (within(0.7, upper=(0.5, 1)) | within(0.7, (-0.5, -1)), None, 0.245),
-    "beyond the property": (within(0.7, (0, 0)), uniform([-2, -2], [2, 2]), 0.245 / 16),
+    "beyond the property": (within(0.7, (0, 0)), uniform([-0.25, 0], [1, 1]), 0.245 / 1.25),
     "mixture with an atom": (
         within(0.15),
         mixture(
@@ -139,9 +140,31 @@ def test_the_far_tail_of_a_normal_is_never_called_impossible():
         diamond, properties.unsafe(Y[0] >= 1.9, [-1, -1], [1, 1]), inputs, **SMALL
     )
     assert 0 < far.proved_upper < 1e-200
-    safe = pacjax.quantify(diamond, within(-0.01, (0, 0)), inputs, **SMALL)
+    safe = pacjax.quantify(diamond, within(-0.01, (-0.001, -1)), inputs, **SMALL)
     assert "exactly 0" in str(safe)
-    assert "boxes hold at least 0.249999 of it" in safe.assumptions[-1]
+    assert "boxes hold at least 0.841344 of it" in safe.assumptions[-1]  # Phi(1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "held"),
+    [
+        (None, None),
+        (uniform([-1, 0], [1, 0]), None),
+        (uniform([-1, -1], [3, 1]), "0.499999"),
+        (truncated_normal([0, 0], 0.01, lower=-2, upper=2), "0.999999"),
+    ],
+)
+def test_the_assumptions_say_when_the_boxes_hold_less_than_all(inputs, held):
+    halves = within(0.7, upper=(0, 1)) | within(0.7, (0, -1))
+    found = pacjax.quantify(diamond, halves, inputs, boxes=0, samples=0)
+    said = re.search(r"boxes hold at least (\S+) of it", " ".join(found.assumptions))
+    assert (said and said[1]) == held
+
+
+def test_the_default_seed_is_fresh_and_recorded():
+    first, second = (pacjax.quantify(diamond, within(0.7), boxes=0, samples=0) for _ in range(2))
+    assert first.seed != second.seed  # but for a chance of 2^-32
+    assert first == pacjax.quantify(diamond, within(0.7), boxes=0, samples=0, seed=first.seed)
 
 
 @pytest.mark.slow
@@ -150,7 +173,7 @@ def test_an_image_with_a_hundred_classes():
     weights[1] = 1  # so it fails four deviations above the pixels' mean sum
     wrong = properties.unsafe(properties.misclassified(0, 100), np.zeros(3072), np.ones(3072))
     found = pacjax.quantify(
-        lambda x: weights @ x + bias, wrong, boxes=1, samples=10, method="split"
+        lambda x: weights @ x + bias, wrong, boxes=1, samples=10, seed=0, method="split"
     )
     assert 0.9 * stats.norm.sf(4) < found.proved_upper < 1.1 * np.exp(-8)
 
@@ -292,7 +315,9 @@ def test_ctrl_c_leaves_a_valid_result(stage, count):
             pressed.append(signal.raise_signal(signal.SIGINT))
 
     with pytest.warns(CertificateWarning, match="interrupted"):
-        found = pacjax.quantify(diamond, within(0.7), boxes=300, samples=10**6, progress=press)
+        found = pacjax.quantify(
+            diamond, within(0.7), boxes=300, samples=10**6, seed=0, progress=press
+        )
     assert found.risk_lower <= 0.245 <= found.risk_upper
     assert (found.draws.n, "interrupted" in found.warnings[0]) == (count, True)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -345,6 +370,8 @@ def test_a_check_proves_the_shares_again():
         ({"unsafe": within(1, [0] * 3, [1] * 3), "shape": (2,)}, "the property has 3 and 2"),
         ({"distribution": uniform(0, 1)}, "has 1 features"),
         ({"distribution": uniform([1, 1], [2, 2])}, "no mass in the property's input boxes"),
+        ({"distribution": uniform([0, 0], [255, 255])}, r"at most 1\.538e-05 of.*units"),
+        ({"distribution": normal([1, 1], 0.1)}, r"at most 0\.2501 of.*truncate"),
         ({"unsafe": within(1) | within(1, (0, 5), (1, 5))}, "give a distribution"),
     ],
 )
@@ -366,7 +393,7 @@ def test_the_command(run, tmp_path, monkeypatch):
     Path("limits.json").write_text('{"components": [{"lower": -0.5, "upper": 0.5}]}')
     Path("twice.json").write_text('{"components": [{"mean": 0, "std": 0.1, "std": 9}]}')
 
-    line = "quantify model.onnx near.vnnlib --boxes 300 --samples 1e4"
+    line = "quantify model.onnx near.vnnlib --boxes 300 --samples 1e4 --seed 0"
     by_flags = json.loads(run(f"{line} --normal X_0=0,0.1 --normal 1=0,0.1 --json")[1])
     assert by_flags["risk_lower"] <= IN_A_NORMAL_DIAMOND <= by_flags["risk_upper"]
     status, out, _ = run(f"{line} --distribution normal.json --out out --target 0.1")

@@ -52,8 +52,10 @@ def test_the_moments_of_cut_normals_against_scipy():
 
 @pytest.mark.slow
 def test_a_normal_s_tail_is_bounded_and_sampled():
-    def run(unsafe, inputs, samples=16_000, **options):
-        return pacjax.quantify(graph, unsafe, inputs, method="polytope", samples=samples, **options)
+    def run(unsafe, inputs, samples=16_000, seed=0, **options):
+        return pacjax.quantify(
+            graph, unsafe, inputs, method="polytope", samples=samples, seed=seed, **options
+        )
 
     graph, truth = pacjax.verify.trace(sums, np.zeros(N, np.float32)), Q(6) + Q(6) * (0.5 - Q(6))
     found = run(either(6), STANDARD, delta=1e-3)
@@ -90,8 +92,8 @@ def test_laws_that_are_not_normal():
     # Each sum of eight uniforms is over 7 with probability 1 / 8!.
     truth, flat = 2 / 40320 - 1 / 40320**2, uniform(0 * ONES, ONES)
     assert truth < bound(flat, 7) == pytest.approx(2 * 1.35 * Q(3 * 1.5**0.5), rel=1e-4)
-    wider = uniform(np.r_[-3, 0 * ONES[1:]], ONES)
-    assert bound(wider, 7, 0 * ONES) == pytest.approx(bound(flat, 7) / 4, rel=1e-6)
+    wider = uniform(np.r_[-0.5, 0 * ONES[1:]], ONES)
+    assert bound(wider, 7, 0 * ONES) == pytest.approx(bound(flat, 7) / 1.5, rel=1e-6)
 
     # Half-normals: truncation keeps 2^-16, and the mean is far from the normal's.
     halves, x = truncated_normal(0 * ONES, 1, lower=0, upper=np.inf), np.random.default_rng(0)
@@ -107,7 +109,9 @@ def test_laws_that_are_not_normal():
 def test_a_network_is_bounded_by_default_saved_and_checked(tmp_path):
     # Each output is |N(6, 1)|, and its ReLUs' kinks are only six deviations away.
     inputs, limit = normal(ONES * 6 / 8**0.5, 1), 11
-    found = pacjax.quantify(folded, either(limit), inputs, boxes=1, samples=4000, delta=1e-3)
+    found = pacjax.quantify(
+        folded, either(limit), inputs, boxes=1, samples=4000, delta=1e-3, seed=0
+    )
     truth = 1 - (1 - Q(5) - Q(17)) ** 2
     assert 0.9 * truth < found.risk_lower < truth <= found.risk_upper < 1.1 * truth
     assert found.proved_upper < 10 * truth

@@ -66,6 +66,20 @@ def test_boxes_are_merged_and_contradictory_ones_dropped(load):
     assert [clause.rows.tolist() for clause in case.clauses] == [[[1, 0, 0]], [[0, 0, 1]]]
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "(and (or (<= X_0 -1) (>= X_0 1)) (or (<= X_0 -1.5) (>= X_0 0)))",
+        "(and (!= X_0 2) (>= X_0 1))",
+        "(or (>= X_0 1) (not (or (<= X_0 0) (>= X_0 -1))))",
+        "(and (>= X_0 1) (<= Y_0 0) (or (>= Y_0 1) (>= Y_0 0)))",
+    ],
+)
+def test_what_is_empty_only_once_it_is_expanded_is_no_mistake(load, formula):
+    found = load(f"{HEAD}(assert {formula})")
+    assert found.fails([[-0.5, 0], [1.5, 0]], [0, 0, 0]).tolist() == [False, True]
+
+
 def test_without_output_constraints_every_input_in_the_box_fails(load):
     assert load(HEAD).fails([[0, 0], [3, 0]], [0, 0, 0]).tolist() == [True, False]
 
@@ -97,6 +111,14 @@ REFUSED = [
     ("(assert (<= (/ Y_1 0) 1))", "by zero"),
     ("(assert (> X_1 2))", "X_1 contradict"),
     ("(assert (>= X_1 3))", "X_1 contradict"),
+    ("(assert (or (>= X_1 3) (>= X_1 4)))", "X_1 contradict"),
+    (
+        "(assert (or (<= X_0 0) (and (>= X_0 2) (and (<= X_0 1)))))\n(assert (<= Y_0 0))",
+        "X_0 contra",
+    ),
+    ("(assert (or (<= Y_0 0) (and (>= Y_1 3) (<= (* 2 Y_1) 4))))", "Y_1 contradict"),
+    ("(assert (> Y_0 Y_2))(assert (>= Y_2 Y_0))", "Y_0 and Y_2 contradict"),
+    ("(assert (and (>= Y_0 3) (or (<= Y_0 1) (<= Y_0 2))))", "Y_0 contradict"),
     *((f"(assert (<= Y_0 {w}))", "neither") for w in ["Y_3", "nan", "1,5", "1_0", "\u0661", "1/2"]),
     ("(assert (<= Y_0 1e999999999))", "exponent"),
     (f"(assert (<= Y_0 {'1' * 5000}))", "characters"),
@@ -200,6 +222,8 @@ def test_version_2_numbers_tensors_in_row_major_order_one_after_another(load):
         *(("[1,2]", new, "elements") for new in ["[0,2]", "[99999,99999]"]),
         *(("X[0,1] 2", f"{new} 2", "not an element") for new in ["X", "X[1]", "X[0,2]", "X[1,0]"]),
         *(("X[0,1] 2", f"{new} 2", "neither") for new in ["X_1", "X[0,-1]", "x[0,1]"]),
+        ("(<= X[0,1] 2.0)", "(<= X[0,1] -3.0)", r"X\[0,1\] contradict"),
+        ("(<= X[0,1] 2.0)", "(<= Y[2] 1.0) (>= Y[2] 2.0)", r"Y\[2\] contradict"),
         ("X[0,1] 2", "(* Y[0] Y[1]) 2", "not linear"),
     ],
 )
@@ -211,7 +235,7 @@ def test_refusals_of_version_2(load, old, new, complaint):
 def test_a_model_with_another_layout_than_the_declared_one_is_refused(load):
     text = "(vnnlib-version <2.0>)" + NETWORK.replace("[1,2]", "[1,2,3]")
     found = load(text + "".join(f"(assert (== X[0,{i // 3},{i % 3}] 0.0))" for i in range(6)))
-    with pytest.raises(ValueError, match=r"shape \(1, 2, 3\), but the model takes \(3, 2\)"):
+    with pytest.raises(ValueError, match=r"'X' \[1, 2, 3\], but the model has \[3, 2\]"):
         quantify(lambda x: x[:, 0], found, shape=(3, 2))
 
 
@@ -303,6 +327,15 @@ def evaluate(tree, values):
     return reduce(OPERATORS[tree[0]], operands)
 
 
+def conjunctions(trees, values):
+    """Where each conjunction holds, at any depth. Under a negation, an `or` is one too."""
+    for word, *parts in trees:
+        if word in ("and", "or", "not"):
+            holds = evaluate([word, *parts], values) | np.zeros(len(values["X_0"]), bool)
+            yield from [holds] if word == "and" else [~holds] if word == "or" else []
+            yield from conjunctions(parts, values)
+
+
 def in_version_2(text):
     text = re.sub(r"Y_(\d)", r"Y[\1]", re.sub(r"X_(\d)", r"X[0,\1]", text.removeprefix(HEAD)))
     return HEAD_2 + text.replace("(= ", "(== ")
@@ -321,8 +354,8 @@ def test_random_formulas_mean_what_they_evaluate_to(load, seed, rounds, spelled)
         expected = inside & evaluate(["and", *trees], values)
         found = attempt(load, spelled(text).replace(") (", ")("))
         if isinstance(found, str):
-            assert "no input box" in found, text
-            assert not expected.any(), text
+            assert "contradict" in found, text
+            assert not all(part.any() for part in [expected, *conjunctions(trees, values)]), text
         else:
             assert (found.fails(points[:, :2], points[:, 2:]) == expected).all(), text
             informative += 0 < expected.sum() < inside.sum()
