@@ -119,7 +119,7 @@ SHEET, STATED = "--labels plan/labels.csv", "--risk-inside 0.1 --max-radius 1"
             f"certify {MODEL} {SHEET}",
         ),
         slow("stratify said.csv --budget 30", f"stratify {SHEET}"),
-        slow(None, f"quantify {MODEL} p.vnnlib --boxes 4 --samples 100"),
+        slow(None, f"quantify {MODEL} p.vnnlib --boxes 4 --samples 100 --seed 0"),
     ],
 )
 def test_a_command_s_bundle_passes_with_nothing_else(first, line, run, hand_over):
@@ -201,7 +201,7 @@ def _tolerance():
 
 def _quantified():
     unsafe = properties.unsafe(properties.outputs(2)[1] >= 0.9, np.zeros(2), np.ones(2))
-    return pacjax.quantify(model, unsafe, boxes=4, samples=100), {"model": model}
+    return pacjax.quantify(model, unsafe, boxes=4, samples=100, seed=0), {"model": model}
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_quantify_samples_if_the_splitting_is_never_compiled(hang, monkeypatch):
     with pytest.warns(
         CertificateWarning, match="time ran out while compiling or running the split"
     ):
-        found = pacjax.quantify(diamond, within(0.7), seconds=0.5, samples=5000)
+        found = pacjax.quantify(diamond, within(0.7), seconds=0.5, samples=5000, seed=0)
     assert (len(found.regions.box), found.proved_lower, found.draws.n) == (0, 0, 5000)
     assert 0.22 < found.risk_lower <= 0.245 <= found.risk_upper < 0.27
 
@@ -62,7 +62,7 @@ def test_a_sample_that_is_cut_short_ends_at_a_checkpoint(monkeypatch, batches, k
         patch.setattr(draws.Sampler, "rate", lambda *_: 1e9)
         patch.setattr(stages, "LARGEST_SAMPLE", 20 * size)
         patch.setattr(stages, "MOST_PLAIN", 0)
-        found = pacjax.quantify(diamond, within(0.7), boxes=0, seconds=600)
+        found = pacjax.quantify(diamond, within(0.7), boxes=0, seconds=600, seed=0)
     k, n = found.draws.sure, found.draws.n
     assert (n, found.delta_share) == (kept * size, pytest.approx(share))
     exact = stats.binomtest(k, n).proportion_ci(1 - 0.05 * share)

@@ -246,3 +246,27 @@ def test_the_result_of_a_version_2_property(heads, run, tmp_path):
     x, *y = np.float32(lines)
     assert (y, y[5] >= 2.5) == (reference(path)(np.array([[x]])).tolist(), True)
     assert (run(f"{line} 0")[0], out.read_text()) == (3, "timed-out\n")
+
+
+def test_the_array_functions_refuse_joined_outputs_as_classes(heads):
+    model, x = load_onnx(heads("up,down")), X[0]
+    for mistake in (
+        lambda: verify.margin(model, x, x, 0),
+        lambda: verify.ball_margin(model, x, 0.1, 0),
+        lambda: verify.radius(model, x, 0, max_radius=1),
+        lambda: pacjax.noise.failure_bound(model, x, 0, 0.1),
+        lambda: pacjax.noise.failure_interval(model, x, 0, 0.1),
+        lambda: pacjax.regions.fit(model, X, X[:, 0] > 0),
+    ):
+        with pytest.raises(ValueError, match="one vector of scores"):
+            mistake()
+
+
+@pytest.mark.usefixtures("x64_off")
+def test_predictions_of_a_float64_function_are_bundled(classifier, run, tmp_path):
+    model, classes = WRAPPERS["lambda"](classifier[0]), classifier[1]
+    c = pacjax.certify_predictions(pacjax.predict(model, X), classes)
+    pacjax.save_certificate(
+        c, tmp_path / "c", bundle={"model": model, "test": X, "labels": classes}
+    )
+    assert (c.errors, run(f"check {tmp_path / 'c'} --strict")[0]) == (0, 0)

@@ -53,7 +53,7 @@ def test_layers_import_in_one_direction():
 
 
 def test_the_public_interface_is_the_recorded_one():
-    """A line may gain fields, flags or optional arguments at its end, and must lose nothing.
+    """A line may gain fields, flags or optional arguments. What it loses goes in CHANGELOG.md.
 
     After such a change, run scripts/interface.py.
     """

@@ -75,7 +75,7 @@ TIES = {
 @pytest.mark.parametrize(("model", "condition", "truth"), TIES.values(), ids=TIES)
 def test_ties_are_decided_in_boxes_and_at_points(model, condition, truth):
     unsafe = properties.unsafe(condition, [0, 0], [1, 1])
-    found = pacjax.quantify(model, unsafe, boxes=60, samples=500, method="split")
+    found = pacjax.quantify(model, unsafe, boxes=60, samples=500, seed=0, method="split")
     assert found.proved_lower <= truth <= found.proved_upper <= found.proved_lower + 0.01
     assert (found.proved_upper == 0) == (truth == 0) != bool(found.counterexamples)
     plain = found.plain_draws
@@ -86,7 +86,7 @@ def test_ties_are_decided_in_boxes_and_at_points(model, condition, truth):
 @pytest.mark.slow
 def test_a_check_proves_the_ties_again_and_only_for_the_right_comparison():
     unsafe = properties.unsafe(Y[1] >= 0.1, [0, 0], [1, 1])
-    found = pacjax.quantify(plateaus, unsafe, boxes=60, samples=500, method="split")
+    found = pacjax.quantify(plateaus, unsafe, boxes=60, samples=500, seed=0, method="split")
     assert pacjax.check(found, plateaus).complete
     strict = properties.unsafe(Y[1] > 0.1, [0, 0], [1, 1]).to_dict()
     findings = pacjax.check(replace(found, unsafe=strict), plateaus)
@@ -99,7 +99,7 @@ def test_a_check_proves_the_ties_again_and_only_for_the_right_comparison():
 def test_what_is_undefined_is_no_tie():
     unsafe = properties.unsafe(Y[5] > 0, [0, -1], [1, 1])
     with pytest.warns(pacjax.certificates.CertificateWarning, match="too close to call"):
-        found = pacjax.quantify(jumping, unsafe, boxes=60, samples=500, method="split")
+        found = pacjax.quantify(jumping, unsafe, boxes=60, samples=500, seed=0, method="split")
     assert found.proved_lower == 0
     assert 0.3 <= found.proved_upper < 0.5
 

@@ -9,7 +9,14 @@ from cyclopts import Parameter
 
 import pacjax
 from pacjax.certificates import Finding, Findings, PoolRecord, PredictionCertificate
-from pacjax.certificates.internal import finding, kind_of, upgrade_advice, version_of, with_the_rest
+from pacjax.certificates.internal import (
+    ModelUnderTest,
+    finding,
+    kind_of,
+    upgrade_advice,
+    version_of,
+    with_the_rest,
+)
 from pacjax.cli._output import (
     DONE,
     MISSED,
@@ -64,14 +71,16 @@ def _sheet(c: Any, path: Path) -> Finding:
     return Finding("sheet", "passed", "Its rows and its labels are those that were counted.")
 
 
-def _property(certificate: Any, path: Path | None) -> Finding:
+def _property(certificate: Any, path: Path | None, model: Path) -> Finding:
     if path is None:
         absent = "Its file is absent; the certificate's copy was used."
         return Finding("property", "unchecked", absent)
     try:
-        same = pacjax.load_vnnlib(path).to_dict()["cases"] == certificate.unsafe["cases"]
-    except ValueError:
-        same = False
+        unsafe = pacjax.load_vnnlib(path)
+        ModelUnderTest.against(pacjax.load_onnx(model), unsafe, certificate.input_shape)
+    except ValueError as error:
+        return _unreadable(certificate, "property", path, error)
+    same = unsafe.to_dict()["cases"] == certificate.unsafe["cases"]
     return finding("property", same, "Its file says the same.", f"{path} says something else.")
 
 
@@ -188,7 +197,7 @@ def _against_the_files(
     stated = paths.pop("property", None)
     findings += _recounted(certificate, paths, _code(certificate, named))
     if stated or "property" in files:
-        findings.append(_property(certificate, stated))
+        findings.append(_property(certificate, stated, paths["model"]))
     if sheet := places.get("sheet"):
         findings.append(_sheet(certificate, sheet))
     read = {path.resolve() for path in (*places.values(), *given.values()) if path}

@@ -19,6 +19,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from pacjax import _jaxprs
+from pacjax._precision import NarrowingError, has_x64
 
 Step = dict[str, Any]
 
@@ -215,6 +216,8 @@ def as_function(arrays: Mapping[str, np.ndarray]) -> Callable[[Any], Any]:
     """The model that `as_arrays` wrote. If they are damaged, a call raises a ValueError."""
 
     def model(x: Any) -> Any:
+        if not has_x64() and any(array.dtype == np.float64 for array in arrays.values()):
+            raise NarrowingError("the bundle's model is in float64; turn on jax_enable_x64")
         try:
             (output,) = _run(json.loads(arrays["program"].tobytes()), arrays, x)
         except Exception as error:  # JAX has many errors for operands that do not fit

@@ -17,7 +17,7 @@ from pacjax.io._files import read_bytes
 from pacjax.io._report import page
 
 _DATE = r"\d{4}-\d\d-\d\d \(UTC\)"
-_NUMBER = re.compile(r"(?<![\w.])(\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(%| percent)?(?!\.?\w)")
+_NUMBER = re.compile(r"(?<![\w.])(\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(%| percentage)?(?!\.?\w)")
 
 
 def _without_what_varies(html: str) -> str:

@@ -27,7 +27,7 @@ from pacjax.verify.internal import (
     is_label,
     largest_multiple,
     log_mass,
-    prepare,
+    prepare_classifier,
     tuned,
 )
 
@@ -56,7 +56,7 @@ def question(
     """Checked arguments that are safe to compute with, and whether they are the ones given."""
     check_law(law)
     check_size(*scale, math.inf, np.shape(x))
-    graph, (centre,) = prepare(model, "crown", x)
+    graph, (centre,) = prepare_classifier(model, "crown", x)
     limits = check_domain(domain, "x", x, centre.dtype)
     label, classes = check_labels("label", label, (), graph), class_count(graph)
     size, lower, upper = (

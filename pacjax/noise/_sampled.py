@@ -1,6 +1,7 @@
 """A two-sided interval on a rare failure, by sampling only outside the verified polytope."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.noise._rare import probability, question
+from pacjax.properties.internal import check_classifier
 from pacjax.verify import Graph, Interval, Model, trace
 from pacjax.verify.internal import (
     Outside,
@@ -99,6 +101,7 @@ def failure_interval(
         holds = (number >= 0) & (number <= LARGEST_SAMPLE) & (number % 1 == 0)
         require(holds, f"{name} must be a whole number from 0 to 1e12", it=number)
     graph = trace(model, np.zeros(np.shape(x), float_type(x))).scores
+    check_classifier(model, math.prod(graph.shapes[-1]))
     if not can_sample(graph):
         raise ValueError("the network has too many neurons and inputs to sample; use failure_bound")
     with double_precision():

@@ -13,7 +13,7 @@ from pacjax._numerics.batching import pieces_of
 from pacjax._numerics.compensated import two_sum
 from pacjax.regions._boxes import AnyArray, flat
 from pacjax.verify import Domain, Graph, Method, Model
-from pacjax.verify.internal import check_labels, check_radius, prepare, score_margin
+from pacjax.verify.internal import check_labels, check_radius, prepare_classifier, score_margin
 
 _POINTS_PER_PASS = 1024
 N_BOXES = 128
@@ -33,7 +33,7 @@ class Design(NamedTuple):
         return self.x[0].astype(float_type(self.x))
 
     def graph(self, model: Model, method: Method) -> Graph:
-        return prepare(model, method, self.example())[0]
+        return prepare_classifier(model, method, self.example())[0]
 
 
 def check_design(model: Model, x: Any, y: Any, method: Method) -> tuple[Design, Graph]:

@@ -18,7 +18,7 @@ from pacjax.regions._anchors import Anchors, Sizes, margin_at
 from pacjax.regions._boxes import AnyArray, batch_size, flat, points_per_pass
 from pacjax.regions._objectives import Objective, check_temperature, negative_log, value_and_slope
 from pacjax.verify import Graph, Method, Model
-from pacjax.verify.internal import check_labels, prepare
+from pacjax.verify.internal import check_labels, prepare_classifier
 
 # Logarithms of lengths stay within this, so that float32 can hold the lengths and their ratios.
 LOG_RANGE = 25.0
@@ -205,7 +205,7 @@ def box_loss(
     check_temperature(temperature)
     points = check_points("x", x)
     check_sizes(sizes, anchors, points)
-    graph, (first,) = prepare(model, method, as_float(points[0], float_type(x)))
+    graph, (first,) = prepare_classifier(model, method, as_float(points[0], float_type(x)))
     labels = check_labels("y", y, points.shape[:1], graph)
     sizes = Sizes(*(as_float(field, first.dtype) for field in sizes))
     points, temperature = as_float(points, first.dtype), as_float(temperature, first.dtype)

@@ -14,7 +14,14 @@ from pacjax._numerics.elementary import negligible
 from pacjax.regions._boxes import batch_size, flat, points_per_pass
 from pacjax.regions._objectives import check_temperature
 from pacjax.verify import Domain, Graph, Interval, Method, Model
-from pacjax.verify.internal import check_domain, check_labels, class_count, cube, is_label, prepare
+from pacjax.verify.internal import (
+    check_domain,
+    check_labels,
+    class_count,
+    cube,
+    is_label,
+    prepare_classifier,
+)
 
 # The depth of a point in a region that cannot hold it. Infinity would spoil gradients.
 NOWHERE = -1e9
@@ -127,7 +134,7 @@ def smooth_mass(
     limits = Interval(*(jnp.broadcast_to(end, middles.shape[1:]) for end in limits))
     radii = jnp.broadcast_to(as_float(radius, dtype), middles.shape[:1])
     middles, points = as_float(middles, dtype), as_float(points, dtype)
-    graph = None if model is None else prepare(model, method, middles[0])[0]
+    graph = None if model is None else prepare_classifier(model, method, middles[0])[0]
     labels = check_labels("labels", labels, middles.shape[:1], graph)
     y = check_labels("y", y, points.shape[:1], graph)
     if graph is None:

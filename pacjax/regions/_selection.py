@@ -21,7 +21,13 @@ from pacjax.regions._boxes import Boxes, are_verified, batch_size, flat, in_batc
 from pacjax.regions._mass import NOWHERE, depth, log_length, soft_share
 from pacjax.regions._objectives import CompiledObjective, Objective
 from pacjax.verify import Domain, Graph, Interval, Method, Model
-from pacjax.verify.internal import check_domain, check_labels, check_radius, cube, prepare
+from pacjax.verify.internal import (
+    check_domain,
+    check_labels,
+    check_radius,
+    cube,
+    prepare_classifier,
+)
 
 # The counted mass drops each time a region stops verifying, so it has many local peaks.
 _STARTS = 24
@@ -167,7 +173,7 @@ class Cubes:
             raise ValueError(
                 f"x has points of shape {self._x.shape[1:]}, and centres {middles.shape[1:]}"
             )
-        graph, (first,) = prepare(model, method, middles[0].astype(float_type(centres)))
+        graph, (first,) = prepare_classifier(model, method, middles[0].astype(float_type(centres)))
         self._y = check_labels("y", y, self._x.shape[:1], graph)
         self._centres = middles.astype(first.dtype)
         self._labels = check_labels("labels", labels, middles.shape[:1], graph)

@@ -9,10 +9,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, check_box
+from pacjax.properties.internal import check_classifier
 from pacjax.verify import _queries, _radius
 from pacjax.verify._engine.network import Method, Settings
 from pacjax.verify._graph import Graph
-from pacjax.verify._inputs import Domain, check_domain, check_labels, check_size, prepare
+from pacjax.verify._inputs import (
+    Domain,
+    check_domain,
+    check_labels,
+    check_size,
+    prepare,
+    prepare_classifier,
+)
 from pacjax.verify._ops.rule import Interval
 from pacjax.verify._queries import Region
 from pacjax.verify._trace import Model
@@ -126,7 +134,7 @@ def margin(
         0.5
     """
     check_box(lower, upper)
-    graph, box = prepare(model, method, lower, upper)
+    graph, box = prepare_classifier(model, method, lower, upper)
     label = check_labels("label", label, (), graph)
     return _queries.margin(Settings(method, round_outward), graph, (Region(Interval(*box)), label))
 
@@ -198,6 +206,7 @@ def ball_margin(
         1.0
     """
     graph, region = _ball(model, centre, radius, norm, domain, method)
+    check_classifier(model, math.prod(graph.shapes[-1]))
     label = check_labels("label", label, (), graph)
     return _queries.margin(Settings(method, round_outward), graph, (region, label))
 
@@ -246,7 +255,7 @@ def radius(
         if norm == 2:
             raise ValueError("widths need norm=inf; for an ellipsoid, rescale the model's input")
         check_size("widths", widths, norm, np.shape(x))
-    graph, (point,) = prepare(model, method, x)
+    graph, (point,) = prepare_classifier(model, method, x)
     limits = check_domain(domain, "x", x, point.dtype)
     label = check_labels("label", label, (), graph)
     factors = jnp.broadcast_to(as_float(1 if widths is None else widths, point.dtype), point.shape)

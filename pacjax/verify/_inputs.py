@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, as_numbers, check_finite, float_type, is_traced, require
 from pacjax._frames import check_aligned
+from pacjax.properties.internal import check_classifier
 from pacjax.verify._engine.network import Method
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval
@@ -32,6 +33,13 @@ def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Arr
     # Straight to the final precision: a rounding on the way would be beyond the rounding margin.
     dtype = float_type(np.zeros((), given), *graph.constants)
     return graph.astype(dtype), [jnp.broadcast_to(as_float(x, dtype), shape) for x in inputs]
+
+
+def prepare_classifier(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
+    """The same, for a model whose outputs must be one vector of scores."""
+    graph, arrays = prepare(model, method, *inputs)
+    check_classifier(model, math.prod(graph.shapes[-1]))
+    return graph, arrays
 
 
 def class_count(graph: Graph) -> int:

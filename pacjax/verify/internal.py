@@ -14,6 +14,7 @@ from pacjax.verify._inputs import (
     cube,
     is_label,
     prepare,
+    prepare_classifier,
 )
 from pacjax.verify._ops.softmax import log_softmax_p
 from pacjax.verify._polytope.faces import Polytope, Shares, Unsafe

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, float_type, require
 from pacjax._domains import RATE
-from pacjax._precision import double_precision
+from pacjax._precision import double_precision, precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, ModelUnderTest, Sample
@@ -227,11 +227,12 @@ def drafted(
     alpha, rest = protocol.deltas(options.mass_share)
     if offered is None and design is not None:
         n = min(map(len, later.values()))
-        offered = (
-            _fitted(model, design, options)
-            if options.fit
-            else _cubes(model, design, rest, n, options)
-        )
+        with precision(x64=model.x64):
+            offered = (
+                _fitted(model, design, options)
+                if options.fit
+                else _cubes(model, design, rest, n, options)
+            )
     if isinstance(offered, Fit):
         curves = {"step": offered.history_steps.tolist(), "design_mass": offered.history.tolist()}
         c, offered = replace(c, curves=curves), offered.boxes
