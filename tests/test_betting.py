@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import kernel_errors
 import oracles
@@ -19,7 +19,7 @@ from pacjax import bounds
 slow = pytest.mark.slow
 
 
-def fixed_size_wins(losses, m, delta):
+def game_wins(losses, m, delta):
     """The game in the manual, played with the wealth itself where pacjax holds its logarithm."""
     nine_tenths = mp.mpf(9) / 10
     wealth, total, squares = nine_tenths * delta, mp.mpf(0.5), mp.mpf(0.25)
@@ -31,6 +31,14 @@ def fixed_size_wins(losses, m, delta):
             return True
         total, squares = total + loss, squares + (loss - total / t) ** 2
     return False
+
+
+def fixed_size_wins(losses, m, delta):
+    """Losses whose partial sums stray must also win in the mixed order."""
+    deviations = np.array(losses, float) - float(mp.fsum(losses) / len(losses))
+    strays = abs(deviations.cumsum()).max() > np.linalg.norm(deviations)
+    mixed = [losses[i] for i in sorted(range(len(losses)), key=lambda i: (i + 1) / mp.phi % 1)]
+    return game_wins(losses, m, delta) and (not strays or game_wins(mixed, m, delta))
 
 
 def anytime_wins(losses, m, delta):
@@ -76,16 +84,56 @@ def test_a_win_stays_a_win_at_every_larger_mean():
     rng, means = np.random.default_rng(3), oracles.exact(*np.linspace(0.01, 0.99, 60))
     for n, power in itertools.product([2, 5, 12], [0.1, 1, 10]):
         losses = oracles.exact(*rng.random(n) ** power)
-        wins = [fixed_size_wins(losses, m, mp.mpf(0.3)) for m in means]
+        wins = [game_wins(losses, m, mp.mpf(0.3)) for m in means]
         assert wins == sorted(wins)
 
 
-def test_the_gap_on_uniform_losses_and_what_sorting_does():
+def test_the_gap_on_uniform_losses():
     for seed in range(5):
         losses = np.random.default_rng(seed).random(1000)
         assert 0 <= bounds.betting(losses, 0.05) - losses.mean() <= 0.02
-        # With the small losses first the gap is gone, so the bound would miss half of the time.
-        assert bounds.betting(np.sort(losses), 0.05) - losses.mean() < 1e-12
+
+
+def test_sorted_losses_get_at_least_kl_whatever_is_skipped_between_them():
+    losses, where = np.random.default_rng(7).random(1000), np.arange(1000) % 3 > 0
+    mean, n = losses[where].mean(), where.sum()
+    for direction in (1, -1):
+        losses[where] = np.sort(losses[where])[::direction]
+        limit = float(bounds.betting(losses, 0.05, where=where))
+        divergence = special.rel_entr([mean, 1 - mean], [limit, 1 - limit]).sum()
+        assert mean < limit < mean + 0.1
+        assert n * divergence >= np.log(20) - 1e-12  # the rounding of that sum, times n
+    # Equal losses are in no order, and keep their small gap.
+    assert 0.3 < bounds.betting(np.where(where, 0.3, losses), 0.05, where=where) < 0.305
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_exact_coverage_on_sorted_errors(direction):
+    size = 24
+    errors, n = np.triu_indices(size + 1)
+    turns, limits = np.arange(size)[::direction], np.ones((size + 1, size + 1))
+    limits[n, errors] = bounds.betting(
+        1.0 * (turns < errors[:, None]), 0.05, where=turns < n[:, None]
+    )
+    for count, row in enumerate(limits[1:], 1):
+        risks = row[row < 1][:, None]  # the worst true risk is just over a limit
+        chances = stats.binom.pmf(np.arange(size + 1), count, risks)
+        assert (chances * (row <= risks)).sum(axis=1).max(initial=0) <= 0.05
+
+
+@slow
+def test_coverage_on_losses_that_come_class_by_class():
+    rng, runs, delta = np.random.default_rng(8), 400, 0.1
+    classes = np.sort(rng.integers(5, size=(runs, 60)))
+    u, outside = rng.random(classes.shape), rng.random(classes.shape) < 0.8
+    for losses, risk in [
+        ((classes + u) / 5, 0.5),
+        ((4 - classes + u) / 5, 0.5),
+        (1.0 * (u < 0.05 + 0.1 * classes), 0.25),
+        (np.where(classes == 4, u, u / 10), 0.14),
+    ]:
+        misses = (bounds.betting(losses, delta, where=outside) < risk).sum()
+        assert 0 < misses <= stats.binom.isf(1e-3, runs, delta)
 
 
 @pytest.mark.parametrize("delta", [0.05, 0.4])

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from pacjax._domains import CONFIDENCE, LOSS_RANGE, PROBABILITY, RISK, Domain
 from pacjax._formulas import reduction
 from pacjax._numerics import wealth
 from pacjax._numerics.compensated import accurate_sum
 from pacjax._numerics.elementary import nudge_into, round_up
+from pacjax._numerics.kl import kl_inverse
 from pacjax.bounds._classical import over_region
 
+_GOLDEN = np.uint32(2654435769)  # 2**32 over the golden ratio
 _FLAG = Domain("True or False", lambda flag: (flag == 0) | (flag == 1), 1, rounding=+1)
 _COMMON = {"delta": CONFIDENCE, "loss_range": LOSS_RANGE, "where": _FLAG}
 _plain = reduction({"losses": ("n",), "where": ("n",)}, losses=RISK, **_COMMON)
@@ -22,6 +25,42 @@ _verified = reduction(
     risk_inside=RISK,
     **_COMMON,
 )
+
+
+def _mean_and_count(losses: Array, counted: Array) -> tuple[Array, Array]:
+    n = jnp.maximum(counted.sum(), 1).astype(losses.dtype)
+    return accurate_sum(losses) / n, n
+
+
+def _is_sorted(losses: Array, counted: Array) -> Array:
+    """Whether the counted losses never fall or never rise, and are not all equal."""
+    both = lax.stop_gradient(jnp.stack([losses, -losses]))
+    peaks = lax.cummax(jnp.where(counted[None], both, -1), axis=1)
+    rises, falls = ((both == peaks) | ~counted[None]).all(axis=1)
+    return rises != falls
+
+
+def _fixed_size_limit(losses: Array, counted: Array, delta: Array) -> Array:
+    """The bets' limit, raised where the order of the losses may have misled them.
+
+    If the partial sums stray, the bets are also made in an order that spreads every run of losses
+    evenly: by the fractional part of the i-th loss's i over the golden ratio. Sorted losses get at
+    least `kl`. Raising a limit cannot break it, so these tests cost no confidence.
+    """
+    mean, n = _mean_and_count(losses, counted)
+    deviations = jnp.where(counted, losses - mean, 0)
+    strays = (jnp.cumsum(deviations) ** 2).max() > (deviations**2).sum()
+    mixed = jnp.argsort(jnp.cumsum(counted, dtype=jnp.uint32) * _GOLDEN)
+
+    def play(game: tuple[Array, Array]) -> Array:
+        is_due, order = game
+        points = losses[order], counted[order], delta
+        return lax.cond(is_due, wealth.fixed_size_limit, lambda *_: 0 * delta, *points)
+
+    games = jnp.array([True, strays]), jnp.stack([jnp.arange(len(mixed)), mixed])
+    order_free = kl_inverse(round_up(mean, 1), round_up(-jnp.log(delta) / n, jnp.inf))
+    floor = jnp.where(_is_sorted(losses, counted), order_free, 0)
+    return jnp.maximum(lax.map(play, games).max(), floor)
 
 
 def _limit(
@@ -36,8 +75,7 @@ def _limit(
         return jnp.asarray(loss_range)
     counted = jnp.asarray(where, bool)
     scaled = jnp.where(counted, nudge_into(losses / loss_range, 0, 1), 0)
-    mean = accurate_sum(scaled) / jnp.maximum(counted.sum(), 1).astype(scaled.dtype)
-    limit = strategy(scaled, counted, delta)
+    (mean, _), limit = _mean_and_count(scaled, counted), strategy(scaled, counted, delta)
     return round_up(loss_range * jnp.where(limit < mean, mean, limit), loss_range)
 
 
@@ -48,11 +86,12 @@ def betting(
     r"""A betting bound for losses in $[0, C]$, from a sample whose size was fixed beforehand.
 
     Its gap follows the standard deviation of the losses, where that of `kl` follows the largest
-    one that their mean allows. **It depends on their order: sorted losses void it**, as does any
-    order that was chosen by looking at them, or keeping the best of several shuffles.
+    one that their mean allows. It is raised if they look grouped, and on sorted losses it is at
+    least `kl`. `docs/bounds.md` says what is proved of each order. Another order gives a slightly
+    different value, so the least over several shuffles is not a bound.
 
     Args:
-        losses: Shape (..., n), in the order drawn. Leading axes broadcast with the other arguments.
+        losses: Shape (..., n). Leading axes broadcast with the other arguments.
         delta: The probability that the bound fails.
         loss_range: $C$. With no losses, the bound is $C$.
         where: Shape (..., n). False skips a loss, such as padding, which must still lie in
@@ -64,7 +103,7 @@ def betting(
         >>> print(f"{betting(losses, delta=0.05) - losses.mean():.3f}")
         0.015
     """
-    return _limit(wealth.fixed_size_limit, losses, where, delta, loss_range)
+    return _limit(_fixed_size_limit, losses, where, delta, loss_range)
 
 
 @_plain
@@ -77,7 +116,8 @@ def anytime_betting(
     at most `delta`. It takes the arguments of `betting`. To compile once, keep the losses in a
     buffer and pass `where=arange(size) < count`; here the count may depend on the losses.
 
-    The losses must arrive as drawn. **Reading the start of a sorted list voids it.**
+    Their order has no effect, but they must be all that were drawn so far: the start of a sorted
+    list is not a random sample.
     """
     return _limit(wealth.anytime_limit, losses, where, delta, loss_range)
 
@@ -92,12 +132,12 @@ def verified_betting(
     risk_inside: Array | float = 0.0,
     where: Array | bool = True,
 ) -> Array:
-    r"""$(1 - p)$ times `betting` on the losses outside a verified region, in the order drawn.
+    r"""$(1 - p)$ times `betting` on the losses outside a verified region.
 
     Pass those losses alone, or all of them with `where` True for the points outside. The other
-    arguments are those of `verified_hoeffding`. **Sorted losses void it.**
+    arguments are those of `verified_hoeffding`.
     """
-    limit = _limit(wealth.fixed_size_limit, losses_outside, where, delta, loss_range)
+    limit = _limit(_fixed_size_limit, losses_outside, where, delta, loss_range)
     return over_region(limit, mass, risk_inside, loss_range)
 
 
