@@ -110,7 +110,9 @@ def against_a_grid(data: Data) -> float:
     grid = [(np.quantile(said.confidence, q), q) for q in np.geomspace(0.02, 0.5, 12)]
     best = min(gap(epsilon, n) for epsilon, q in grid for n in splits if n <= q * POOL)
     pool, rows = (np.random.default_rng(n).integers(len(said), size=n) for n in (POOL, 10**5))
-    plan = pacjax.stratify(said[pool], n_labels=LABELS, design=(said[rows], truth[rows])).draft
+    plan = pacjax.stratify(
+        said[pool], n_labels=LABELS, design=(said[rows], truth[rows]), seed=0
+    ).draft
     return gap(plan.epsilon, plan.n_outside) / best
 
 

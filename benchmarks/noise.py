@@ -50,7 +50,9 @@ def measure(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
 
     def certified(claim: str, target: float) -> float | None:
         options: dict[str, Any] = {"target": target, "delta": DELTA, "claims": [claim]}
-        found = pacjax.certify_noise(lambda x: jnp.dot(w, x) + b, x, domain=(0, 1), **options)
+        found = pacjax.certify_noise(
+            lambda x: jnp.dot(w, x) + b, x, domain=(0, 1), seed=0, **options
+        )
         return found.certified(claim)
 
     decoded = [np.asarray(noise.quantise(x, bits, 0.0, 1.0)) for bits in BITS]

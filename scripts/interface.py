@@ -70,10 +70,10 @@ def entries(module: Any) -> Iterator[tuple[str, Any]]:
             continue
         yield name, value
         ours = [] if value in OPAQUE else [c for c in value.__mro__ if "pacjax" in c.__module__]
-        for key, member in {k: m for c in ours for k, m in vars(c).items()}.items():
+        for key in dict.fromkeys(key for c in ours for key in vars(c)):
             if not key.startswith("_") and key not in (*fields(value), *PROTOCOL):
-                arguments = "" if isinstance(member, property) else signature(getattr(value, key))
-                yield f"{name}.{key}{arguments}", getattr(value, key)
+                arguments = signature(bound) if callable(bound := getattr(value, key)) else ""
+                yield f"{name}.{key}{arguments}", bound
 
 
 def commands(app: App, name: str) -> Iterator[str]:
@@ -108,6 +108,8 @@ def page() -> str:
             if seen.setdefault(id(getattr(module, name)), module) is not module:
                 continue
             indent = "  " * bool(re.match(r"\w+\.", text))
+            if value is None:
+                continue
             about = "The version, as a string." if isinstance(value, str) else summary(value)
             about = ALIASES[name] if get_origin(value) else about
             if inspect.isclass(value) and fields(value):
