@@ -38,7 +38,12 @@ class _Limits(NamedTuple):
 class FailureInterval(_Limits):
     """The pair (lower, upper), which also records the `seed` that repeats its draws."""
 
-    seed: int | None = None
+    _seed: int | None = None
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of the draws. It is None in a pair that `failure_interval` did not make."""
+        return self._seed
 
     def __repr__(self) -> str:
         return f"FailureInterval(lower={self.lower}, upper={self.upper}, seed={self.seed})"
@@ -46,7 +51,7 @@ class FailureInterval(_Limits):
 
 def _recorded(lower: float, upper: float, seed: int) -> FailureInterval:
     found = FailureInterval(float(lower), float(upper))
-    found.seed = int(seed)
+    found._seed = int(seed)
     return found
 
 
