@@ -84,7 +84,10 @@ def sampled() -> dict[str, Any]:
         sigmas = [noise.largest_scale(model, x, y, t, max_scale=1) for t in (TARGET, 2e-5, 1.2e-4)]
         best = certain = float(sigmas[0])
         for sigma, samples in zip(sigmas[1:], (200_000, 800_000), strict=True):
-            if noise.failure_interval(model, x, y, sigma, samples=samples, delta=0.1, seed=0)[1] > TARGET:
+            if (
+                noise.failure_interval(model, x, y, sigma, samples=samples, delta=0.1, seed=0)[1]
+                > TARGET
+            ):
                 break
             best = float(sigma)
         ratios.append(best / certain)

@@ -10,7 +10,8 @@ from typing import Any, get_origin
 from cyclopts import App
 
 import pacjax
-from pacjax.cli import _commands
+from pacjax._commands import modules_by_command
+from pacjax.cli import _app
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORD, PAGE = ROOT / "tests" / "data" / "interface.txt", ROOT / "docs" / "api.md"
@@ -90,8 +91,8 @@ def record() -> str:
         for text, value in entries(module):
             named = fields(value) if inspect.isclass(value) else []
             lines.append(f"{module.__name__}.{text}" + bool(named) * f": {' '.join(named)}")
-    for name in sorted(name for names in _commands.QUESTIONS.values() for name in names):
-        lines += commands(_commands.app([name])[name], f"pacjax {name}")
+    for name in sorted(modules_by_command()):
+        lines += commands(_app.app([name])[name], f"pacjax {name}")
     return "\n".join(lines) + "\n"
 
 

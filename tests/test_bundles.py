@@ -230,8 +230,8 @@ def test_only_what_was_certified_is_bundled():
         (plain, parts | {"pool": X}, "needs bundle="),
         (plain, parts | {"model": lambda x: -model(x)}, "model, which is not the one certified"),
         (plain, parts | {"model": MODEL}, "model, which is not the one certified"),
-        (plain, parts | {"test": (X, 1 - Y)}, "test data, which is not the one certified"),
-        (rates, said | {"labels": NAMES[1 - Y]}, "labels are not the ones certified"),
+        (plain, parts | {"test": (X, 1 - Y)}, "test data is not the one certified"),
+        (rates, said | {"labels": NAMES[1 - Y]}, "labels data is not the one certified"),
     ):
         with pytest.raises(ValueError, match=message):
             pacjax.save_certificate(certificate, "out", bundle=bundle)

@@ -151,7 +151,7 @@ def test_screening_in_two_steps(run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("certify model.onnx", "give --test"),
+        ("certify model.onnx", "give MODEL --test, or MODEL --pool"),
         ("certify absent.onnx --test test.csv", "absent.onnx"),
         ("certify model.onnx --test design.csv --design design.csv", "same file as the design"),
         ("certify model.onnx --test pool.csv", "the model takes 2 inputs"),
@@ -162,8 +162,8 @@ def test_screening_in_two_steps(run):
         ("certify model.onnx --test design.csv --risk-inside 0", "needs --pool"),
         ("certify model.onnx --test design.csv --max-radius wide", "must be numbers"),
         ("certify model.onnx --test design.csv --delta 2", "delta must be in"),
-        ("certify model.onnx --pool pool.csv --design design.csv", "--pool needs"),
-        ("certify model.onnx --labels pool.csv", "holds no screening.json"),
+        ("certify model.onnx --pool pool.csv --design design.csv --out o", "--pool needs"),
+        ("certify model.onnx --labels pool.csv", "holds no plan.json"),
         ("check .", "holds no certificate.json"),
     ],
 )
@@ -193,7 +193,7 @@ def test_a_threshold_is_kept_for_a_check_from_python(run):
 
 def test_likely_slips_are_pointed_out(run):
     line = "certify model.onnx --test test.csv --features a,b --label kind"
-    assert "wrong on most test points" in run(f"{line} --classes positive,negative")[2]
+    assert "wrong on most of the test points" in run(f"{line} --classes positive,negative")[2]
     assert run(f"{line} --delta 0.95")[2].count("Warning: With delta = 0.95") == 1
     assert "Warning: With delta" in run("bound clopper-pearson --errors 1 --n 9 --delta 0.95")[2]
 

@@ -16,7 +16,7 @@ import pytest
 import pacjax
 from onnx_graphs import normal, save, single
 from pacjax.certificates import _kinds
-from pacjax.io.internal import Layout, read_dataset
+from pacjax.io._data.datasets import Layout, read_dataset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

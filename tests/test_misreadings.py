@@ -13,7 +13,10 @@ import pacjax
 from onnx_graphs import graph, node, save
 from pacjax import Predictions
 from pacjax._ids import association, repeated_id
-from pacjax.io.internal import Classes, Headings, Layout, read_dataset, read_predictions
+from pacjax.io._data.classes import Classes
+from pacjax.io._data.datasets import Layout, read_dataset
+from pacjax.io._data.headings import Headings
+from pacjax.io._data.predictions import read_predictions
 
 RANDOM, N = np.random.default_rng(0), 600
 CHANCE = RANDOM.random(N)

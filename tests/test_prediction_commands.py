@@ -59,14 +59,14 @@ def clopper_pearson(errors, n, delta):
     ("line", "cause"),
     [
         ("certify --predictions pool.csv", "no column of true labels"),
-        ("certify --predictions pool.csv --design pool.csv", "--design makes no sense"),
-        ("certify model.onnx --test pool.csv --per-class", "--per-class needs --predictions"),
+        ("certify --predictions pool.csv --design pool.csv", "--design is only for"),
+        ("certify model.onnx --test pool.csv --per-class", "only for pacjax certify --predictions"),
         ("stratify pool.csv", "give --out"),
         ("stratify pool.csv --out pool.csv", "is a file"),
-        ("stratify pool.csv --out plan --score radius", "--score needs --model"),
+        ("stratify pool.csv --out plan --score radius", "only for pacjax stratify POOL --model"),
         ("stratify --labels pool.csv", "holds no plan.json"),
         ("compare pool.csv pool.csv --out plan", "given as both models"),
-        ("compare pool.csv pool.csv --new-column prediction", "read for both models"),
+        ("compare pool.csv pool.csv --new-column prediction", "read for both"),
         ("plan stratified --budget 1 --mass .5 --risk-inside 0 --risk-outside 0", "at least 2"),
     ],
 )

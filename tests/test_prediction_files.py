@@ -11,14 +11,10 @@ import pytest
 
 import pacjax
 from pacjax.io import load_plan, save_plan
-from pacjax.io.internal import (
-    Classes,
-    Headings,
-    check_same_rows,
-    read_plan_sheet,
-    read_predictions,
-    write_plan,
-)
+from pacjax.io._data.classes import Classes
+from pacjax.io._data.headings import Headings
+from pacjax.io._data.predictions import check_same_rows, read_predictions
+from pacjax.io._plans import _code, read_labels, write_plan
 
 CLEAN = "prediction,label,confidence\ncafé,café,0.75\nsea lion,café,0.5\nsea lion,sea lion,1\n"
 
@@ -182,7 +178,8 @@ def test_a_plan_opens_as_it_was_saved_and_is_no_certificate():
     ],
 )
 def test_a_sheet_in_any_order_gives_each_row_its_label(classes, typed, listed, expected):
-    labels, *_ = read_plan_sheet(sheet(*typed, rows=(4, 1, 3)), planned(classes), {}, listed)
+    path, listed = sheet(*typed, rows=(4, 1, 3)), listed and ",".join(listed)
+    labels, *_ = read_labels(path, planned(classes), {}, listed)
     assert labels.tolist() == expected
 
 
@@ -200,16 +197,16 @@ def test_a_sheet_in_any_order_gives_each_row_its_label(classes, typed, listed, e
 )
 def test_a_bad_sheet_is_refused_with_its_cause(rows, labels, cause):
     with pytest.raises(ValueError, match=cause):
-        read_plan_sheet(sheet(*labels, rows=rows), planned((0, 1)), {})
+        read_labels(sheet(*labels, rows=rows), planned((0, 1)), {})
 
 
 def test_another_plans_sheet_is_refused_though_it_has_the_same_rows():
     ours, theirs, path = planned((0, 1)), planned((1, 0), "other"), Path("other/labels.csv")
     path.write_bytes(path.read_bytes().replace(b",,", b",1,"))
     assert ours.rows.tolist() == theirs.rows.tolist()
-    assert read_plan_sheet(path, theirs, {})[0].tolist() == [1, 1, 1]
+    assert read_labels(path, theirs, {}, code=_code(theirs))[0].tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="from another plan"):
-        read_plan_sheet(path, ours, {})
+        read_labels(path, ours, {}, code=_code(ours))
 
 
 def test_a_sheet_shows_ids_as_text_and_nothing_that_the_model_said():

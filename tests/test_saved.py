@@ -75,8 +75,8 @@ def test_forgeries_that_no_hash_would_show(labelled):
     ):
         assert failures(replace(labelled, **change), TRAP.model) == ["bound"]
 
-    consistent = KIND.concluded(replace(labelled, errors=0))
-    assert pacjax.check(consistent, TRAP.model)[-2][:2] == ("test", "unchecked")
+    consistent = KIND.conclude(replace(labelled, errors=0))
+    assert ("test", "unchecked") in (f[:2] for f in pacjax.check(consistent, TRAP.model))
     assert failures(consistent, TRAP.model, test=TEST) == ["test"]
     assert failures(labelled, TRAP.model, test=DESIGN, design=TEST) == ["test", "design"]
     assert "model" in failures(labelled, lambda x: TRAP.model(x)[::-1])
@@ -194,7 +194,8 @@ def test_whatever_is_not_checked_is_listed(labelled, screening):
     assert unchecked(labelled, test=TEST, design=DESIGN) == ([], True)
     assert unchecked(labelled, test=TEST) == (["design"], False)
     assert unchecked(labelled, test=TEST, design=DESIGN, pool=POOL) == (["pool"], False)
-    assert unchecked(labelled, test=(TEST[0][:, [0, 0]], TEST[1])) == (["test", "design"], False)
+    misshapen = unchecked(labelled, test=(TEST[0][:, [0, 0]], TEST[1]))
+    assert misshapen == (["test", "design", "regions"], False)
 
     found = screening.certify(TRUTH[screening.rows])
     assert unchecked(found, pool=POOL, design=DESIGN) == (["labels"], True)

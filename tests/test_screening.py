@@ -69,9 +69,7 @@ def test_the_bound_without_the_assumption_covers_the_truth():
         for wrong, errors in np.ndindex(k + 1, m + 1):
             pool = replace(draft.screened, n_pool=12, n_pool_inside=hits, errors_inside=wrong)
             counts = replace(draft, n=k + m, n_inside=k, errors=errors, screened=pool)
-            outcomes.append(
-                (hits, k, wrong, m, errors, ScreenedProtocol(counts).unassumed_risk(0.0))
-            )
+            outcomes.append((hits, k, wrong, m, errors, ScreenedProtocol(counts).unassumed_risk()))
     hits, k, wrong, m, errors, limit = np.array(outcomes).T[..., None]
 
     p, r, q = np.reshape(np.meshgrid(*[np.linspace(0, 1, 21)] * 3), (3, -1))

@@ -20,7 +20,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pacjax.io.internal import Classes, Headings, Layout, read_dataset, read_predictions
+from pacjax.io._data.classes import Classes
+from pacjax.io._data.datasets import Layout, read_dataset
+from pacjax.io._data.headings import Headings
+from pacjax.io._data.predictions import read_predictions
 from sheets import read_labels
 
 X = np.array([[0.1, -2.0], [1e-7, 0.333333333333333], [1234.5, 7.0], [-0.25, 1.234]])

@@ -11,6 +11,7 @@ from pacjax.certificates._base import (
     Record,
     predict,
 )
+from pacjax.certificates._base.checking import check
 from pacjax.certificates._base.record import CertificateWarning
 from pacjax.certificates._comparison import ModelComparison, compare
 from pacjax.certificates._error_rate.certify import certify
@@ -22,7 +23,6 @@ from pacjax.certificates._from_predictions import (
     PredictionCertificate,
     certify_predictions,
 )
-from pacjax.certificates._kinds import check
 from pacjax.certificates._noise.certify import certify_noise
 from pacjax.certificates._noise.record import Claim, NoiseCertificate
 from pacjax.certificates._prove import Verdict, prove

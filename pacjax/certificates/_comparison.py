@@ -5,9 +5,9 @@ unlabelled pool measures how often they disagree, and every label goes to a disa
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from pacjax import bounds
 from pacjax._frames import check_independent
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
-from pacjax._progress import Progress
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Class, Finding, Plan, Predictions
+from pacjax.certificates._base import Class, Input, Plan, Predictions
 from pacjax.certificates._joint_difference import joint_difference
+from pacjax.verify import Model
 
 _ASSUMPTIONS = (
     base.INDEPENDENT_POOL,
@@ -29,6 +29,7 @@ _ASSUMPTIONS = (
 )
 # On fewer rows than this, a class may be one model's alone by chance.
 _OFTEN = 10
+_POOL = Input("pool", "rows")
 
 
 @base.record_class()
@@ -167,7 +168,8 @@ def compare(
     for one in (old, new):
         check_independent("the pool", base.rows_of(one), one.classes)
     delta, known = base.check_delta(delta), base.known_classes(old, new)
-    hashes = base.model_hashes(old_model=old, new_model=new) | _hashes(old, new)
+    hashes = base.model_hashes(old_model=old, new_model=new)
+    hashes |= {"old": base.hash_of(old.classes), "new": base.hash_of(new.classes)}
     c = ModelComparison(
         delta=delta,
         seed=base.check_seed(seed),
@@ -223,10 +225,6 @@ def _check_order(old: np.ndarray, new: np.ndarray) -> None:
     )
 
 
-def _hashes(old: Predictions, new: Predictions) -> dict[str, str]:
-    return {"old": base.hash_of(old.classes), "new": base.hash_of(new.classes)}
-
-
 def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> ModelComparison:
     if len(old) != len(new):
         raise ValueError(
@@ -245,32 +243,80 @@ def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> Mo
     )
 
 
-def _check(c: ModelComparison, both: Any, progress: Progress) -> list[Finding]:
-    if both is not None and (not isinstance(both, tuple | list) or len(both) != 2):
-        raise TypeError("for this certificate, model must be the pair of predictions (old, new)")
-    old, new = (None, None) if both is None else map(base.check_predictions, ("old", "new"), both)
-
-    def of_the_pool() -> Iterator[Finding]:
-        if old is None or new is None:
-            doubt = "The predictions are absent, so the counts and the rows are taken on trust."
-            yield Finding("pool", "unchecked", doubt)
-        elif others := [name for name, h in _hashes(old, new).items() if h != c.hashes.get(name)]:
-            yield Finding(
-                "pool", "failed", f"The {others[0]} predictions are not the ones certified."
-            )
-        else:
-            passed = (
-                "Both are the ones certified, and with the seed give the stated counts and rows."
-            )
-            failed = "With the stated seed, the predictions give other counts or rows."
-            yield base.finding("pool", _with_the_pool(c, old, new) == c, passed, failed)
-
+def _inputs(c: ModelComparison) -> list[Input]:
+    makings = {r: base.Making(Input(r, "classifier"), _POOL, c.classes) for r in ("old", "new")}
     return [
-        base.bound_finding(c, ModelComparison._concluded),
-        *base.origin_findings(c, old_model=old, new_model=new),
-        *base.gathered(of_the_pool(), None, "The certificate and the predictions"),
-        *[base.TRUSTED_LABELS] * bool(c.rows),
+        Input(role, "predictions", check="pool", made_by=making.if_recorded_in(c))
+        for role, making in makings.items()
     ]
+
+
+def _from_files(
+    old: Annotated[Predictions, Input("old", "predictions")],
+    new: Annotated[Predictions, Input("new", "predictions")],
+    /,
+    *,
+    budget: int = 500,
+    two_sided: bool = False,
+    delta: float = 0.05,
+    seed: int | None = None,
+    joint: bool = False,
+    note: base.Note,
+) -> Plan | ModelComparison:
+    """Bound how much worse a new model is than an old one, by labelling where they disagree.
+
+    The first step writes a sheet of rows to label, and the second reads it back with --labels. If
+    the models agree on every row, the first gives the certificate. --target is on the new error
+    rate less the old; below 0, the new model must be the better.
+
+    Example: `pacjax compare old.csv new.csv --budget 300 --out plan`
+
+    Args:
+        old: The old model's predictions for unlabelled rows, drawn at random and never used for
+            anything else. With --pool, its ONNX file instead.
+        new: The new model's, for the same rows in the same order.
+        joint: Use the joint bound, which is tighter unless the models hardly ever disagree.
+    """
+    budget = base.check_budget(budget, "--budget")
+    plan = compare(
+        old, new, n_labels=budget, delta=delta, seed=seed, two_sided=two_sided, joint=joint
+    )
+    if len(plan.rows):
+        return plan
+    note(str(plan))
+    return plan.certify([])
+
+
+def _from_models(
+    old: Annotated[Model, Input("old", "classifier")],
+    new: Annotated[Model, Input("new", "classifier")],
+    /,
+    *,
+    pool: Annotated[np.ndarray, _POOL],
+    budget: int = 500,
+    two_sided: bool = False,
+    delta: float = 0.05,
+    seed: int | None = None,
+    joint: bool = False,
+    classes: Sequence[Class],
+    note: base.Note,
+) -> Plan | ModelComparison:
+    """Compare two ONNX models.
+
+    Args:
+        pool: The inputs on which to run two ONNX models.
+    """
+    first, second = (base.predict(model, pool, names=classes) for model in (old, new))
+    return _from_files(
+        first,
+        second,
+        budget=budget,
+        two_sided=two_sided,
+        delta=delta,
+        seed=seed,
+        joint=joint,
+        note=note,
+    )
 
 
 def evidence(c: ModelComparison) -> list[tuple[str, str]]:
@@ -316,30 +362,21 @@ def _report(c: ModelComparison, _: np.ndarray | None) -> base.Report:
             "The difference", {"interval": functools.partial(_draw, c)}, base.INTERVALS, height=1.6
         ),
     ]
-    given = ", ".join(
-        f"pacjax.predict({name}_model, pool_x)"
-        if f"{name}_model" in c.hashes
-        else f"{name}_predictions"
-        for name in ("old", "new")
-    )
-    return base.Report(
-        plain_claim(c),
-        base.confidence(c),
-        body,
-        {"Seed": c.seed, "Bound": "joint" if c.joint else "with δ split"},
-        f"({given})",
-    )
+    settings = {"Seed": c.seed, "Bound": "joint" if c.joint else "with δ split"}
+    return base.Report(plain_claim(c), base.confidence(c), body, settings)
 
 
 KIND = base.Kind(
     ModelComparison,
     methods=("compare",),
-    concluded=ModelComparison._concluded,
-    samples=lambda c: {"pool": False},
-    checks=lambda c: ["bound", *(n for n in ("old_model", "new_model") if n in c.hashes), "pool"],
-    check=_check,
+    inputs=_inputs,
+    count=lambda c, given, _: _with_the_pool(c, given["old"], given["new"]),
+    conclude=ModelComparison._concluded,
     report=_report,
-    target=lambda c, target: base.against_target(
+    commands=(_from_files, _from_models),
+    plan=Plan,
+    outcome=lambda c, target: base.against_target(
         "a difference, new less old,", c.difference_upper, target
     ),
+    least_target=-1,
 )

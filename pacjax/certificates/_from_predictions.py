@@ -1,9 +1,9 @@
 """Any model's error rate and miss rates, from its predictions for a labelled test sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -15,7 +15,7 @@ from pacjax._outward import confidence_level, directed_float, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Class, Finding, Predictions
+from pacjax.certificates._base import Class, Input, Predictions
 
 _ASSUMPTIONS = (
     "The test rows are independent draws from the distribution that the model will meet, and their "
@@ -138,7 +138,8 @@ def certify_predictions(
         if of_class not in (*known["classes"], *np.unique(y).tolist()):
             raise ValueError(f"of_class is {of_class!r}, which is no prediction and no label")
     alarms = [*base.delta_warnings(delta), *base.label_warnings(said.classes, y, known["classes"])]
-    hashes = base.model_hashes(model=said) | _hashes(said, y)
+    hashes = base.model_hashes(model=said)
+    hashes |= {"predictions": base.hash_of(said.classes), "labels": base.hash_of(y)}
     return _concluded(
         PredictionCertificate(
             delta=delta,
@@ -150,46 +151,45 @@ def certify_predictions(
     )
 
 
-def _hashes(said: Predictions, labels: np.ndarray) -> dict[str, str]:
-    return {"predictions": base.hash_of(said.classes), "labels": base.hash_of(labels)}
-
-
-def _check(
-    c: PredictionCertificate, given: Any, progress: Progress, *, labels: Any = None
-) -> list[Finding]:
-    said = given if given is None or isinstance(given, Predictions) else Predictions(given)
-
-    def of_the_sample() -> Iterator[Finding]:
-        if said is None or labels is None:
-            doubt = "The predictions or the labels are absent, so the counts are taken on trust."
-            yield Finding("test", "unchecked", doubt)
-            return
-        y = base.as_labels(labels, len(said), **base.known_classes(said))
-        if others := [name for name, h in _hashes(said, y).items() if h != c.hashes.get(name)]:
-            yield Finding("test", "failed", f"The {others[0]} are not the ones certified.")
-            return
-        stated = tuple(replace(one, upper=1.0) for one in c.miss_rates)
-        again = _counts(said.classes, y, c.of_class, bool(stated))
-        same = again == {"n": c.n, "errors": c.errors, "miss_rates": stated}
-        passed = (
-            "The predictions and the labels are the ones certified, and give the stated counts."
-        )
-        yield base.finding("test", same, passed, "They give other counts.")
-
+def _inputs(c: PredictionCertificate) -> list[Input]:
+    making = base.Making(base.CLASSIFIER, Input("test", "rows")).if_recorded_in(c)
     return [
-        base.bound_finding(c, _concluded),
-        *base.origin_findings(c, model=said),
-        *base.gathered(of_the_sample(), None, "The predictions and the labels"),
+        Input("predictions", "predictions", check="test", made_by=making),
+        Input("labels", "labels", check="test"),
     ]
 
 
-def evidence(c: PredictionCertificate) -> list[tuple[str, str]]:
-    """The counts, each with what it counts."""
-    whose = "" if c.of_class is None else f" of class {c.of_class}"
-    return [(f"Test rows{whose}", f"{c.n:,}"), ("Errors", f"{c.errors:,}")]
+def _count(c: PredictionCertificate, given: base.Given, _: Progress) -> PredictionCertificate:
+    again = _counts(given["predictions"].classes, given["labels"], c.of_class, bool(c.miss_rates))
+    stated = {one.label: one.upper for one in c.miss_rates}
+    rates = tuple(replace(one, upper=stated.get(one.label, 1.0)) for one in again["miss_rates"])
+    return replace(replace(c, **again), miss_rates=rates)
 
 
-def miss_rate_table(c: PredictionCertificate) -> base.Table:
+def _command(
+    *,
+    predictions: Annotated[tuple, Input("predictions", "predictions", labelled=True)],
+    of_class: Class | None = None,
+    per_class: bool = False,
+    delta: float = 0.05,
+    note: base.Note,
+) -> PredictionCertificate:
+    """Bound any model's error rate from its predictions.
+
+    Args:
+        predictions: Any model's prediction and the true label, for rows that were drawn at random
+            and never used for anything else.
+        per_class: With --predictions, bound every class's miss rate too, inside the same delta.
+    """
+    if of_class is not None and per_class:
+        raise ValueError("--per-class already has every class, so leave out --of-class")
+    said, labels = predictions
+    if len(labels) >= 300 and (labels == said.classes).all():
+        note("No row is wrong. Check that the labels are not a copy of the predictions.")
+    return certify_predictions(said, labels, delta=delta, of_class=of_class, per_class=per_class)
+
+
+def _miss_rates(c: PredictionCertificate) -> base.Table:
     rows = [
         (str(r.label), f"{r.n:,}", f"{r.misses:,}", rounded(r.upper, up=True)) for r in c.miss_rates
     ]
@@ -207,29 +207,30 @@ def _report(c: PredictionCertificate, _: np.ndarray | None) -> base.Report:
     caption = base.INTERVALS + f" These are the {_MOST_DRAWN} worst classes." * (
         len(worst) < len(c.miss_rates)
     )
+    whose = "" if c.of_class is None else f" of class {c.of_class}"
+    evidence = [(f"Test rows{whose}", f"{c.n:,}"), ("Errors", f"{c.errors:,}")]
     body: list[base.Section] = [
         "The model's predictions for labelled test rows were compared with the labels.",
         base.Bullets("What it assumes", c.assumptions),
-        base.Table("The evidence", ("Count", "Value"), evidence(c)),
+        base.Table("The evidence", ("Count", "Value"), evidence),
         base.Figure(
             "The bounds",
             {"interval": lambda axes: base.draw_intervals(axes, bars)},
             caption,
             height=1 + 0.25 * len(bars),
         ),
-        *[miss_rate_table(c)] * bool(c.miss_rates),
+        *[_miss_rates(c)] * bool(c.miss_rates),
     ]
-    given = "pacjax.predict(model, test_x)" if "model" in c.hashes else "predictions"
     standing = base.confidence(c) if c.risk_upper < 1 or c.miss_rates else ""
-    return base.Report(str(c), standing, body, {}, f"{given}, labels=labels")
+    return base.Report(str(c), standing, body, {})
 
 
 KIND = base.Kind(
     PredictionCertificate,
     methods=("predictions",),
-    concluded=_concluded,
-    samples=lambda c: {"test": True},
-    checks=lambda c: ["bound", *{"model"} & {*c.hashes}, "test"],
-    check=_check,
+    inputs=_inputs,
+    count=_count,
+    conclude=_concluded,
     report=_report,
+    commands=(_command,),
 )

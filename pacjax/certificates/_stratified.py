@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -19,13 +19,15 @@ from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Class, Finding, Plan, Predictions
+from pacjax.certificates._base import Class, Finding, Input, Plan, Predictions
 from pacjax.regions.internal import Strata, choose_strata, guessed_errors
+from pacjax.verify import Method, Model
 
 # With no design rows, this share of the pool is set aside to plan on, up to so many rows.
 _SHARE_SET_ASIDE, _MOST_SET_ASIDE = 0.1, 4000
 # `bounds.stratified` holds the mass above its lower limit at this share of delta, at no more cost.
 _MASS_SHARE = 1 / 200
+_POOL, _ROWS = Input("pool", "predictions", scored=True), Input("pool", "rows")
 
 
 @base.record_class()
@@ -245,7 +247,7 @@ def stratify(
     origin, alarms = base.origin_of(pool), [*base.delta_warnings(delta)]
     score, scores = origin.score if origin else "confidence", pool.confidence
     hashes = base.model_hashes(model=pool)
-    hashes["pool"] = _pool_hash(pool, hashes)
+    hashes["pool"] = base.hash_of_predictions(pool, scored=origin is None)
     n_aside = min(int(_SHARE_SET_ASIDE * len(pool)), _MOST_SET_ASIDE)
     planning_rows = None
     if scores is None:
@@ -312,13 +314,6 @@ def _design_rows(design: Any, pool: Predictions) -> tuple[np.ndarray, np.ndarray
     return said.confidence, (said.classes != labels).astype(float)
 
 
-def _pool_hash(pool: Predictions, hashes: dict[str, str]) -> str:
-    """Scores that a check computes again from the model may round otherwise, so are left out."""
-    if "model" in hashes or pool.confidence is None:
-        return base.hash_of(pool.classes)
-    return base.hash_of(pool.classes, pool.confidence)
-
-
 def _counted(size: int, n_aside: int, seed: int) -> np.ndarray:
     counted = np.ones(size, bool)
     counted[base.drawn(counted, n_aside, seed, "rows to plan on")] = False
@@ -355,42 +350,105 @@ def _with_the_pool(c: StratifiedCertificate, pool: Predictions) -> StratifiedCer
     )
 
 
-def scoring_of(c: base.Record) -> dict[str, Any]:
-    """The options with which `predict` gives a certificate's scores again."""
-    if not isinstance(c, StratifiedCertificate) or c.score != "radius":
-        return {}
-    domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
-    return {"score": c.score, "max_radius": c.max_radius, "method": c.verifier, "domain": domain}
-
-
-def _check(c: StratifiedCertificate, pool: Predictions | None, progress: Progress) -> list[Finding]:
+def _inputs(c: StratifiedCertificate) -> list[Input]:
     """The design rows only steered the plan, so a check has no use for them."""
-    pool = None if pool is None else base.check_predictions("for this certificate, model", pool)
+    options: dict[str, Any] = {}
+    if c.score == "radius":
+        domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
+        options = {"score": c.score, "max_radius": c.max_radius, "method": c.verifier}
+        options |= {"domain": domain} if domain else {}
+    making = base.Making(base.CLASSIFIER, _ROWS, c.classes, options).if_recorded_in(c)
+    return [replace(_POOL, made_by=making)]
 
-    def of_the_pool() -> Iterator[Finding]:
-        if pool is None:
-            doubt = "The pool is absent, so its counts and the rows drawn are taken on trust."
-            yield Finding("pool", "unchecked", doubt)
-        elif _pool_hash(pool, c.hashes) != c.hashes.get("pool"):
-            yield Finding("pool", "failed", "Its predictions are not the ones certified.")
-        else:
-            passed = "It is the one certified, and with the seed gives the stated counts and rows."
-            failed = "With the stated seed, it gives other counts or rows."
-            yield base.finding("pool", _with_the_pool(c, pool) == c, passed, failed)
-        origin = None if pool is None else base.origin_of(pool)
-        if c.score == "radius" and origin is None:
-            yield Finding("radii", "unchecked", "They were not verified again from the model.")
-        elif c.score == "radius" and origin is not None:
-            same = (origin.score, origin.domain) == (c.score, c.domain)
-            passed = "They were verified again in float64, with rounding allowed for."
-            yield base.finding("radii", same, passed, "These are not radii in the stated domain.")
 
-    return [
-        base.bound_finding(c, StratifiedCertificate._concluded),
-        *base.origin_findings(c, model=pool),
-        *base.gathered(of_the_pool(), None, "The certificate and the pool"),
-        base.TRUSTED_LABELS,
-    ]
+def _radii(c: StratifiedCertificate, given: base.Given, _: Progress) -> Iterator[Finding]:
+    origin = base.origin_of(given["pool"]) if "pool" in given else None
+    if c.score == "radius" and origin is None:
+        yield Finding("radii", "unchecked", "They were not verified again from the model.")
+    elif c.score == "radius" and origin is not None:
+        same = (origin.score, origin.domain) == (c.score, c.domain)
+        passed = "They were verified again in float64, with rounding allowed for."
+        yield base.finding("radii", same, passed, "These are not radii in the stated domain.")
+
+
+def _from_files(
+    pool: Annotated[Predictions, _POOL],
+    /,
+    *,
+    design: Annotated[Any, replace(_POOL, role="design", labelled=True, counted=False)] = None,
+    budget: int = 500,
+    two_sided: bool = False,
+    delta: float = 0.05,
+    seed: int | None = None,
+    note: base.Note,
+) -> Plan:
+    """Bound any model's error rate with fewer labels, by spending them where it is unsure.
+
+    The first step writes a sheet of rows to label, and says how many random labels they should be
+    worth. The second reads it back with --labels.
+
+    Example: `pacjax stratify predictions.csv --budget 500 --out plan`
+
+    Args:
+        pool: The model's prediction and confidence for unlabelled rows, drawn at random and never
+            used for anything else. With --model, the inputs instead.
+        design: The same for other rows, with their labels, to plan on. A validation set will do,
+            but not the training data. Without it, a part of the pool is set aside.
+    """
+    if pool.confidence is None:
+        note("The pool has no confidence that was found; --confidence-column names one.")
+    elif design is not None and design[0].confidence is None:
+        raise ValueError("the design file has no column of confidences; give it the pool's")
+    budget = base.check_budget(budget, "--budget")
+    return stratify(
+        pool, n_labels=budget, design=design, delta=delta, seed=seed, two_sided=two_sided
+    )
+
+
+def _from_a_model(
+    pool: Annotated[np.ndarray, _ROWS],
+    /,
+    *,
+    model: Annotated[Model, base.CLASSIFIER],
+    design: Annotated[Any, Input("design", "rows", labelled=True, counted=False)] = None,
+    budget: int = 500,
+    two_sided: bool = False,
+    delta: float = 0.05,
+    seed: int | None = None,
+    score: Literal["confidence", "radius"] = "confidence",
+    max_radius: float | None = None,
+    domain: tuple[float, float] | None = None,
+    method: Method | None = None,
+    classes: Sequence[Class],
+    progress: Progress,
+    note: base.Note,
+) -> Plan:
+    """Stratify the inputs of an ONNX model.
+
+    Args:
+        model: An ONNX file, to run on the pool and the design rows.
+        score: With --model, what to stratify by: its confidence, by default, or the radius within
+            which its class is proved not to change. That also certifies the share that is stable.
+        max_radius: The largest radius to try, in the inputs' units; 1 by default.
+        method: How to verify the radii; crown by default.
+    """
+    given = {"max_radius": max_radius, "domain": domain, "method": method}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    for name in options if score != "radius" else ():
+        raise ValueError(f"--{name.replace('_', '-')} needs --score radius; leave it out")
+    run: Any = functools.partial(
+        base.predict, model, names=classes, score=score, progress=progress, **options
+    )
+    design = design and (run(design.x), np.take(classes, design.y))
+    return _from_files(
+        run(pool),
+        design=design,
+        budget=budget,
+        two_sided=two_sided,
+        delta=delta,
+        seed=seed,
+        note=note,
+    )
 
 
 def evidence(c: StratifiedCertificate) -> list[tuple[str, str]]:
@@ -464,26 +522,18 @@ def _report(c: StratifiedCertificate, _: np.ndarray | None) -> base.Report:
         base.Table("Bounds", ("Bound", "At most", "Standing"), bounds_side_by_side(c)),
         figure,
     ]
-    settings: dict[str, object] = {"Seed": c.seed}
-    given = "pacjax.predict(model, pool_x)" if "model" in c.hashes else "pool_predictions"
-    if c.score == "radius":
-        settings["Verifier"] = c.verifier
-        options = f'score="radius", max_radius={c.max_radius!r}, method="{c.verifier}"'
-        given = f"pacjax.predict(model, pool_x, {options}{', domain=domain' * bool(c.domain)})"
-    return base.Report(str(c), base.confidence(c), body, settings, given)
+    return base.Report(str(c), base.confidence(c), body, {"Seed": c.seed, "Verifier": c.verifier})
 
 
 KIND = base.Kind(
     StratifiedCertificate,
     methods=("stratified",),
-    concluded=StratifiedCertificate._concluded,
-    samples=lambda c: {"pool": False},
-    checks=lambda c: [
-        "bound",
-        *{"model"} & {*c.hashes},
-        "pool",
-        *["radii"] * (c.score == "radius"),
-    ],
-    check=_check,
+    inputs=_inputs,
+    count=lambda c, given, _: _with_the_pool(c, given["pool"]),
+    conclude=StratifiedCertificate._concluded,
     report=_report,
+    commands=(_from_files, _from_a_model),
+    proofs=_radii,
+    proof_names=lambda c: ["radii"] * (c.score == "radius"),
+    plan=Plan,
 )

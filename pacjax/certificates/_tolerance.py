@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from pacjax._outward import rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Class, Finding, ModelUnderTest, Sample
+from pacjax.certificates._base import Class, Finding, Input, ModelUnderTest, Sample
 from pacjax.noise.internal import Noise, best_deviations, check_law
 from pacjax.regions import Boxes
 from pacjax.verify import Domain, Graph, Model
@@ -25,6 +25,7 @@ _ROOM = 1 - 1e-6
 # The search's scale is cut to four digits, and may then just fail. It is tried at these sizes.
 _SHRINKAGES = (1, 0.997, 0.98, 0.9)
 _LEVELS, _MOST_LISTED = 10, 200
+_TEST = Input("test", "rows", labelled=None, independent=False)
 
 
 @base.record_class()
@@ -212,36 +213,64 @@ def certify_tolerance(
         return _concluded(replace(c, counts=_counts(c, graph, test, _ROOM, progress)))
 
 
-def _check(
-    c: ToleranceCertificate, function: Model, progress: Progress, *, test: Any = None, **others: Any
-) -> list[Finding]:
-    def findings() -> Iterator[Finding]:
-        yield base.bound_finding(c, _concluded)
-        model = ModelUnderTest.as_certified(function, c)
-        yield base.model_finding(c, model, all_recounted=test is not None)
-        if test is None:
-            yield Finding("test", "unchecked", "The inputs are absent.")
-            yield Finding("scales", "unchecked", "Without the inputs, they are taken on trust.")
-            return
-        x, labels = test if c.labelled else (test, None)
-        graph, sample, name = _prepared(model, base.inputs("test", x), labels)
-        same = name == c.hashes.get("test")
-        yield base.finding("test", same, "It is the one certified.", "It is not the one certified.")
-        if not same:
-            return
-        with double_precision():
-            rows = zip(zip(sample.x, sample.y, strict=True), c.scales, c.deviations, strict=True)
-            holds = all(_holds(c, graph, row, scale, z, 1) for row, scale, z in rows if scale)
-            pairs = zip(c.counts, _counts(c, graph, sample, 1, progress), strict=True)
-        yield base.finding(
-            "scales",
-            holds and all(stated <= again for stated, again in pairs),
-            "Each scale and each count verifies in float64, with rounding allowed for.",
-            "Not all the scales and counts verify for this model.",
-        )
+def _scales(c: ToleranceCertificate, given: base.Given, progress: Progress) -> Iterator[Finding]:
+    if "test" not in given:
+        yield Finding("scales", "unchecked", "Without the inputs, they are taken on trust.")
+        return
+    x, labels = given["test"] if c.labelled else (given["test"], None)
+    graph, sample, _ = _prepared(given["model"], x, labels)
+    with double_precision():
+        rows = zip(zip(sample.x, sample.y, strict=True), c.scales, c.deviations, strict=True)
+        holds = all(_holds(c, graph, row, scale, z, 1) for row, scale, z in rows if scale)
+        pairs = zip(c.counts, _counts(c, graph, sample, 1, progress), strict=True)
+    yield base.finding(
+        "scales",
+        holds and all(stated <= again for stated, again in pairs),
+        "Each scale and each count verifies in float64, with rounding allowed for.",
+        "Not all the scales and counts verify for this model.",
+    )
 
-    found = base.gathered(findings(), c.x64, "The model, the certificate and the inputs")
-    return found + base.unused(others, ())
+
+def _command(
+    model: Annotated[Model, base.CLASSIFIER],
+    /,
+    *,
+    data: Annotated[Any, _TEST],
+    target: float = 1e-9,
+    law: Noise = "gaussian",
+    domain: tuple[float, float] | None = None,
+    max_scale: float | None = None,
+    progress: Progress,
+    note: base.Note,
+) -> ToleranceCertificate:
+    """Certify, for each input, a level of noise at which a failure is as rare as one in a billion.
+
+    The bound is certain: nothing is sampled. With labels a failure is a wrong class, and without
+    them a change of class. The status is 1 if no input is certified at any noise.
+
+    Example: `pacjax tolerance model.onnx --data images.npz --target 1e-9 --out certificate`
+
+    Args:
+        model: The ONNX file.
+        data: The inputs, with or without labels.
+        target: The probability of a failure to allow, at each input; 1e-9 by default.
+        law: The scale is a standard deviation if it is gaussian, and otherwise a half-width.
+        domain: The least and the greatest value of any input. Noisy inputs are clipped to it.
+        max_scale: The largest scale to try; by default, the range of the data's values.
+    """
+    x, labels = data if isinstance(data, Sample) else (data, None)
+    if labels is None:
+        note("With no labels, a failure is a change of class; if the data has some, give --label.")
+    return certify_tolerance(
+        model,
+        x,
+        labels,
+        target=target,
+        law=law,
+        domain=domain,
+        max_scale=max_scale,
+        progress=progress,
+    )
 
 
 def curve(c: ToleranceCertificate) -> base.Table:
@@ -256,7 +285,8 @@ def curve(c: ToleranceCertificate) -> base.Table:
     )
 
 
-def each_input(c: ToleranceCertificate, most: int = _MOST_LISTED) -> base.Table:
+def each_input(c: ToleranceCertificate) -> base.Table:
+    most = _MOST_LISTED
     rows = [(f"{i:,}", f"{s:.15g}" if s else "none") for i, s in enumerate(c.scales[:most], 1)]
     rest = f'These are the first {most}; the JSON\'s "scales" has all.' * (len(c.scales) > most)
     return base.Table("Each input", ("Row", "Noise certified"), rows, rest)
@@ -296,21 +326,25 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
     return base.Report(str(c), "", [*body, each_input(c)], settings, scope=scope)
 
 
-def _target(c: ToleranceCertificate, _: float | None) -> str:
+def _outcome(c: ToleranceCertificate, _: float) -> base.Outcome:
     met, n = sum(scale > 0 for scale in c.scales), len(c.scales)
     outcome = f"Met at some noise for {met:,} of {n:,} inputs" if met else "Missed"
-    return f"{outcome}: a failure probability of at most {c.risk_upper:.15g}."
+    return base.Outcome(
+        met > 0, f"{outcome}: a failure probability of at most {c.risk_upper:.15g}."
+    )
 
 
 KIND = base.Kind(
     ToleranceCertificate,
     methods=("tolerance",),
-    concluded=_concluded,
-    samples=lambda c: {"test": c.labelled},
-    checks=lambda c: ["bound", "model", "test", "scales"],
-    check=_check,
+    inputs=lambda c: [base.CLASSIFIER, replace(_TEST, labelled=c.labelled)],
+    count=lambda c, *_: c,
+    conclude=_concluded,
     report=_report,
+    commands=(_command,),
+    proofs=_scales,
+    proof_names=lambda _: ["scales"],
     other_figures=lambda c: [] if c.levels else [_figure(c)],
-    target=_target,
-    own_target=True,
+    outcome=_outcome,
+    least_target=None,
 )

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with interrupts if arguments is None else nullcontext():
         words = sys.argv[1:] if arguments is None else list(arguments)
         if words in ([], ["--help"], ["-h"], ["--version"]):
-            from pacjax.cli._commands import app
+            from pacjax.cli._app import app
 
             return app()(words) or 0
         from pacjax.cli._running import compile_quickly, run

@@ -20,8 +20,8 @@ from pacjax.certificates import AssumptionRejectedError, StratifiedCertificate
 from pacjax.certificates.internal import Sample, ScreenedProtocol, check_seed
 from pacjax.cli import _shuttle
 from pacjax.cli._output import (
-    Cover,
     Json,
+    Saving,
     Target,
     check_target,
     console,
@@ -29,7 +29,6 @@ from pacjax.cli._output import (
     print_json,
     print_table,
     progress_bars,
-    save,
     status,
 )
 from pacjax.regions.internal import Cubes
@@ -211,7 +210,8 @@ def demo(
     out: Path | None = None,
     target: Target = None,
     as_json: Json = False,
-    cover: Cover | None = None,
+    title: str | None = None,
+    author: str | None = None,
 ) -> int:
     """Train a network on space shuttle sensor data, and certify it with fewer labels.
 
@@ -222,13 +222,15 @@ def demo(
         seed: Sets the split of the data and the training. By default it is a fresh one.
         out: A new folder for the certificates and their reports, with the network and the data, so
             that pacjax check needs nothing else.
+        title: The reports' heading.
+        author: Who made them, for the reports.
     """
     check_target(target)
     seed = check_seed(seed)
     CONFIDENCE.check("delta", delta)
-    (cover := cover or Cover()).check(out)
     if out is not None:
         require_free(out)
+    Saving(out=out, title=title, author=author).check()
     design, test = _shuttle.load(seed)
     with progress_bars() as progress:
         layers = _shuttle.train(design, seed, progress)
@@ -251,14 +253,11 @@ def demo(
     }
     (print_json if as_json else print_report)(record)
     if out is not None:
-        words: dict[str, Any] = {"title": cover.title or _TITLE, "author": cover.author}
-        credit = {"notes": [_CREDIT]}
-        labelled, stratified = (
-            replace(certificate, source=credit),
-            replace(stratified, source=credit),
-        )
+        saving, credit = Saving(out=out, title=title or _TITLE, author=author), {"notes": [_CREDIT]}
         bundle = {"model": model, "test": test, "design": design}
-        save(labelled, out, points=test.x, bundle=bundle, target=target, **words)
-        bundle = {"model": model, "pool": test.x}
-        save(stratified, out / "stratified", bundle=bundle, target=None, **words)
+        saving.save(
+            replace(certificate, source=credit), target=target, points=test.x, objects=bundle
+        )
+        saving, bundle = replace(saving, out=out / "stratified"), {"model": model, "pool": test.x}
+        saving.save(replace(stratified, source=credit), target=None, objects=bundle)
     return status(certificate.risk_upper, target)

@@ -1,8 +1,7 @@
 """What every command shares: results on standard output, and progress on standard error."""
 
 import json
-import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,102 +108,67 @@ def warn(warnings: Iterable[str]) -> None:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Cover:
-    """For whoever will read the certificate.
+class Saving:
+    """Where a certificate goes, and what goes with it.
 
     Args:
+        out: A new folder for the certificate and its report, or for a first step's plan.
+        overwrite: Replace a certificate that is already in that folder. A plan is never replaced.
         title: The report's heading.
         author: Who made it, for the report.
-    """
-
-    title: str | None = None
-    author: str | None = None
-
-    def flags(self) -> list[str]:
-        """Those that were given, as they would be typed."""
-        given = {name: value for name, value in vars(self).items() if value not in (None, False)}
-        return [
-            f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
-            for name, value in given.items()
-        ]
-
-    def check(self, out: Path | None) -> None:
-        check_cover(title=self.title, author=self.author)
-        if out is None and (flags := self.flags()):
-            raise ValueError(f"{flags[0].partition('=')[0]} needs --out, the folder to save to")
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Handover(Cover):
-    """And for whoever will check it.
-
-    Args:
         bundle: Put the model and the columns that were used into the folder, so that a check needs
             nothing else. Whoever gets the folder can then read all the weights and every row.
         whole_files: With --bundle, copy the data files as they are, with all their other columns,
             sheets and notes.
     """
 
+    out: Path | None = None
+    overwrite: Flag = False
+    title: str | None = None
+    author: str | None = None
     bundle: Flag = False
     whole_files: Flag = False
 
-    def check(self, out: Path | None) -> None:
-        super().check(out)
+    def flags(self) -> list[str]:
+        """Those that were given about the folder's contents, as they would be typed."""
+        values = {name: vars(self)[name] for name in ("title", "author", "bundle", "whole_files")}
+        return [
+            f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
+            for name, value in values.items()
+            if value not in (None, False)
+        ]
+
+    def check(self) -> None:
+        """Refuse what could not be saved, before the work is done."""
+        check_cover(title=self.title, author=self.author)
+        if self.out is None and (flags := self.flags()):
+            raise ValueError(f"{flags[0].partition('=')[0]} needs --out, the folder to save to")
         if self.whole_files and not self.bundle:
             raise ValueError("--whole-files needs --bundle")
+        if self.out is not None:
+            if not self.overwrite and (self.out / RECORD).exists():
+                raise ValueError(
+                    f"{self.out} already holds a certificate; choose a new folder, or give "
+                    "--overwrite"
+                )
+            require_free(self.out, replaceable(self.out) if self.overwrite else ())
 
-
-def next_command(words: Sequence[str], handover: Handover) -> str:
-    """A first step makes no certificate, so it passes these flags on to the second."""
-    if flags := handover.flags():
-        say_notes([f"There is nothing to use {shlex.join(flags)} on until the second step."])
-    return shlex.join(["pacjax", *words, "--out", "certificate", *flags])
-
-
-def check_out(out: Path | None, overwrite: bool, handover: Handover) -> None:
-    """Refuse a place that cannot be saved to, before the work is done."""
-    handover.check(out)
-    if out is not None:
-        if not overwrite and (out / RECORD).exists():
-            raise ValueError(
-                f"{out} already holds a certificate; choose a new folder, or give --overwrite"
+    def save(
+        self, c: Any, *, target: float | None, points: Any = None, objects: Any = None
+    ) -> None:
+        message = "To save this certificate, with its report, give --out."
+        if self.out is not None:
+            bundle, cover = objects or self.bundle, {"title": self.title, "author": self.author}
+            saved = write_certificate(
+                c,
+                self.out,
+                points,
+                self.overwrite,
+                bundle,
+                self.whole_files,
+                target=target,
+                **cover,
             )
-        require_free(out, replaceable(out) if overwrite else ())
-
-
-def save(
-    certificate: Any,
-    out: Path | None,
-    *,
-    overwrite: bool = False,
-    points: Any = None,
-    bundle: Any,
-    **cover: Any,
-) -> None:
-    message = "To save this certificate, with its report, give --out."
-    if out is not None:
-        saved = write_certificate(certificate, out, points, overwrite, bundle, **cover)
-        message = f"Saved. The report is {out / REPORT}"
-        message += f"\n{disclosure(saved)}" if bundle else ""
-    console(stderr=True).print(message, soft_wrap=True)
-
-
-def deliver(
-    certificate: Any,
-    show: Callable[[Any], None],
-    handover: Handover,
-    *,
-    as_json: bool,
-    out: Path | None,
-    overwrite: bool,
-    target: float | None = None,
-    points: Any = None,
-) -> None:
-    """Print it first, so that a failure to save loses nothing."""
-    warn(certificate.warnings)
-    if as_json:
-        print_json(certificate.to_dict() | {"claim": str(certificate)})
-    else:
-        show(certificate)
-    save(certificate, out, overwrite=overwrite, points=points, target=target, **vars(handover))
+            message = f"Saved. The report is {self.out / REPORT}"
+            message += f"\n{disclosure(saved)}" if bundle else ""
+        console(stderr=True).print(message, soft_wrap=True)

@@ -16,7 +16,7 @@ from pacjax._interrupts import Command
 from pacjax._jaxprs import UntraceableError
 from pacjax._precision import double_precision
 from pacjax.certificates import CertificateWarning
-from pacjax.cli._commands import app
+from pacjax.cli._app import app
 from pacjax.cli._output import BAD_INPUT, DONE, console
 
 _DAMAGED = "Error reading persistent compilation cache entry for"

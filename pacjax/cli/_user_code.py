@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 
 def _run(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
@@ -39,11 +37,12 @@ def load_function(text: str) -> Callable[..., Any]:
     return names[name]
 
 
-def load_codec(text: str) -> Callable[[np.ndarray, float], Any]:
+def load_code(role: str, text: str) -> Callable[..., Any]:
+    """A codec or a noise, which takes an input and then a level."""
     function = load_function(text)
 
-    def codec(x: np.ndarray, rate: float) -> Any:
-        return _run(f"the codec {text} failed at rate {rate}", function, x, rate)
+    def run(x: Any, level: float, *more: Any) -> Any:
+        return _run(f"the {role} {text} failed at {level}", function, x, level, *more)
 
-    codec.__name__ = text.rpartition(":")[2]
-    return codec
+    run.__name__ = text.rpartition(":")[2]
+    return run

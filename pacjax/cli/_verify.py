@@ -7,9 +7,9 @@ import numpy as np
 import pacjax
 from pacjax._outputs import require_new, write_file
 from pacjax.certificates import Verdict
-from pacjax.certificates.internal import quantify_report as report
+from pacjax.certificates.internal import Input, numbers
 from pacjax.cli._output import Flag, Json, console, print_json, progress_bars
-from pacjax.cli._quantify import load_instance
+from pacjax.io.internal import Reader
 from pacjax.properties import Property
 
 _STATUS = {"unsat": 0, "sat": 1, "unknown": 3}
@@ -63,7 +63,8 @@ def verify(
     """
     if result is not None:
         require_new(result, overwrite=overwrite)
-    network, unsafe = load_instance(model, property)
+    network = (reader := Reader({})).read(Input("model", "model"), model)
+    unsafe = reader.read(Input("property", "property"), property)
     with progress_bars() as progress:
         found = pacjax.prove(network, unsafe, seconds=seconds, seed=seed, progress=progress)
     if as_json:
@@ -71,7 +72,7 @@ def verify(
     else:
         console().print(str(found))
         if example := found.counterexample:
-            x, y = report.numbers(example.x), report.numbers(example.y)
+            x, y = numbers(example.x), numbers(example.y)
             console().print(f"It fails at x = ({x}), where y = ({y}).")
             console().print("--json and --result give every number in full.")
     if result is not None:

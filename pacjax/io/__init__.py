@@ -3,8 +3,10 @@
 from pacjax.io._certificates import load_certificate, save_certificate
 from pacjax.io._onnx import OnnxError, OnnxModel, load_onnx
 from pacjax.io._plans import load_plan, save_plan
-from pacjax.io._screenings import load_screening, save_screening
 from pacjax.io._vnnlib import load_vnnlib
+
+# A screening is a plan.
+load_screening, save_screening = load_plan, save_plan
 
 __all__ = [
     "OnnxError",

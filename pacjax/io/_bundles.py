@@ -11,26 +11,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from pacjax.certificates import (
-    Finding,
-    ModelComparison,
-    PredictionCertificate,
-    Record,
-    StratifiedCertificate,
-)
-from pacjax.certificates.internal import kind_of
-from pacjax.io._onnx import OnnxModel
-from pacjax.io._onnx.model import files_of
-from pacjax.io._places import entries, located, sha256_of
-from pacjax.io._recorded import recorded_model
+from pacjax.certificates import Finding, Record
+from pacjax.certificates.internal import sources_of
+from pacjax.io._onnx.model import OnnxModel, files_of
+from pacjax.io._places import entries, located, onnx_hashes, sha256_of
+from pacjax.io._reader import Reader
 
 BUNDLE = "bundle"
 # What `source["bundle"]` can say that the bundle was made from.
 FROM_FILES, FROM_OBJECTS = "files", "objects"
 # The key in `source` of the files that such objects were read from.
 ORIGINALS = "originals"
-# The user's own functions. Their files are copied for an assessor to read, and are never run.
-CODE = ("codec", "noise")
 
 _OF_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
@@ -44,32 +35,15 @@ class Packed(NamedTuple):
     contents: dict[str, bytes]
 
 
-def roles_of(c: Any) -> list[str]:
-    """The files that a check reads, if a command made the certificate."""
-    if isinstance(c, ModelComparison):
-        return ["old", "new", *["pool"] * ("old_model" in c.hashes and "new_model" in c.hashes)]
-    if isinstance(c, StratifiedCertificate):
-        return ["pool", *["model"] * ("model" in c.hashes)]
-    if isinstance(c, PredictionCertificate):
-        return ["predictions"]
-    return ["model", *kind_of(c).samples(c), *["property"] * hasattr(c, "unsafe")]
+def roles_of(c: Record, *types: str) -> list[str]:
+    """Those of its inputs that have one of these types. Code is copied, but never run."""
+    return [role for role, one in sources_of(c).items() if one.type in types]
 
 
-def code_of(c: Record) -> list[str]:
-    return [role for role in CODE if getattr(c, role, None)]
-
-
-def model_hash(c: Record, role: str) -> str | None:
-    """That of the model which has this role, if a model has."""
-    return c.hashes.get(role if role == "model" else f"{role}_model")
-
-
-def onnx_hashes(network: OnnxModel) -> Entry:
-    """For its entry. With external data or a chosen output, the model's hash is no file's own."""
-    (_, own), *others = files_of(network)[1].items()
-    parts: Entry = {"own_sha256": own != network.sha256 and own, "external": dict(others)}
-    parts = {"sha256": network.sha256, **parts, "output": network.output}
-    return {key: value for key, value in parts.items() if value}
+def models_of(c: Record) -> dict[str, str]:
+    """The hash of each of its models, by role."""
+    sources = sources_of(c).items()
+    return {role: c.hashes.get(one.name, "") for role, one in sources if one.is_a_model}
 
 
 def own_hashes(entry: Entry, key: str) -> dict[str, str]:
@@ -111,7 +85,9 @@ def copied_onnx(role: str, network: OnnxModel, sha256: str | None) -> Packed:
 def unchanged_files(c: Record) -> dict[str, Path]:
     """Those that a command recorded, if a check reads them, with any sheet and any code."""
     files, found = c.source.get("files", {}), {}
-    for role in [*roles_of(c), *code_of(c), *["sheet"] * ("sheet" in files)]:
+    # A command finds the labels in the file of the predictions.
+    roles = (role for role, one in sources_of(c).items() if one.type != "labels")
+    for role in [*roles, *["sheet"] * ("sheet" in files)]:
         if (path := located(c, role)) is None:
             raise ValueError(
                 f"cannot bundle the {role}, since its file has gone, is a pipe, or is not where "
@@ -130,8 +106,8 @@ def from_files(c: Record) -> dict[str, Packed]:
     """A command's files, whole."""
     files, found = entries(c), {}
     for role, path in unchanged_files(c).items():
-        if stated := model_hash(c, role):
-            part = copied_onnx(role, recorded_model(c, role, path), stated)
+        if stated := models_of(c).get(role):
+            part = copied_onnx(role, Reader.again(c).read(sources_of(c)[role], path), stated)
         else:
             part = copied(role, path, files[role]["sha256"])
         found[role] = part._replace(entry=files[role] | part.entry)
@@ -162,8 +138,7 @@ def held(source: Mapping[str, Any]) -> dict[str, Entry]:
 def disclosure(c: Record) -> str:
     """What whoever gets the folder can read."""
     roles = [*held(c.source)]
-    code = [role for role in roles if role in CODE]
-    models = [role for role in roles if model_hash(c, role)]
+    code, models = ([r for r in roles if r in own] for own in (roles_of(c, "code"), models_of(c)))
     data = [role for role in roles if role not in (*code, *models, "property", "sheet")]
     columns = " and column" * (c.source[BUNDLE] == FROM_FILES)
     what = [
@@ -189,7 +164,7 @@ def _listed(c: Record, folder: Path) -> Iterator[tuple[str, str, Path, str]]:
         raise ValueError(f"{folder} has a damaged list of files; restore it from a copy") from None
 
 
-def examined(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
+def examine_bundle(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
     """Whether a bundle's files are as they were written, and by role those that are there."""
     inside, paths, absent = folder.resolve() / BUNDLE, dict[str, Path](), {}
     for role, name, path, sha256 in _listed(c, folder):

@@ -3,12 +3,10 @@
 import contextlib
 import dataclasses
 import hashlib
-import io
 import json
 import logging
 import typing
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -19,15 +17,17 @@ import numpy as np
 
 from pacjax._arguments import as_numbers, require
 from pacjax._outputs import require_free, write_folder
-from pacjax.certificates import Finding, ModelComparison, Plan, PoolRecord
+from pacjax.certificates import Finding, Plan
 from pacjax.certificates.internal import (
     FORMAT_VERSION,
     digest,
     finding,
     kind_named,
     kind_of,
+    migrate,
     require_known,
     upgrade_advice,
+    waits,
 )
 from pacjax.io._bundles import (
     BUNDLE,
@@ -37,12 +37,12 @@ from pacjax.io._bundles import (
     bundled_source,
     disclosure,
     from_files,
-    model_hash,
+    models_of,
     originals,
     strangers,
 )
-from pacjax.io._files import MAX_BYTES, read_bytes
-from pacjax.io._objects import extracted, from_objects, npz
+from pacjax.io._files import read_bytes
+from pacjax.io._objects import arrays_in, extracts, from_objects, npz
 from pacjax.io._places import located, with_paths, with_places
 from pacjax.io._report import page
 
@@ -52,17 +52,10 @@ FILES = (RECORD, REGIONS, REPORT)
 _CLAIM = ("risk_upper", "mass_lower", "assumptions", "warnings", "comparisons")
 
 
-def _waits(certificate: Any) -> bool:
-    """Whether it is a plan's draft, which has a certificate's type but has concluded nothing."""
-    return isinstance(certificate, PoolRecord) and not (
-        certificate.assumptions and len(certificate.labels) == len(certificate.rows)
-    )
-
-
 def _finished(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     if "waiting" not in record:
         certificate = as_certificate(record, path, with_regions=with_regions)
-        if not _waits(certificate):
+        if not waits(certificate):
             return certificate
     raise ValueError(f"{path} waits for labels, so it is no certificate")
 
@@ -117,9 +110,9 @@ def _with_cover(c: Any, target: Any, **texts: Any) -> Any:
     """With the title, the author and the target. One that was saved before keeps its own."""
     check_cover(**texts)
     if target is not None:
-        if kind_of(c).own_target:
+        if (least := kind_of(c).least_target) is None:
             raise ValueError("this certificate was made for a target of its own; leave out target")
-        least, target = -1 if isinstance(c, ModelComparison) else 0, as_numbers("target", target)
+        target = as_numbers("target", target)
         require(least <= target <= 1, f"target must be from {least} to 1", it=target)
         texts["target"] = float(target)
     # Any bundle that it had stays in its old folder.
@@ -148,7 +141,7 @@ def write_certificate(
     **cover: Any,
 ) -> Any:
     """The work of `save_certificate`. It returns the certificate as it was saved."""
-    if isinstance(c, Plan) or _waits(c):
+    if isinstance(c, Plan) or waits(c):
         raise ValueError("this plan waits for labels; give them to its certify, or use save_plan")
     kind, parts = kind_of(c), {}
     if kind.regions and digest(*c.regions) != c.hashes.get("regions"):
@@ -164,11 +157,11 @@ def write_certificate(
     if whole_files:
         parts = from_files(c)
     elif bundle is True and originals(c):
-        parts = extracted(c)
+        parts = extracts(c)
     elif bundle or bundle == {}:
         parts = from_objects(c, {} if bundle is True else bundle)
     for role in c._places if going else ():
-        path, is_kept = located(c, role), role in parts and (whole_files or model_hash(c, role))
+        path, is_kept = located(c, role), role in parts and (whole_files or role in models_of(c))
         if path and path.resolve().is_relative_to(folder.resolve()) and not is_kept:
             raise ValueError(
                 f"replacing {folder} would delete the {role} file; choose a new folder"
@@ -179,8 +172,7 @@ def write_certificate(
         c = with_paths(c, folder)
 
     files = {name: content for part in parts.values() for name, content in part.contents.items()}
-    own = {} if kind.regions is None else {REGIONS: packed_regions(c.regions)}
-    html = page(c, None if points is None else np.asarray(points, float), own)
+    html = page(c, None if points is None else np.asarray(points, float), own := own_files(c))
     files[REPORT] = html.encode(errors="backslashreplace")
     c = replace(c, hashes=c.hashes | {"report": hashlib.sha256(files[REPORT]).hexdigest()})
     write_folder(folder, files | own | {RECORD: sealed(c.to_dict())}, going)
@@ -265,35 +257,28 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def packed_regions(regions: Any) -> bytes:
-    return npz(regions._asdict())
-
-
-def _unpacked(data: bytes, names: Sequence[str]) -> Iterator[np.ndarray]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        for member in (archive.getinfo(f"{name}.npy") for name in names):
-            if member.file_size > MAX_BYTES or member.compress_type > zipfile.ZIP_DEFLATED:
-                raise ValueError("not as pacjax writes it")
-            yield np.load(io.BytesIO(archive.read(member)), allow_pickle=False)
+def own_files(c: Any) -> dict[str, bytes]:
+    """What a record keeps beside its JSON."""
+    return {REGIONS: npz(c.regions._asdict())} if kind_of(c).regions else {}
 
 
 def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
     """The arrays whose hash the record states."""
-    data = read_bytes(path)
-    try:
-        regions = kind(*_unpacked(data, kind._fields))
-        found = digest(*regions), len(regions[0])
-        if found == (record["hashes"]["regions"], record["n_regions"]):
+    arrays = arrays_in(read_bytes(path), path)
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        regions = kind(*(arrays[name] for name in kind._fields))
+        if (digest(*regions), len(regions[0])) == (
+            record["hashes"]["regions"],
+            record["n_regions"],
+        ):
             return regions
-    except Exception:  # zipfile, zlib and NumPy each have several errors for damage
-        raise ValueError(f"{path} is damaged; restore it from a copy") from None
-    raise ValueError(f"{path} does not hold the regions that were certified")
+    raise ValueError(f"{path} is damaged, or does not hold the regions that were certified")
 
 
 def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     """The record at `path` as its own class, with the regions that lie beside it."""
     try:
-        return with_places(_converted(record, path, with_regions), path.parent)
+        return with_places(_converted(migrate(record), path, with_regions), path.parent)
     except ValueError as error:
         if advice := upgrade_advice(record.get("versions")):
             raise ValueError(f"{error}. {advice}") from None
@@ -309,8 +294,6 @@ def _converted(record: dict[str, Any], path: Path, with_regions: bool) -> Any:
         count = record.get("n_regions")
         unknown = np.zeros((count if type(count) is int and count > 0 else 0, 0))
         values["regions"] = kind.regions(*[unknown] * len(kind.regions._fields))
-    with contextlib.suppress(KeyError, TypeError):  # where 0.1.0 kept it
-        record = {"threshold": record["source"]["choices"]["threshold"]} | record
     broken, types = f"{path} is not a whole certificate", typing.get_type_hints(kind.record)
     # Keys that the record's class does not know are ignored.
     for item in (

@@ -16,50 +16,31 @@ from typing import Any
 
 import numpy as np
 
-from pacjax import _jaxprs
 from pacjax._arguments import float_type
 from pacjax._precision import has_x64, precision
-from pacjax._progress import Progress, silent
-from pacjax.certificates import (
-    Finding,
-    ModelComparison,
-    PoolRecord,
-    PredictionCertificate,
-    Predictions,
-    Record,
-    check,
-    predict,
-)
+from pacjax._progress import silent
+from pacjax.certificates import Predictions, Record
 from pacjax.certificates.internal import (
-    Class,
+    Input,
     ModelUnderTest,
     Naming,
-    Thresholded,
+    as_certified,
     as_classes,
-    digest,
+    check_inputs,
     inputs,
     kind_of,
-    model_finding,
-    scoring_of,
+    plan_of,
+    sources_of,
 )
-from pacjax.io._bundles import (
-    Packed,
-    code_of,
-    copied,
-    copied_onnx,
-    model_hash,
-    packed,
-    roles_of,
-    unchanged_files,
-)
+from pacjax.io._bundles import Packed, copied, copied_onnx, packed, roles_of, unchanged_files
 from pacjax.io._onnx import OnnxModel, load_onnx
 from pacjax.io._onnx.files import MAX_BYTES
 from pacjax.io._programs import as_arrays, as_function
-from pacjax.io._recorded import objects_in, recorded_layout
+from pacjax.io._reader import Reader, read_again
 from pacjax.io._sheets import SHEET, bare_sheet
 from pacjax.verify import trace
 
-_PROGRAM = "program.npz"
+_PROGRAM, _EXPORT = "program.npz", "export it to ONNX, and certify that"
 
 
 def npz(arrays: Mapping[str, Any]) -> bytes:
@@ -68,7 +49,7 @@ def npz(arrays: Mapping[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def _arrays(data: bytes, whose: object) -> dict[str, np.ndarray]:
+def arrays_in(data: bytes, whose: object) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()
@@ -81,78 +62,29 @@ def _arrays(data: bytes, whose: object) -> dict[str, np.ndarray]:
     raise ValueError(f"{whose} is not an NPZ file of at most {MAX_BYTES >> 30} GiB")
 
 
-def _speakers(c: Record) -> list[str]:
-    """If it was made from predictions, the role of whatever gives each set of them."""
-    if isinstance(c, ModelComparison):
-        return ["old", "new"]
-    if not isinstance(c, PoolRecord | PredictionCertificate):
-        return []
-    return [
-        "model" if "model" in c.hashes else "pool" if isinstance(c, PoolRecord) else "predictions"
-    ]
-
-
-def object_roles(c: Record) -> dict[str, str]:
-    """What a check needs, each with what it is."""
-    if not (speakers := _speakers(c)):
-        samples = kind_of(c).samples(c).items()
-        return {"model": "model"} | {k: "(inputs, labels)" if y else "inputs" for k, y in samples}
-    roles = {role: "model" if model_hash(c, role) else "predictions" for role in speakers}
-    if "model" in roles.values():
-        roles["pool" if isinstance(c, PoolRecord) else "test"] = "inputs"
-    return roles | ({"labels": "labels"} if isinstance(c, PredictionCertificate) else {})
-
-
-def _traced(c: Any, model: Any, given: Mapping[str, Any]) -> ModelUnderTest:
-    """As it was traced to be certified."""
-    if _speakers(c):
-        x = given["pool" if isinstance(c, PoolRecord) else "test"]
-        verified = bool(scoring_of(c))
-        return ModelUnderTest.of(model, x.shape[1:], float_type(x), verified=verified)
-    dtype, verified = getattr(c, "precision", None), getattr(c, "verifier", True) is not None
-    return ModelUnderTest.of(model, c.input_shape, dtype or float_type(), verified=verified)
-
-
-def _is_certified(c: Record, role: str, model: ModelUnderTest) -> bool:
-    if _speakers(c):
-        return _jaxprs.digest(model.program).sha256 == model_hash(c, role)
-    return model_finding(c, model, all_recounted=False).status == "passed"
-
-
-def _as_certified(c: Record) -> AbstractContextManager:
+def _in_its_precision(c: Record) -> AbstractContextManager:
     return precision(x64=has_x64() if c.x64 is None else c.x64)
 
 
-def _function(c: Record, arrays: Mapping[str, np.ndarray]) -> Any:
-    """A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is."""
-    with _as_certified(c):
-        function = as_function(arrays)
-        return trace(function, arrays["traced_at"]) if "traced_at" in arrays else function
+def _as_traced(c: Record, one: Input, model: Any, given: Mapping[str, Any]) -> ModelUnderTest:
+    """A model that only gave predictions took its shape and its precision from the rows."""
+    for making in (other.made_by for other in kind_of(c).inputs(c)):
+        if making and making.model == one:
+            x = given[making.rows.role]
+            return ModelUnderTest.of(
+                model, x.shape[1:], float_type(x), verified=bool(making.options)
+            )
+    return as_certified(c, one, model)
 
 
-def _model(c: Record, role: str, model: Any, given: Mapping[str, Any]) -> tuple[Packed, Any]:
-    """A model's files, and what a check will make of them."""
-    model = load_onnx(model) if isinstance(model, str | PathLike) else model
-    inner = inspect.unwrap(model)
-    if isinstance(inner, OnnxModel) and inner.sha256 == model_hash(c, role):
-        return copied_onnx(role, inner, inner.sha256), inner
+def _program(c: Record, one: Input, model: Any, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
     try:
-        arrays = as_arrays((original := _traced(c, model, given)).program)
-        if (like := original.program.in_avals[0]).dtype != original.example.dtype:
-            arrays["traced_at"] = np.zeros(like.shape, like.dtype)
-        rebuilt = _traced(c, function := _function(c, arrays), given)
+        arrays = as_arrays((traced := _as_traced(c, one, model, given)).program)
     except ValueError as error:
-        raise ValueError(
-            f"cannot bundle the {role}: {error}; export it to ONNX, and certify that"
-        ) from None
-    if not _is_certified(c, role, original):
-        raise ValueError(f"cannot bundle the {role}, which is not the one certified")
-    if not _is_certified(c, role, rebuilt):
-        raise ValueError(
-            f"cannot bundle the {role}, since as data it would have another hash; export it to "
-            "ONNX, and certify that"
-        )
-    return packed(role, _PROGRAM, npz(arrays)), function
+        raise ValueError(f"cannot bundle the {one.role}: {error}; {_EXPORT}") from None
+    if (like := traced.program.in_avals[0]).dtype != traced.example.dtype:
+        arrays["traced_at"] = np.zeros(like.shape, like.dtype)
+    return arrays
 
 
 def _inputs(role: str, x: Any) -> np.ndarray:
@@ -162,135 +94,115 @@ def _inputs(role: str, x: Any) -> np.ndarray:
     return narrow if np.array_equal(narrow, exact) else exact
 
 
-def _data(role: str, what: str, value: Any, names: Any) -> dict[str, np.ndarray]:
-    listed = {} if names is None else {"names": as_classes("names", names)}
-    if what == "predictions":
+def _data(one: Input, value: Any, names: Any) -> dict[str, np.ndarray]:
+    role = one.role
+    if one.type == "predictions":
         said = value if isinstance(value, Predictions) else Predictions(value)
-        # Only a pool is stratified, and no other claim rests on a confidence.
-        wanted = ("classes", "names", *["confidence"] * (role == "pool"))
-        fields = {name: getattr(said, name) for name in wanted}
-        return {name: array for name, array in fields.items() if array is not None}
-    if what == "labels":
+        wanted = ("classes", "names", *["confidence"] * one.scored)
+        return {name: array for name in wanted if (array := getattr(said, name)) is not None}
+    if one.type == "labels":
+        listed = {} if names is None else {"names": as_classes("names", names)}
         return {"y": as_classes(role, value), **listed}
-    if what == "inputs":
+    if not one.labelled:
         return {"x": _inputs(role, value[0] if isinstance(value, tuple) else value)}
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"to bundle it, {role} must be a pair (inputs, labels)")
     return {"x": _inputs(role, value[0]), "y": as_classes(f"{role} labels", value[1])}
 
 
-def _value(what: str, arrays: Mapping[str, np.ndarray]) -> Any:
-    if what == "predictions":
-        return Predictions(arrays["classes"], arrays.get("confidence"), names=arrays.get("names"))
-    if what == "labels":
-        return arrays["y"], arrays.get("names")
-    return arrays["x"] if what == "inputs" else (arrays["x"], arrays["y"])
+def _object(c: Record, one: Input, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """What a check is given for these arrays, by role."""
+    if one.is_a_model:
+        # A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is.
+        with _in_its_precision(c):
+            function, like = as_function(arrays), arrays.get("traced_at")
+            return {one.role: function if like is None else trace(function, like)}
+    if one.type == "predictions":
+        said = Predictions(arrays["classes"], arrays.get("confidence"), names=arrays.get("names"))
+        return {one.role: said}
+    if one.type == "labels":
+        return {one.role: arrays["y"], "names": arrays.get("names")}
+    return {one.role: (arrays["x"], arrays["y"]) if one.labelled else arrays["x"]}
 
 
-def _hash(sample: Mapping[str, np.ndarray], naming: Naming) -> str:
-    """A certificate's is of the classes' numbers, whatever they are called."""
-    labels = [naming.indices("labels", sample["y"])] if "y" in sample else []
-    return digest(sample["x"], *labels)
+def object_in(c: Record, one: Input, path: Path) -> dict[str, Any]:
+    """What a check is given for one of a bundle's NPZ files, by role."""
+    try:
+        return _object(c, one, arrays_in(path.read_bytes(), path))
+    except KeyError as error:
+        raise ValueError(f"{path} lacks the array {error}") from None
 
 
-def extracted(c: Record) -> dict[str, Packed]:
-    """From a command's files, without their other columns, sheets, notes and metadata."""
-    paths = unchanged_files(c)
-    given, faults = objects_in(c, {role: paths[role] for role in roles_of(c)}, {})
-    for role, error in faults.items():
-        raise ValueError(f"cannot bundle the {role}: {error}")
-    if "labels" in given:
-        given["labels"], given["names"] = given["labels"]
-    # The hashes of the files show that these are what was certified, so no radius is proved again.
-    found = _packed(c, given | {role: paths[role] for role in code_of(c)})[0]
-    if "sheet" in paths:
-        found["sheet"] = packed("sheet", SHEET, bare_sheet(*sheet_labels(c)[:2]))
-    return found | {role: copied(role, paths[role]) for role in paths if role == "property"}
+def _wanted(one: Input) -> str:
+    forms = {"classifier": "model", "code": "'FILE.py'"}
+    forms["rows"] = "(inputs, labels)" if one.labelled else "inputs"
+    return forms.get(one.type, one.type)
 
 
-def sheet_labels(c: Any) -> tuple[np.ndarray, list[Class], list[Class]]:
-    """The rows of a pool that were labelled, the labels that were counted, and all the classes."""
-    if isinstance(c, PoolRecord):
-        return np.array(c.rows, int), [*c.labels], [*c.classes]
-    rows, indices = (
-        (c.screened.rows, c.screened.labels) if getattr(c, "screened", None) else ((), ())
-    )
-    classes = recorded_layout(c).known_classes().known if "layout" in c.source else None
-    classes = classes or [*(Naming.recorded(c).classes or range(max(indices, default=0) + 1))]
-    return np.array(rows, int), [classes[index] for index in indices], classes
-
-
-def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
-    found, given = _packed(c, objects)
-    # The hashes of predictions are those of what the models say, so only a check can compare them.
-    for one in check_objects(c, given, silent) if _speakers(c) else ():
-        if one.status == "failed":
-            raise ValueError(f"cannot bundle these, since the check {one.name} fails. {one.detail}")
-    return found
-
-
-def _packed(c: Record, objects: Mapping[str, Any]) -> tuple[dict[str, Packed], dict[str, Any]]:
+def _pack(c: Record, objects: Mapping[str, Any]) -> tuple[dict[str, Packed], dict[str, Any]]:
     """Each object's files, and what a check will make of them."""
-    roles, found, given = object_roles(c), {}, dict[str, Any]()
-    naming = Naming.recorded(c)
-    wanted = roles | dict.fromkeys(code_of(c), "'FILE.py'")
-    if objects.keys() - {*["names"] * ("labels" in roles)} != wanted.keys():
-        form = ", ".join(f"{role!r}: {what}" for role, what in wanted.items())
+    wanted = {role: one for role, one in sources_of(c).items() if one.type != "property"}
+    if objects.keys() - {*["names"] * bool(roles_of(c, "labels"))} != wanted.keys():
+        form = ", ".join(f"{role!r}: {_wanted(one)}" for role, one in wanted.items())
         raise ValueError(f"this certificate needs bundle={{{form}}}, but has {[*objects]}")
-    for role in code_of(c):
-        if not isinstance(objects[role], str | PathLike):
-            raise TypeError(
-                f"the {role} is code, not data; to bundle it, give the path of its file"
-            )
-        found[role] = copied(role, Path(objects[role]))
-    with _as_certified(c):
-        # The data comes first, since it gives some models their shape.
-        for role, what in sorted(roles.items(), key=lambda pair: pair[1] == "model"):
-            if what == "model":
-                found[role], given[role] = _model(c, role, objects[role], given)
-                continue
-            content = npz(_data(role, what, naming.arranged(objects[role]), objects.get("names")))
-            given[role] = _value(what, arrays := _arrays(content, f"the {role} data"))
-            found[role] = packed(role, f"{role}.npz", content)
-            if not _speakers(c) and c.hashes.get(role) not in (None, _hash(arrays, naming)):
-                raise ValueError(f"cannot bundle the {role} data, which is not the one certified")
+    found, given = {}, dict[str, Any]()
+    # The data comes first, since it gives some models their shape.
+    for one in sorted(wanted.values(), key=lambda one: one.is_a_model):
+        value = objects[role := one.role]
+        is_a_path = isinstance(value, str | PathLike)
+        if one.type == "code":
+            if not is_a_path:
+                raise TypeError(f"the {role} is code, not data; to bundle it, give its file's path")
+            found[role] = copied(role, Path(value))
+            continue
+        value = load_onnx(value) if one.is_a_model and is_a_path else value
+        network = inspect.unwrap(value) if one.is_a_model else None
+        if isinstance(network, OnnxModel) and network.sha256 == c.hashes.get(one.name):
+            found[role], given[role] = copied_onnx(role, network, network.sha256), network
+            continue
+        with _in_its_precision(c):
+            if one.is_a_model:
+                name, arrays = _PROGRAM, _program(c, one, value, given)
+            else:
+                value = Naming.recorded(c).arranged(value)
+                name, arrays = f"{role}.npz", _data(one, value, objects.get("names"))
+        found[role] = packed(role, name, content := npz(arrays))
+        given |= _object(c, one, arrays_in(content, f"the {role} data"))
     return {role: found[role] for role in wanted}, given
 
 
-def _said(c: Any, role: str, given: Mapping[str, Any], progress: Progress) -> Predictions | None:
-    """A model's predictions: made again if it is given, or else any that are given for it."""
-    x = given.get("pool", given.get("test"))
-    for found in (given.get(role), given.get("predictions"), x):
-        if isinstance(found, Predictions):
-            return found
-    if role not in given or x is None:
-        return None
-    model, threshold = given[role], getattr(c, "threshold", None)
-    model = model if threshold is None else Thresholded(model, threshold)
-    with _as_certified(c):
-        if isinstance(c, PoolRecord):
-            # Any classes that the labels added come after the model's own.
-            names = c.classes[: _traced(c, model, given).classes]
-        else:
-            names = given.get("labels", (None, None))[1]
-        return predict(model, x, names=names, progress=progress, **scoring_of(c))
+def _confirm(c: Record, given: Mapping[str, Any], objects: Mapping[str, Any]) -> None:
+    """Refuse what a check would not take for the certificate's own inputs."""
+    models = {one.name: role for role, one in sources_of(c).items() if one.is_a_model}
+    for found in check_inputs(c, given, silent, count=False):
+        if (role := models.get(found.name)) and found.status != "passed":
+            again = check_inputs(c, {**given, role: objects[role]}, silent, count=False)
+            if callable(objects[role]) and (found.name, "passed") in (one[:2] for one in again):
+                raise ValueError(
+                    f"cannot bundle the {role}, since as data it would have another hash; {_EXPORT}"
+                )
+            raise ValueError(f"cannot bundle the {role}, which is not the one certified")
+        if found.status == "failed":
+            raise ValueError(f"cannot bundle these: the check {found.name} fails. {found.detail}")
 
 
-def check_objects(c: Record, given: Mapping[str, Any], progress: Progress) -> list[Finding]:
-    """`pacjax.check`, with whatever is given by role."""
-    if not (speakers := _speakers(c)):
-        others = {role: value for role, value in given.items() if role != "model"}
-        return check(c, given["model"], progress=progress, **others)
-    said = [_said(c, role, given, progress) for role in speakers]
-    if isinstance(c, ModelComparison):
-        return check(c, None if None in said else said)
-    return check(c, said[0], **({"labels": given["labels"][0]} if "labels" in given else {}))
+def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
+    found, given = _pack(c, objects)
+    _confirm(c, given, objects)
+    return found
 
 
-def object_in(c: Record, role: str, path: Path) -> Any:
-    """What one of the NPZ files that `from_objects` made holds."""
-    what, arrays = object_roles(c)[role], _arrays(path.read_bytes(), path)
-    try:
-        return _function(c, arrays) if what == "model" else _value(what, arrays)
-    except KeyError as error:
-        raise ValueError(f"{path} lacks the array {error}") from None
+def extracts(c: Record) -> dict[str, Packed]:
+    """From a command's files, without their other columns, sheets, notes and metadata."""
+    paths = unchanged_files(c)
+    whole = {role: paths[role] for role in roles_of(c, "code", "property")}
+    objects, faults = read_again(Reader.again(c), paths, skip=whole)
+    for role, error in faults.items():
+        raise ValueError(f"cannot bundle the {role}: {error}")
+    found, given = _pack(c, objects | {role: paths[role] for role in roles_of(c, "code")})
+    # The hashes of the files show that a model's rows are the same, so no radius is proved again.
+    if not any(one.made_by for one in kind_of(c).inputs(c)):
+        _confirm(c, given, objects)
+    if "sheet" in paths and (plan := plan_of(c)):
+        found["sheet"] = packed("sheet", SHEET, bare_sheet(plan.rows, plan._labels()))
+    return found | {role: copied(role, path) for role, path in whole.items()}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pacjax.certificates import Record
+from pacjax.io._onnx.model import OnnxModel, files_of
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 _PATHS = ("relative_path", "path")
@@ -22,6 +23,14 @@ def sha256_of(path: Path) -> str | None:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
+
+
+def onnx_hashes(network: OnnxModel) -> dict[str, Any]:
+    """For its entry. With external data or a chosen output, the model's hash is no file's own."""
+    (_, own), *others = files_of(network)[1].items()
+    parts: dict[str, Any] = {"sha256": network.sha256, "own_sha256": own != network.sha256 and own}
+    parts |= {"external": dict(others), "output": network.output}
+    return {key: value for key, value in parts.items() if value}
 
 
 def entries(c: Record) -> dict[str, dict[str, Any]]:

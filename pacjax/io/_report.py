@@ -16,18 +16,17 @@ import numpy as np
 
 from pacjax._escaping import printable
 from pacjax._extras import MissingExtraError, optional
-from pacjax.certificates import ModelComparison, Record
-from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_of
+from pacjax.certificates import Record
+from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_of, outcome_of
 from pacjax.io._bundles import (
     BUNDLE,
-    CODE,
     ORIGINALS,
-    code_of,
     disclosure,
     held,
-    model_hash,
+    models_of,
     originals,
     own_hashes,
+    roles_of,
 )
 
 Draw = Callable[[Figure], bytes | None]
@@ -118,7 +117,7 @@ def _section(part: Section, draw: Draw) -> str:
 def code_flags(c: Record, folder: str) -> str:
     """Those with which `pacjax check` runs the user's own code, from the bundle if it is there."""
     files, flags = held(c.source), []
-    for role in code_of(c):
+    for role in roles_of(c, "code"):
         named = "FILE.py:FUNCTION"
         if role in files:
             named = f"{folder}/{files[role]['relative_path']}:{getattr(c, role)}"
@@ -126,9 +125,9 @@ def code_flags(c: Record, folder: str) -> str:
     return shlex.join(flags)
 
 
-def _how_to_check(certificate: Record, arguments: str | None) -> str:
+def _how_to_check(certificate: Record) -> str:
     """By the command if it was made from files or is a bundle, and otherwise from Python."""
-    samples, own = kind_of(certificate).samples(certificate), code_of(certificate)
+    declared, own = kind_of(certificate).inputs(certificate), roles_of(certificate, "code")
     does = (
         "It verifies any regions again, recomputes the bound, and lists whatever it cannot check."
     )
@@ -140,12 +139,16 @@ def _how_to_check(certificate: Record, arguments: str | None) -> str:
         after += " That command runs the code that it names, so read the code first." * bool(own)
         opening = _tag("p", f"Run this on the folder that holds this page. {does}")
         return opening + _tag("pre", command) + _tag("p", after)
+    said = [one.role for one in declared if one.type == "predictions"]
+    first = f"({', '.join(said)})" if said[1:] else "predictions" if said else "model"
     given = [
-        f"{name}=({name}_x, {name}_y)" if labelled else f"{name}={name}_x"
-        for name, labelled in samples.items()
+        f"{one.role}=" + (f"({one.role}_x, {one.role}_y)" if one.labelled else f"{one.role}_x")
+        for one in declared
+        if one.type == "rows"
     ]
-    needs = "predictions" if arguments else "model" + " and data" * bool(given)
-    arguments = arguments or ", ".join(["model", *given, *(f"{name}={name}" for name in own)])
+    needs = "predictions" if said else "model" + " and data" * bool(given)
+    given += [f"{name}={name}" for name in roles_of(certificate, "labels", "code")]
+    arguments = ", ".join([first, *given])
     program = (
         'import pacjax\n\ncertificate = pacjax.load_certificate("FOLDER")\n'
         f"findings = pacjax.check(certificate, {arguments})\nprint(findings)\nassert findings"
@@ -163,23 +166,19 @@ def _subject(c: Record) -> dict[str, str]:
     # Of Python's objects, only an ONNX model has a name of its own.
     files = {k: v for k, v in held(c.source).items() if not v["name"].endswith(".npz")}
     files = {k: v for k, v in files.items() if k not in originals(c)} | originals(c)
-    facts = {}
-    for role in ("old", "new") if isinstance(c, ModelComparison) else ("model",):
+    facts, models, declared = {}, models_of(c), kind_of(c).inputs(c)
+    said = [one.role for one in declared if one.type == "predictions"]
+    for role in said if said[1:] else ["model"]:
         name = "Model" if role == "model" else f"{_in_words(role)} model"
-        if stated := model_hash(c, role):
+        if stated := models.get(role):
             facts[name] = files.get(role, {}).get("name", f"Given in Python (hash {stated[:12]}…)")
             facts[name] += f", output {o}" if (o := files.get(role, {}).get("output")) else ""
         else:
             facts[name] = "Known only by its predictions"
-    data = ", ".join(
-        f"{entry['name']} ({role})"
-        for role, entry in files.items()
-        if not model_hash(c, role) and role not in (*CODE, "property")
-    )
-    samples = ("design", "test", "pool", "predictions", "labels", "old", "new")
-    if not data and (
-        given := [f"{k} (hash {c.hashes[k][:12]}…)" for k in samples if k in c.hashes]
-    ):
+    others = {*models, *roles_of(c, "code", "property")}
+    data = ", ".join(f"{e['name']} ({role})" for role, e in files.items() if role not in others)
+    samples = (one.role for one in declared if not one.is_a_model and one.role in c.hashes)
+    if not data and (given := [f"{role} (hash {c.hashes[role][:12]}…)" for role in samples]):
         data = f"Given in Python: {', '.join(given)}"
     facts["Data"] = data or "None: the inputs have a stated distribution"
     return facts | ({"Property": files["property"]["name"]} if "property" in files else {})
@@ -188,7 +187,7 @@ def _subject(c: Record) -> dict[str, str]:
 def _cover(c: Record) -> dict[str, str]:
     return {
         **_subject(c),
-        "Target": kind_of(c).target(c, c.source.get("target")),
+        "Target": outcome.text if (outcome := outcome_of(c)) else "None was stated.",
         **({"Author": c.source["author"]} if "author" in c.source else {}),
         "Date": f"{datetime.now(UTC):%Y-%m-%d} (UTC)",
         "Made with": f"pacjax {c.versions.get('pacjax', 'of an unknown version')}",
@@ -238,7 +237,7 @@ def page(
         own: The folder's other files, whose hashes it gives too.
         draw: Gives a figure's SVG, in place of Matplotlib.
     """
-    claim, standing, body, settings, arguments, scope = kind_of(c).report(c, points)
+    claim, standing, body, settings, scope = kind_of(c).report(c, points)
     model, draw = originals(c).get("model"), draw or _svg
     title = c.source.get("title") or "Certificate" + (f" for {model['name']}" if model else "")
     settings = {name: value for name, value in settings.items() if value is not None}
@@ -254,7 +253,7 @@ def page(
         *(_section(part, draw) for part in body),
         _section(Bullets("Notes on the files", notes), draw) if notes else "",
         _tag("h2", "Checking it"),
-        _how_to_check(c, arguments),
+        _how_to_check(c),
         _hashes(c, own or {}),
         _tag("h2", "Settings"),
         _facts(settings | {"Software": software}),

@@ -9,6 +9,7 @@ import re
 from html import unescape
 from pathlib import Path
 
+from pacjax._escaping import printable
 from pacjax._version import __version__
 from pacjax.certificates import Finding, Record
 from pacjax.certificates.internal import Figure, kind_of
@@ -51,6 +52,9 @@ def _by_its_numbers(c: Record, saved: str, fresh: str) -> Finding:
     if verdicts[0] not in ([], verdicts[1]):
         return Finding("report", "failed", "What it says of the target is not so.")
     known = [*_numbers(_words(fresh)), *levels, c.seed or 0]
+    if " ".join(claims[:1]).split() != printable(kind_of(c).report(c, None).claim).split():
+        doubt = "Its claim has the record's numbers, but in words that this version cannot confirm."
+        return Finding("report", "unchecked", f"{doubt} Save the certificate again.")
     if others := _strangers(_numbers(words), known, 1e-3):
         doubt = f"Its claim is the record's, but this version cannot confirm its {others[0]:g}."
         return Finding("report", "unchecked", f"{doubt} Save the certificate again.")
@@ -68,7 +72,7 @@ def report_finding(c: Record, folder: Path) -> Finding:
 
     fresh = page(c, None, own, draw=blank).encode(errors="backslashreplace").decode()
     is_ours = c.versions.get("pacjax") == __version__
-    if is_ours and c.assumptions != kind_of(c).concluded(c).assumptions:
+    if is_ours and c.assumptions != kind_of(c).conclude(c).assumptions:
         return Finding("report", "failed", "Its assumptions are not those of the record's method.")
     if _without_what_varies(saved) == _without_what_varies(fresh):
         passed = "The record gives the same page, word for word. Figures are not drawn again."

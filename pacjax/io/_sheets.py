@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Context, Decimal, localcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,6 @@ import numpy as np
 
 from pacjax._escaping import as_cell
 from pacjax.certificates.internal import Class
-from pacjax.io._data.classes import class_key
 from pacjax.io._data.datasets import Dataset
 from pacjax.io._data.predictions import PredictionFile
 from pacjax.io._data.text import Row, Text, as_decimal, fold, is_number, whole
@@ -182,26 +181,3 @@ def _rows_of(path: Path, notes: list[str]) -> tuple[list[str], dict[int, Row]]:
                 "keep one of the two"
             )
     return names, found
-
-
-def check_labels(sheet: Sheet, labels: Sequence[Class], classes: Iterable[Class]) -> None:
-    """Refuse a sheet that does not give a certificate's labels, in any way that it could be read.
-
-    A cell is a class as written, another spelling of it, or a code for it. A code spells no class,
-    is a number for a name or a name for a number, and stands for its class throughout.
-    """
-    exact = {_written(name): name for name in (*classes, *labels)}
-    keys = {*map(class_key, exact)}
-    meaning, spelt = dict[Class, Class](), dict[Class, Class]()
-    for index, (cell, label) in enumerate(zip(sheet.labels, labels, strict=True)):
-        key, own = class_key(cell), str(label)
-        if cell in (own, _written(label)) or (cell not in exact and key == class_key(own)):
-            key, fits = class_key(own), True
-        else:
-            is_a_code = key not in keys and is_number(cell) != is_number(own)
-            fits = is_a_code and meaning.setdefault(key, label) == label
-        if not fits or spelt.setdefault(label, key) != key:
-            raise ValueError(
-                f"{sheet.place(index)} has the label {quoted(cell)}, but the certificate counts "
-                f"{quoted(own)}"
-            )

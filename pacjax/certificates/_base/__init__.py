@@ -1,35 +1,22 @@
 """What every kind of certificate is built from. `docs/architecture.md` shows how to add one."""
 
 from pacjax.certificates._base.classes import Class, require_names
-from pacjax.certificates._base.findings import (
-    TOLERANCE,
-    Finding,
-    Findings,
-    bound_finding,
-    differences,
-    finding,
-    gathered,
-    overlap_findings,
-    unused,
-)
+from pacjax.certificates._base.findings import TOLERANCE, Finding, Findings, finding
 from pacjax.certificates._base.kind import (
-    INTERVALS,
-    Bullets,
-    Figure,
+    CLASSIFIER,
+    Given,
+    Input,
     Kind,
-    Report,
-    Section,
-    Table,
+    Making,
+    Note,
+    Outcome,
     against_target,
-    confidence,
-    draw_intervals,
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
-from pacjax.certificates._base.model_hash import model_finding, provenance
+from pacjax.certificates._base.model_hash import provenance
 from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.plan import (
     INDEPENDENT_POOL,
-    TRUSTED_LABELS,
     Plan,
     PoolRecord,
     check_budget,
@@ -44,10 +31,10 @@ from pacjax.certificates._base.predictions import (
     check_predictions,
     check_rows,
     hash_of,
+    hash_of_predictions,
     known_classes,
     label_warnings,
     model_hashes,
-    origin_findings,
     origin_of,
     refuse_strangers,
     rows_of,
@@ -57,6 +44,7 @@ from pacjax.certificates._base.record import (
     ClassifierRecord,
     Comparison,
     Record,
+    RejectionError,
     announced,
     check_delta,
     check_seed,
@@ -66,6 +54,17 @@ from pacjax.certificates._base.record import (
     record_class,
     version_of,
 )
+from pacjax.certificates._base.report import (
+    INTERVALS,
+    Bullets,
+    Figure,
+    Report,
+    Section,
+    Table,
+    confidence,
+    draw_intervals,
+    numbers,
+)
 from pacjax.certificates._base.running import predict
 from pacjax.certificates._base.samples import (
     Sample,
@@ -73,5 +72,6 @@ from pacjax.certificates._base.samples import (
     check_held_out,
     digest,
     inputs,
+    numbers_in,
     unpack,
 )

@@ -1,145 +1,180 @@
-"""What a kind of certificate tells the rest of pacjax: how to save, check and report it."""
+"""What a kind of certificate declares. Reading, bundling, flags and checking all follow from it."""
 
-from collections.abc import Callable, Iterable, Sequence
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pacjax._extras import optional
-from pacjax._outward import rounded
+from pacjax._commands import modules_by_command
+from pacjax._progress import Progress
+from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.findings import Finding
+from pacjax.certificates._base.plan import Plan
 from pacjax.certificates._base.record import Record
+from pacjax.certificates._base.report import Figure, Report
+
+# A kind's inputs by role. A model is a `ModelUnderTest`, and labelled rows are a `Sample`.
+Given = Mapping[str, Any]
+# Tells the user of a command something, and adds it to the certificate's notes.
+Note = Callable[[str], None]
 
 
-class Bullets(NamedTuple):
-    title: str
-    items: Iterable[str]
-    preface: str = ""
-
-
-class Table(NamedTuple):
-    title: str
-    headings: Sequence[str]
-    rows: Iterable[Sequence[str]]
-    preface: str = ""
-
-
-class Figure(NamedTuple):
-    """Some panels side by side, with one legend.
+@dataclass(frozen=True)
+class Input:
+    """One thing that a certificate is made from.
 
     Attributes:
-        title: Its heading in the report.
-        panels: Functions that each draw in the Matplotlib axes they are given, and nowhere else.
-            They may import Matplotlib. Their names are public, through `pacjax.plot`.
-        caption: What the report says below it.
-        height: In inches.
-        legend: Where the legend of all that the panels label goes, outside them.
+        role: Its name in hashes, in bundles and among the arguments of `check`.
+        type: A "classifier" has a score for each class, and a "model" any outputs. "rows" are
+            inputs of a model, and "code" is a function of the user's.
+        labelled: Whether rows or predictions come with their labels. For a command, None takes
+            them if the file has them.
+        counted: False if it only steers, as design rows do.
+        independent: Whether counted rows must be independent draws.
+        scored: Whether the confidence of predictions is used.
+        check: The finding that covers it, if that is not named after its role. Inputs that share
+            one are counted together.
+        made_by: For predictions, the model and the rows that `predict` made them from, if it did.
     """
 
-    title: str
-    panels: dict[str, Callable[[Any], None]]
-    caption: str
-    height: float = 3.2
-    legend: Literal["lower center", "right upper"] = "lower center"
+    role: str
+    type: Literal[
+        "classifier", "model", "rows", "predictions", "labels", "property", "json", "code"
+    ]
+    labelled: bool | None = False
+    counted: bool = True
+    independent: bool = True
+    scored: bool = False
+    check: str = ""
+    made_by: "Making | None" = None
 
-    def drawn(self) -> Any:
-        """A new Matplotlib figure, 8 inches wide."""
-        figure = optional("matplotlib.figure").Figure((8, self.height), layout="constrained")
-        row = figure.subplots(1, len(self.panels), squeeze=False)[0]
-        for draw, axes in zip(self.panels.values(), row, strict=True):
-            axes.spines[["top", "right"]].set_visible(False)
-            draw(axes)
-        if keys := [label for axes in row for label in axes.get_legend_handles_labels()[1]]:
-            # One row holds about 100 letters, and a key with its gaps takes 9.
-            across = len(keys) if sum(len(key) + 9 for key in keys) <= 100 else 1 + len(row)
-            columns = 1 if self.legend == "right upper" else across
-            place = {"loc": f"outside {self.legend}", "ncols": columns, "frameon": False}
-            for text in figure.legend(**place).get_texts():
-                text.set_parse_math(False)
-        return figure
+    @property
+    def is_a_model(self) -> bool:
+        return self.type in ("classifier", "model")
+
+    @property
+    def name(self) -> str:
+        """That of its finding; for a model, that of its hash too."""
+        return self.check or self.role + "_model" * (self.is_a_model and self.role != "model")
 
 
-Section = str | Bullets | Table | Figure
+@dataclass(frozen=True)
+class Making:
+    """How `predict` gives some predictions again: its `options`, and the model's classes."""
+
+    model: Input
+    rows: Input
+    classes: Sequence[Class] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def if_recorded_in(self, c: Record) -> "Making | None":
+        return self if self.model.name in c.hashes else None
 
 
-class Report(NamedTuple):
-    """What a certificate's page says, all as plain text. `io` lays it out, with what all share.
-
-    Attributes:
-        claim: The headline.
-        standing: How sure that is.
-        body: Its sections, among which a string is a paragraph.
-        settings: Names and values for the small print.
-        arguments: What `check` takes after the certificate, unless that is a model and samples.
-        scope: What it does not say.
-    """
-
-    claim: str
-    standing: str
-    body: Sequence[Section]
-    settings: dict[str, object]
-    arguments: str | None = None
-    scope: str = (
-        "The certificate says nothing of inputs from another distribution, or of any one input."
-    )
+CLASSIFIER = Input("model", "classifier")
 
 
-def confidence(certificate: Record, claim: str = "this claim") -> str:
-    """The standing of a claim that rests on a sample."""
-    return (
-        f"That confidence means that the procedure behind {claim} gives a false one with "
-        f"probability at most δ = {rounded(certificate.delta, up=True)}, over the draw of its "
-        "samples."
-    )
+class Outcome(NamedTuple):
+    """Whether a target was met, and a sentence that says so."""
+
+    met: bool
+    text: str
 
 
-INTERVALS = "A dot is an estimate. A bar is what is certified, and an arrow a side with no bound."
+def against_target(what: str, bound: float, target: float) -> Outcome:
+    met = bound <= target
+    return Outcome(met, f"{'Met' if met else 'Missed'}: {what} of at most {target:.15g}.")
 
 
-def draw_intervals(axes: Any, rows: Sequence[tuple[str, float | None, float, float]]) -> None:
-    """Each row has a name, a lower bound if there is one, an estimate and an upper bound."""
-    for place, (_, lower, estimate, upper) in enumerate(rows):
-        start = min(2 * estimate - upper, -abs(upper) / 4) if lower is None else lower
-        axes.plot([start, upper], [place] * 2, color="C0", linewidth=2)
-        axes.plot(start, place, "<" if lower is None else "|", upper, place, "|", color="C0", ms=10)
-        axes.plot(estimate, place, "o", color="black", ms=4)
-    axes.set_yticks(range(len(rows)), [row[0][:30] for row in rows], parse_math=False)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-
-
-def against_target(what: str, bound: float, target: float | None) -> str:
-    if target is None:
-        return "None was stated."
-    return f"{'Met' if bound <= target else 'Missed'}: {what} of at most {target:.15g}."
-
-
-class Kind(NamedTuple):
-    """One kind of certificate. Each function takes such a certificate first.
+@dataclass(frozen=True)
+class Kind:
+    """One kind of certificate. Each function but the commands takes such a certificate first.
 
     Attributes:
         record: Its class.
         methods: What its `method` can be.
-        concluded: Works out its bounds and its sentences afresh, from its counts.
-        samples: Which of "test", "design" and "pool" it rests on, and whether on their labels.
-        checks: The names of the findings that a check of it must have.
-        check: Also takes the model, and by keyword `progress` and any of those samples.
+        inputs: What it was made from, with any model first.
+        count: Also takes what is given, and `progress`. It returns the record with whatever those
+            inputs settle worked out afresh. A check gives it the models and the code, with the
+            inputs of one finding at a time.
+        conclude: Works out its bounds and its sentences afresh, from its counts.
         report: Also takes some inputs to draw, or None.
+        commands: The forms of its command. `pacjax.cli._forms` says how they are written.
+        proofs: For what is verified and not counted. It takes every input that was given and is
+            the one certified, and `progress`.
+        proof_names: Those of the findings that `proofs` gives.
+        bound: The finding on its arithmetic, if comparing it with `conclude` will not do.
         regions: The named tuple of arrays in its field `regions`, if it has one.
+        plan: The class of its plan, if it can wait for labels.
         other_figures: Those that `pacjax.plot` offers and the report leaves out.
-        target: Also takes any target that was stated on saving, and says whether it was met.
-        own_target: Whether it was made for a target, so that no other can be stated.
+        outcome: Also takes a target.
+        least_target: The lowest that can be stated; None if it was made for a target of its own.
     """
 
     record: type[Record]
     methods: tuple[str, ...]
-    concluded: Callable[[Any], Record]
-    samples: Callable[[Any], dict[str, bool]]
-    checks: Callable[[Any], list[str]]
-    check: Callable[..., list[Finding]]
+    inputs: Callable[[Any], list[Input]]
+    count: Callable[[Any, Given, Progress], Record]
+    conclude: Callable[[Any], Record]
     report: Callable[[Any, np.ndarray | None], Report]
+    commands: Sequence[Callable[..., Any]] = ()
+    proofs: Callable[[Any, Given, Progress], Iterable[Finding]] = lambda *_: ()
+    proof_names: Callable[[Any], list[str]] = lambda _: []
+    bound: Callable[[Any], Finding] | None = None
     regions: Any = None
+    plan: type[Plan] | None = None
     other_figures: Callable[[Any], list[Figure]] = lambda _: []
-    target: Callable[[Any, float | None], str] = lambda c, target: against_target(
+    outcome: Callable[[Any, float], Outcome] = lambda c, target: against_target(
         "a bound", c.risk_upper, target
     )
-    own_target: bool = False
+    least_target: float | None = 0
+
+
+def kinds(command: str | None = None) -> Iterator[Kind]:
+    """Those in the table of commands, or those that one command makes."""
+    for name, modules in modules_by_command().items():
+        for module in modules if command in (None, name) else ():
+            yield pkgutil.resolve_name(f"{module}:KIND")
+
+
+def kind_of(certificate: Record) -> Kind:
+    for kind in kinds():
+        if isinstance(certificate, kind.record):
+            return kind
+    raise TypeError(f"give a certificate, not a {type(certificate).__name__}; see load_certificate")
+
+
+def kind_named(method: str, whose: object) -> Kind:
+    for kind in kinds():
+        if method in kind.methods:
+            return kind
+    raise ValueError(f"{whose} has the unknown method {method!r:.40}; upgrade pacjax")
+
+
+def sources_of(c: Record) -> dict[str, Input]:
+    """By role, what a folder keeps of its inputs: for a model's predictions, it and its rows."""
+    found = []
+    for one in kind_of(c).inputs(c):
+        found += [one.made_by.model, one.made_by.rows] if one.made_by else [one]
+    return {one.role: one for one in found}
+
+
+def plan_of(c: Record) -> Plan | None:
+    """The plan that a record waits in or came from, if it rests on the labels of some rows."""
+    kind = kind_of(c)
+    return plan if kind.plan and len((plan := kind.plan(c)).rows) else None
+
+
+def waits(c: Record) -> bool:
+    """Whether it is a plan's draft, which has a certificate's type but has concluded nothing."""
+    if (plan := kind_of(c).plan) is None:
+        return False
+    return not c.assumptions or len(plan(c)._record.labels) != len(plan(c).rows)
+
+
+def outcome_of(c: Record) -> Outcome | None:
+    """Against its own target, or any that was stated on saving."""
+    kind, stated = kind_of(c), c.source.get("target", "none")
+    return kind.outcome(c, stated) if kind.least_target is None or type(stated) is float else None

@@ -12,18 +12,12 @@ from pacjax._arguments import as_numbers, require
 from pacjax._frames import check_taken
 from pacjax._random import stream
 from pacjax.certificates._base.classes import Class, as_classes, require_names
-from pacjax.certificates._base.findings import Finding
 from pacjax.certificates._base.predictions import as_labels
 from pacjax.certificates._base.record import Record, announced, record_class
 
 INDEPENDENT_POOL = (
     "The pool's rows are independent draws from the distribution that the model will meet, and the "
     "labels are the truth. If the rows were sorted, the seed was picked at random."
-)
-TRUSTED_LABELS = Finding(
-    "labels",
-    "unchecked",
-    "The labels are the certificate's own record. Only labelling again can test them.",
 )
 
 
@@ -74,7 +68,7 @@ def wrong(c: PoolRecord, picks: Sequence[Class]) -> np.ndarray:
     return np.array([pick != label for pick, label in zip(picks, c.labels, strict=True)], bool)
 
 
-Certified = TypeVar("Certified", bound=PoolRecord)
+Certified = TypeVar("Certified", bound=Record)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,17 +85,36 @@ class Plan(Generic[Certified]):
     _index: Any = field(default=None, repr=False)
 
     @property
+    def _record(self) -> Any:
+        """The draft is a `PoolRecord`, unless a subclass reads it in its own way."""
+        return self.draft
+
+    @property
     def rows(self) -> np.ndarray:
         """The rows of the pool to label, by position from 0 and in order."""
-        return np.array(self.draft.rows, np.int64)
+        return np.array(self._record.rows, np.int64)
 
     @property
     def worth(self) -> int:
         """About how many labels on random rows would do as well. It is a forecast, not a claim."""
-        return self.draft._outlook()[0]
+        return self._outlook()[0]
 
     def __str__(self) -> str:
-        return self.draft._outlook()[1]
+        return self._outlook()[1]
+
+    def _outlook(self) -> tuple[int, str]:
+        return self._record._outlook()
+
+    def _pool_counts(self) -> dict[str, int]:
+        return {"n_pool": self._record.n_pool}
+
+    def _classes(self) -> tuple[Sequence[Class], bool]:
+        """Those that are known, and whether they are all that there are."""
+        return self._record.classes, self._record.all_classes
+
+    def _labels(self) -> Sequence[Class]:
+        """Those that were counted, once the draft is a certificate."""
+        return self._record.labels
 
     def certify(
         self, labels: ArrayLike | Sequence[Class], *, names: Sequence[Class] = ()
@@ -111,23 +124,26 @@ class Plan(Generic[Certified]):
         Args:
             labels: Whole numbers or names, as the predictions were. None may be left out.
             names: Any further classes, that no model predicted and the predictions did not list.
+
+        Raises:
+            AssumptionRejectedError: After `screen`, if the labels contradict `risk_inside`.
         """
         check_taken(self._index, self.rows, labels)
-        c = self.draft
-        require_names("the labels", labels, c.classes)
-        c = replace(
-            c, classes=tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))
-        )
-        c = replace(
-            c, labels=tuple(as_labels(labels, len(c.rows), c.classes, c.all_classes).tolist())
-        )
+        require_names("the labels", labels, self._classes()[0])
+        return self._certify(labels, names)
+
+    def _certify(self, labels: Any, names: Sequence[Class]) -> Certified:
+        c = self._record
+        classes = tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))
+        labels = tuple(as_labels(labels, len(c.rows), classes, c.all_classes).tolist())
+        c = replace(c, classes=classes, labels=labels)
         return replace(c, warnings=c.warnings + announced(c._label_warnings()))._concluded()
 
 
-def check_budget(n_labels: Any) -> int:
-    number = as_numbers("n_labels", n_labels)
+def check_budget(n_labels: Any, name: str = "n_labels") -> int:
+    number = as_numbers(name, n_labels)
     holds = 1 <= number < np.inf and number % 1 == 0
-    require(holds, "n_labels must be a whole number from 1", it=number)
+    require(holds, f"{name} must be a whole number from 1", it=number)
     return int(n_labels)
 
 

@@ -13,8 +13,6 @@ from pacjax._arguments import as_numbers, check_finite
 from pacjax._frames import check_aligned, check_indexes, columns_of, index_of
 from pacjax.certificates._base.black_box import named_columns
 from pacjax.certificates._base.classes import Class, among, as_classes, as_names
-from pacjax.certificates._base.findings import Finding, finding
-from pacjax.certificates._base.record import Record
 from pacjax.certificates._base.samples import digest
 
 
@@ -233,21 +231,13 @@ def hash_of(classes: np.ndarray, *scores: np.ndarray) -> str:
     ).hexdigest()
 
 
+def hash_of_predictions(said: Predictions, *, scored: bool) -> str:
+    """Scores that a check computes again from a model may round otherwise, so are not `scored`."""
+    return hash_of(
+        said.classes, *([said.confidence] if scored and said.confidence is not None else [])
+    )
+
+
 def model_hashes(**models: Predictions) -> dict[str, str]:
     """Those of the models that `predict` ran."""
     return {name: one._origin.model_hash for name, one in models.items() if one._origin}
-
-
-def origin_findings(c: Record, **models: Predictions | None) -> list[Finding]:
-    """Whether the predictions are again those of each model that the certificate names."""
-    found = []
-    for name in (name for name in models if name in c.hashes):
-        origin = given._origin if (given := models[name]) is not None else None
-        if origin is None:
-            doubt = "Only predictions made again from it, as by pacjax.predict, can show that."
-            found.append(Finding(name, "unchecked", f"It is named by its hash. {doubt}"))
-        else:
-            same = origin.model_hash == c.hashes[name]
-            passed, failed = "Its hash is the one stated.", "It is not the one certified."
-            found.append(finding(name, same, passed, failed))
-    return found

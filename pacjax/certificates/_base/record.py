@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import re
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
@@ -14,11 +13,10 @@ from pacjax import _random
 from pacjax._arguments import as_numbers, require
 from pacjax._domains import CONFIDENCE
 from pacjax._escaping import printable
-from pacjax._version import __version__
 
 FORMAT_VERSION = 1
-# The version of each method that a check must repeat; `docs/saved.md` says what they mean. To
-# change a method, give it a new version here, and keep the old one for certificates that name it.
+# The version of each method that bears on a check. To change one, give it a new version here, and
+# say in `history` which findings rest on it.
 SCHEMES = {
     "model_hash": 2,
     "draws": 1,
@@ -158,29 +156,6 @@ def version_of(scheme: str, certificate: Record) -> int:
     return int(certificate.schemes.get(scheme, 1))
 
 
-def require_known(schemes: Mapping[str, Any], whose: object) -> None:
-    for name, version in schemes.items():
-        if version not in range(1, SCHEMES.get(name, 0) + 1):
-            raise ValueError(
-                f"{whose} was made with version {version!r:.20} of {name!r:.40}; upgrade pacjax"
-            )
-
-
-def upgrade_advice(versions: Any) -> str:
-    """A sentence if a record's `versions` name a later pacjax than this one; otherwise nothing."""
-
-    def release(text: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d{1,9}", text)[:3]]
-
-    made = str(versions.get("pacjax") if isinstance(versions, dict) else "")
-    if release(made) <= release(__version__):
-        return ""
-    return (
-        f"It was made by pacjax {'.'.join(map(str, release(made)))}, and this is {__version__}; "
-        "upgrade pacjax, and try again."
-    )
-
-
 def check_seed(seed: Any) -> int:
     """The seed to use and record. None asks for a fresh one."""
     if seed is None:
@@ -193,6 +168,10 @@ def check_seed(seed: Any) -> int:
 def check_delta(delta: Any) -> float:
     CONFIDENCE.check("delta", delta := float(as_numbers("delta", delta)))
     return delta
+
+
+class RejectionError(Exception):
+    """The data contradicts an assumption, so there is no certificate. That is not bad input."""
 
 
 class CertificateWarning(UserWarning):

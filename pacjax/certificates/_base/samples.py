@@ -84,3 +84,10 @@ def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:
             "either's rows have a twin; hold out a sample that was never used, or if this is one, "
             "leave the rows that they share out of the design data"
         )
+
+
+def numbers_in(flag: str, text: str) -> np.ndarray:
+    try:
+        return np.array(text.split(","), float)
+    except ValueError:
+        raise ValueError(f"{flag} must be numbers with commas between, but is {text}") from None

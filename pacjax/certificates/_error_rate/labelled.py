@@ -41,9 +41,6 @@ class LabelledProtocol(Protocol):
         of_class = self.c.of_class
         return prove(offered if of_class is None else offered.select(offered.labels == of_class))
 
-    def samples(self) -> dict[str, bool]:
-        return {"test": True} | ({"design": True} if "design" in self.c.hashes else {})
-
     def with_test(self, model: ModelUnderTest, test: Sample, progress: Progress) -> Certificate:
         c, hashes = self.c, self.c.hashes | {"test": digest(*test)}
         if c.of_class is not None:

@@ -7,7 +7,7 @@ proofs.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import ClassVar
@@ -20,7 +20,7 @@ from jax import Array
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
-from pacjax.certificates._base import Comparison, Finding, ModelUnderTest, Sample, announced
+from pacjax.certificates._base import Comparison, ModelUnderTest, Sample, announced
 from pacjax.certificates._error_rate.record import Certificate
 from pacjax.regions import Boxes
 from pacjax.regions.internal import flat, points_per_pass
@@ -87,10 +87,6 @@ class Protocol(ABC):
     # From samples to counts.
 
     @abstractmethod
-    def samples(self) -> dict[str, bool]:
-        """The samples that the certificate rests on, and whether on their labels."""
-
-    @abstractmethod
     def with_test(self, model: ModelUnderTest, test: Sample, progress: Progress) -> Certificate:
         """The certificate with the test sample counted."""
 
@@ -111,6 +107,8 @@ class Protocol(ABC):
 
     def concluded(self) -> Certificate:
         """The certificate with its bounds and sentences worked out afresh from its counts."""
+        if not self.is_consistent():
+            raise ValueError("the protocol or the split of delta is inconsistent")
         arithmetic = _REAL if self.c.verifier else _AS_RUN.format(self.c.precision)
         with double_precision():
             mass = self.mass_lower()
@@ -121,8 +119,6 @@ class Protocol(ABC):
                 assumptions=(*self.assumptions(), arithmetic),
                 comparisons=self.comparisons(mass),
             )
-
-    # For a check.
 
     def is_consistent(self) -> bool:
         """Whether the record is of this protocol, and spends no more than its delta."""
@@ -135,14 +131,6 @@ class Protocol(ABC):
     def has_proofs(self) -> bool:
         """Whether a verifier is named for whatever rests on one."""
         return self.c.verifier is not None
-
-    def design_finding(self, design: Sample) -> Finding:
-        """Given the design data, whose hash is the one stated."""
-        return Finding("design", "passed", "The design data is the one certified.")
-
-    def taken_on_trust(self) -> Iterator[Finding]:
-        """What no check can test."""
-        yield from ()
 
     # For the report.
 

@@ -68,6 +68,9 @@ class Certificate(ClassifierRecord):
         screened: The pool's counts and the stated assumption, if the protocol is "screened".
         curves: For the report, the "design_mass" at each "step" of fitting, and the "share_held"
             of the points inside, were the regions cut to each "radius".
+        inside: While a screening waits for labels, whether each of its rows is in a region.
+        picks: And the class that the model is proved to pick at each, or else -1.
+        n_classes: After `screen`, how many classes there are.
 
     The other attributes are those of `ClassifierRecord` and `Record`.
     """
@@ -80,6 +83,9 @@ class Certificate(ClassifierRecord):
     regions: Boxes = field(repr=False, compare=False)
     screened: Screened | None = None
     curves: dict[str, list[float]] = field(default_factory=dict, repr=False, compare=False)
+    inside: tuple[bool, ...] = field(default=(), repr=False)
+    picks: tuple[int, ...] = field(default=(), repr=False)
+    n_classes: int | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         rate = "error rate"

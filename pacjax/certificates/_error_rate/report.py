@@ -17,29 +17,18 @@ from pacjax.regions.internal import flat
 _MOST_BOXES, _MOST_POINTS, _MOST_CLASSES = 300, 1500, 10
 
 
-def evidence(c: Certificate) -> list[tuple[str, str]]:
-    return protocol_of(c).evidence()
-
-
-def bounds_side_by_side(c: Certificate) -> list[tuple[str, str, str]]:
+def report(c: Certificate, points: np.ndarray | None) -> base.Report:
+    preface = "These are for comparison. Picking the lowest would void the stated confidence. "
+    if any(other.name.startswith("Published") for other in c.comparisons):
+        preface += "The published ones are Walker and Lomuscio's."
     own = (f"Certificate ({c.method})", c.risk_upper, protocol_of(c).standing)
     others = ((other.name, other.risk_upper, other.note) for other in c.comparisons)
-    return [(name, rounded(value, up=True), note) for name, value, note in (own, *others)]
-
-
-def whose_bounds(c: Certificate) -> str:
-    published = any(other.name.startswith("Published") for other in c.comparisons)
-    return published * "The published ones are Walker and Lomuscio's."
-
-
-def report(c: Certificate, points: np.ndarray | None) -> base.Report:
-    others = "These are for comparison. Picking the lowest would void the stated confidence."
-    headings = ("Bound", "At most", "Standing")
+    rows = [(name, rounded(value, up=True), note) for name, value, note in (own, *others)]
     body: tuple[base.Section, ...] = (
         protocol_of(c).summary,
         base.Bullets("What it assumes", c.assumptions),
-        base.Table("The evidence", ("Count", "Value"), evidence(c)),
-        base.Table("Other bounds", headings, bounds_side_by_side(c), f"{others} {whose_bounds(c)}"),
+        base.Table("The evidence", ("Count", "Value"), protocol_of(c).evidence()),
+        base.Table("Other bounds", ("Bound", "At most", "Standing"), rows, preface),
         *_figures(c, points),
     )
     standing = base.confidence(c) if c.risk_upper < 1 else ""

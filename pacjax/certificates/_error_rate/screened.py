@@ -1,7 +1,7 @@
 """The `screened` protocol: an unlabelled pool gives the regions' mass, and labels the rest."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from pacjax._outward import rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Comparison, Finding, ModelUnderTest, Sample, finding
+from pacjax.certificates._base import Comparison, ModelUnderTest, Sample
 from pacjax.certificates._error_rate.comparisons import plain_bounds
 from pacjax.certificates._error_rate.protocol import INDEPENDENT, Protocol, Rows, growth
 from pacjax.certificates._error_rate.record import Certificate, Screened
@@ -32,7 +32,7 @@ _FIXED = (
 )
 
 
-class AssumptionRejectedError(Exception):
+class AssumptionRejectedError(base.RejectionError):
     """The labels spent inside the regions contradict `risk_inside`, so there is no certificate."""
 
     def __init__(self, errors: int, checked: int, risk_inside: float) -> None:
@@ -104,7 +104,7 @@ class ScreenedProtocol(Protocol):
     def _outside(self) -> int:
         return self.c.n - self.c.n_inside
 
-    def _vouched_for(self, boxes: Boxes, design: Sample) -> np.ndarray:
+    def vouches_for(self, boxes: Boxes, design: Sample) -> np.ndarray:
         """Which boxes lie within the radius of a design point of their class, and hold no other."""
         if not len(boxes.labels):
             return np.zeros(0, bool)
@@ -117,10 +117,7 @@ class ScreenedProtocol(Protocol):
     ) -> Boxes:
         assert design is not None
         boxes = prove(offered)
-        return boxes.select(self._vouched_for(boxes, design))
-
-    def samples(self) -> dict[str, bool]:
-        return ({} if self.pool.rows else {"test": True}) | {"pool": False, "design": True}
+        return boxes.select(self.vouches_for(boxes, design))
 
     def with_pool(
         self, model: ModelUnderTest, x: np.ndarray, inside: np.ndarray, progress: Progress
@@ -185,7 +182,7 @@ class ScreenedProtocol(Protocol):
     def risk_upper(self, mass: float) -> float:
         return float(self._risk(mass, self.c.delta_risk, self.pool.risk_inside))
 
-    def unassumed_risk(self, mass: float) -> float:
+    def unassumed_risk(self) -> float:
         """What a screening's labels prove by themselves, with the errors inside measured too."""
         c, pool = self.c, self.pool
 
@@ -194,8 +191,6 @@ class ScreenedProtocol(Protocol):
 
         half = c.delta_risk / 2
         inside = upper(pool.errors_inside, c.n_inside, half)
-        if base.version_of("comparisons", c) == 1:
-            return float(self._risk(mass, half, inside))
 
         # The risk p r + (1 - p) q rises with the mass p if r > q, and otherwise falls. So only one
         # of the limits on p has to hold, and each can have all of alpha. A miss rate is made of two
@@ -221,7 +216,7 @@ class ScreenedProtocol(Protocol):
         return min(mass * inside + (1 - mass) * self.c.errors / max(self._outside, 1), 1)
 
     def comparisons(self, mass: float) -> tuple[Comparison, ...]:
-        c, pool, limit = self.c, self.pool, self.unassumed_risk(mass)
+        c, pool, limit = self.c, self.pool, self.unassumed_risk()
         own = Comparison("Without the assumption", limit, True, "sound, from the same labels")
         if not pool.rows and c.of_class is None:
             return own, *plain_bounds(c.errors + pool.errors_inside, c.n, c.delta)
@@ -275,19 +270,6 @@ class ScreenedProtocol(Protocol):
         if float(least) > pool.risk_inside:
             raise AssumptionRejectedError(pool.errors_inside, c.n_inside, pool.risk_inside)
         return super().concluded()
-
-    def design_finding(self, design: Sample) -> Finding:
-        return finding(
-            "design",
-            self._vouched_for(self.c.regions, design).all(),
-            "Each region keeps to the stated radius, and holds no design point of another class.",
-            "A region is beyond the stated radius, or holds a design point of another class.",
-        )
-
-    def taken_on_trust(self) -> Iterator[Finding]:
-        trusted = "The labels are the certificate's own record. Only labelling again can test them."
-        if self.pool.rows:
-            yield Finding("labels", "unchecked", trusted)
 
     def evidence(self) -> Rows:
         c, pool = self.c, self.pool

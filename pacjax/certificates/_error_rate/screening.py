@@ -2,29 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, require
-from pacjax._frames import check_taken, index_of
+from pacjax._frames import index_of
 from pacjax._progress import Progress, silent
 from pacjax._random import stream
 from pacjax.certificates._base import (
-    SCHEMES,
     Class,
     ModelUnderTest,
     Naming,
+    Plan,
     announced,
     check_drawn,
     inputs,
-    require_names,
     unpack,
 )
 from pacjax.certificates._error_rate.certify import Options, check_statement, drafted, screened
-from pacjax.certificates._error_rate.record import Certificate
+from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._error_rate.screened import ScreenedProtocol, surely_above
 from pacjax.regions import Boxes, Fit
 from pacjax.verify import Domain, Method, Model
@@ -46,41 +45,51 @@ def drawn_rows(inside: np.ndarray, n_inside: int, n_outside: int, seed: int) -> 
     return np.sort(np.r_[order[inside[order]][:n_inside], order[~inside[order]][:n_outside]])
 
 
-@dataclass(frozen=True, eq=False)
-class Screening:
-    """A screened pool that waits for labels. It holds all that `certify` needs.
+class Screening(Plan[Certificate]):
+    """The plan of a screened pool. Its draft has the regions, and the trivial bound of 1."""
 
-    Attributes:
-        rows: The rows of the pool to label, from 0 and in order.
-        inside: Whether each of them is in a region. Do not show that to whoever labels them.
-        picks: The class that the model is proved to pick at each, or else -1.
-        classes: How many classes there are.
-        draft: The regions, the settings and the pool's counts, with the trivial bound of 1.
-    """
+    @property
+    def _record(self) -> Screened:
+        return self.draft.screened or Screened(0, 0, 0, 0)
 
-    rows: np.ndarray
-    inside: np.ndarray = field(repr=False)
-    picks: np.ndarray = field(repr=False)
-    classes: int
-    draft: Certificate = field(repr=False)
-    # The pool's pandas index, if it had one. It is not saved.
-    _index: Any = field(default=None, repr=False)
+    @property
+    def inside(self) -> np.ndarray:
+        """Whether each of `rows` is in a region. Do not show that to whoever labels them."""
+        return np.array(self.draft.inside, bool)
 
-    def certify(self, labels: ArrayLike | Sequence[Class]) -> Certificate:
-        """The certificate, given the true class of each of `rows`, in their order.
+    @property
+    def picks(self) -> np.ndarray:
+        """The class that the model is proved to pick at each of `rows`, or else -1."""
+        return np.array(self.draft.picks, int)
 
-        Raises:
-            AssumptionRejectedError: If the labels inside the regions contradict `risk_inside`.
-        """
-        check_taken(self._index, self.rows, labels)
-        require_names("the labels", labels, (naming := Naming.recorded(self.draft)).classes)
-        indices = naming.indices("labels", labels)
+    @property
+    def classes(self) -> int:
+        """How many classes there are."""
+        return self.draft.n_classes or max(self._record.labels, default=0) + 1
+
+    def _outlook(self) -> tuple[int, str]:
+        pool, outside = self._record, int((~self.inside).sum())
+        # Drawn at random, so many labels would have put as many outside the regions.
+        worth = outside * pool.n_pool // max(pool.n_pool - pool.n_pool_inside, 1)
+        return worth, (
+            f"{pool.n_pool_inside:,} of the pool's {pool.n_pool:,} rows lie in verified regions. "
+            f"So the {outside:,} labels outside them do the work of about {worth:,} random ones."
+        )
+
+    def _pool_counts(self) -> dict[str, int]:
+        return super()._pool_counts() | {"n_pool_inside": self._record.n_pool_inside}
+
+    def _classes(self) -> tuple[Sequence[Class], bool]:
+        return Naming.recorded(self.draft).classes or range(self.classes), True
+
+    def _labels(self) -> Sequence[Class]:
+        return [self._classes()[0][index] for index in self._record.labels]
+
+    def _certify(self, labels: Any, names: Sequence[Class]) -> Certificate:
+        indices = Naming.recorded(self.draft).indices("labels", labels)
         y = check_labels("labels", indices, self.rows.shape, self.classes)
-        pool = ScreenedProtocol(self.draft).pool
-        pool = replace(pool, rows=tuple(self.rows.tolist()), labels=tuple(y.tolist()))
-        # The comparisons are worked out now, whichever version screened the pool.
-        schemes = self.draft.schemes | {"comparisons": SCHEMES["comparisons"]}
-        draft = ScreenedProtocol(replace(self.draft, screened=pool, schemes=schemes))
+        pool = replace(self._record, labels=tuple(y.tolist()))
+        draft = ScreenedProtocol(replace(self.draft, screened=pool, inside=(), picks=()))
         return ScreenedProtocol(draft.with_labels(self.inside, self.picks, y)).concluded()
 
 
@@ -166,4 +175,11 @@ def screen(
     checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
     rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
     picks = tested.picks(x[rows], c.regions, progress)
-    return Screening(rows, inside[rows], picks, tested.classes, c, index_of(pool))
+    c = replace(
+        c,
+        screened=replace(ScreenedProtocol(c).pool, rows=tuple(rows.tolist())),
+        inside=tuple(inside[rows].tolist()),
+        picks=tuple(picks.tolist()),
+        n_classes=tested.classes,
+    )
+    return Screening(c, index_of(pool))

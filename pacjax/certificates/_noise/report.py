@@ -1,4 +1,4 @@
-"""The report on a noise certificate, and the rows that the terminal shares with it."""
+"""The report on a noise certificate."""
 
 import functools
 from typing import Any
@@ -71,15 +71,13 @@ def _draw(c: NoiseCertificate, claims: list[Claim], axes: Any) -> None:
         axes.xaxis.get_major_locator().set_params(integer=True)
 
 
-def target(c: NoiseCertificate, _: float | None) -> str:
+def outcome(c: NoiseCertificate, _: float) -> base.Outcome:
     """As the command's status has it, by the first claim; and then any other that differs."""
     met = c.claims[0].certified is not None
     others = [what_changes(c, one) for one in c.claims if (one.certified is not None) != met]
     rest = f" It was {'missed' if met else 'met'} under {' and '.join(others)}." * bool(others)
-    return (
-        f"{'Met' if met else 'Missed'}: a flip rate of at most {c.target:.15g} under "
-        f"{what_changes(c, c.claims[0])}.{rest}"
-    )
+    wanted = f"a flip rate of at most {c.target:.15g} under {what_changes(c, c.claims[0])}"
+    return base.Outcome(met, f"{'Met' if met else 'Missed'}: {wanted}.{rest}")
 
 
 def report(c: NoiseCertificate, _: np.ndarray | None) -> base.Report:

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from pacjax._arguments import float_type
 from pacjax._branching import Problem, proves_shares, unproved_steps
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -17,10 +17,9 @@ from pacjax.certificates._quantify.draws import Sampler
 from pacjax.certificates._quantify.record import Draws, Quantification, concluded, masses_of
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
-from pacjax.verify import Model
 
 
-def _arithmetic(stated: Quantification) -> Finding:
+def arithmetic(stated: Quantification) -> Finding:
     again = concluded(stated)
     # The certain interval is plain arithmetic. Only the binomial limits may differ by device.
     certain = [(q.proved_lower, q.proved_upper, q.mass_lower) for q in (stated, again)]
@@ -69,11 +68,14 @@ def _cells(q: Quantification, problem: Problem, beyond: cells.Beyond | None) -> 
     return finding("cells", holds, passed, fault)
 
 
-def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[Finding]:
-    yield _arithmetic(q)
-    tested = ModelUnderTest.of(model, q.input_shape, float_type(), verified=True).as_read_for(q)
-    unsafe = Property.from_dict(q.unsafe)
-    yield base.model_finding(q, tested, all_recounted=True)
+def count(q: Quantification, given: base.Given, _: Progress) -> Quantification:
+    """With the property that its file states. All else follows from the record's own copy."""
+    ModelUnderTest.against(given["model"].function, given["property"], q.input_shape)
+    return replace(q, unsafe=given["property"].to_dict() | {"sha256": q.unsafe["sha256"]})
+
+
+def proofs(q: Quantification, given: base.Given, progress: Progress) -> Iterator[Finding]:
+    tested, unsafe = given["model"], Property.from_dict(q.unsafe)
     inputs, by_intervals = (
         Distribution.from_dict(q.distribution),
         base.version_of("probabilities", q) == 1,
@@ -123,20 +125,6 @@ def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[F
         yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
 
 
-def checks_of(q: Quantification) -> list[str]:
+def proof_names(q: Quantification) -> list[str]:
     examples = ["counterexamples"] * bool(q.counterexamples)
-    return [
-        "bound",
-        "model",
-        "regions",
-        "masses",
-        *["cells"] * _bounds_cells(q),
-        "samples",
-        *examples,
-    ]
-
-
-def check(q: Quantification, model: Model, progress: Progress) -> list[Finding]:
-    return base.gathered(
-        _findings(q, model, progress), q.x64, "The model, the property and the boxes"
-    )
+    return ["regions", "masses", *["cells"] * _bounds_cells(q), "samples", *examples]

@@ -1,6 +1,5 @@
-"""The report on a quantification, and the rows that the terminal shares with it."""
+"""The report on a quantification."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
+from pacjax.certificates._base import numbers
 from pacjax.certificates._quantify.record import (
     Quantification,
     interval_ends,
@@ -21,11 +21,6 @@ from pacjax.properties.internal import in_general
 _PIXELS = 400
 _COLOURS = {"safe": "#bcd9ee", "undecided": "#fdd663", "unsafe": "#b2182b", "outside": "#ffffff"}
 _MOST_LISTED = 12
-
-
-def numbers(values: Sequence[float]) -> str:
-    shown = ", ".join(f"{value:.9g}" for value in values[:_MOST_LISTED])
-    return shown + f", and {len(values) - _MOST_LISTED:,} more" * (len(values) > _MOST_LISTED)
 
 
 def evidence(q: Quantification) -> list[tuple[str, str]]:
