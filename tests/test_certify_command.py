@@ -92,7 +92,7 @@ def test_labelled_is_saved_and_checked(run, tmp_path):
     save_network("other.onnx", "-1, 1.0000001, 0, 0")
     assert check("--model other.onnx") == (1, [("model", "failed")])
     assert check("--model pool.csv") == (1, [("model", "failed")])
-    assert "Not checked: bound, regions, test, design." in run("check out --model pool.csv")[1]
+    assert "Not checked: bound, test, design, regions." in run("check out --model pool.csv")[1]
     Path("far/away/out/report.html").write_text("All is well.")
     assert check(folder="far/away/out") == (1, [("report", "failed")])
     Path("far/away/out/certificate.json").write_text(json.dumps(record | {"risk_upper": 0.01}))
@@ -111,11 +111,11 @@ def test_screening_in_two_steps(run):
     first += "--max-radius 0.5,1 --budget 100 --delta 0.1 --domain -inf inf"
     status, out, _ = run(f"{first} --out waiting")
     assert status == 0
-    assert "pacjax certify model.onnx --labels" in out
+    assert "pacjax certify --labels" in out
     with open("waiting/labels.csv", encoding="utf-8-sig") as file:
         header, *sheet = csv.reader(file)
-    assert header == ["row", "label", "line in the pool", "input a", "input b"]
-    assert all([*map(float, row[3:])] == POOL[int(row[0]) - 1][:2] for row in sheet)
+    assert header == ["row", "label", "line in the pool", "input a", "input b", "plan code"]
+    assert all([*map(float, row[3:5])] == POOL[int(row[0]) - 1][:2] for row in sheet)
 
     second = "certify model.onnx --labels waiting/labels.csv --json"
     assert run(second)[0] == 2
@@ -134,7 +134,7 @@ def test_screening_in_two_steps(run):
     save("waiting/scrambled.csv", [header[:3], *scrambled])
     assert "no longer match" in run("certify model.onnx --labels waiting/scrambled.csv")[2]
     save("pool.csv", [["a", "b"], *sorted(row[:2] for row in POOL)])
-    assert "has changed since it was screened" in run(second)[2]
+    assert "has changed since the plan was made" in run(second)[2]
     save("pool.csv", [["a", "b"], *(row[:2] for row in POOL)])
 
     record = json.loads(run(f"{first} --labels waiting/labels.csv --json --out out")[1])

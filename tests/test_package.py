@@ -14,11 +14,11 @@ IMPORT = """
 import os, sys, jax
 
 settings, variables = dict(jax.config.values), dict(os.environ)
-from pacjax.cli import _commands, _running
+from pacjax._commands import modules_by_command
+from pacjax.cli import _app, _running
 
-for names in _commands.QUESTIONS.values():
-    for name in names:
-        _commands.app([name])
+for name in modules_by_command():
+    _app.app([name])
 
 assert {key: jax.config.values[key] for key in settings} == settings
 assert os.environ == variables
