@@ -18,12 +18,6 @@ RECORD, PAGE = ROOT / "tests" / "data" / "interface.txt", ROOT / "docs" / "api.m
 MARK = "<!-- scripts/interface.py writes the rest. -->\n"
 # Their methods, and the fields of a Graph, serve only pacjax and JAX.
 OPAQUE = (pacjax.verify.Graph, pacjax.verify.Interval)
-# Type aliases have no docstrings, and their spelling depends on the versions of Python and JAX.
-ALIASES = {
-    "Domain": "The type of a `domain`: (lower, upper) limits on the input.",
-    "Method": 'The type of a `method`: "ibp", "crown" or "alpha-crown".',
-    "Model": "The type of a `model`: a function from one array to another.",
-}
 PROTOCOL = ("tree_flatten", "tree_unflatten")
 
 
@@ -100,24 +94,51 @@ def summary(value: Any) -> str:
     return (inspect.getdoc(value) or "").partition("\n")[0]
 
 
-def page() -> str:
-    lines, seen = [], {}
-    for module in modules():
-        items = []
-        for text, value in entries(module):
-            name = re.split(r"[(.]", text)[0]
-            if seen.setdefault(id(getattr(module, name)), module) is not module:
-                continue
-            indent = "  " * bool(re.match(r"\w+\.", text))
-            if value is None:
-                continue
+def own_members(module: Any, name: str) -> list[tuple[str, Any]]:
+    """A class's methods and properties, without those that a public base class lists."""
+    bases = [c for c in getattr(module, name).__mro__[1:] if c.__name__ in public_names()]
+    inherited = {key for base in bases for key in vars(base)}
+    members = [(text, value) for text, value in entries(module) if text.startswith(f"{name}.")]
+    return [(text, value) for text, value in members if re.split(r"[(.]", text)[1] not in inherited]
+
+
+def public_names() -> set[str]:
+    return {name for module in modules() for name in module.__all__}
+
+
+def section(module: Any, names: list[str]) -> list[str]:
+    """A line for each function, and each class with something to call. Other types are named."""
+    texts = {text.partition("(")[0]: text for text, _ in entries(module)}
+    functions, classes, types = [], [], []
+    for name in names:
+        value = getattr(module, name)
+        if get_origin(value):
+            types.append(name)
+        elif not inspect.isclass(value):
             about = "The version, as a string." if isinstance(value, str) else summary(value)
-            about = ALIASES[name] if get_origin(value) else about
-            if inspect.isclass(value) and fields(value):
-                about += f" Fields: {', '.join(f'`{name}`' for name in fields(value))}."
-            items.append(f"{indent}- `{text}`: {about}")
-        if items:
-            lines += ["", f"## `{module.__name__}`", "", summary(module), "", *items]
+            functions.append(f"- `{texts[name]}`: {about}")
+        elif (members := own_members(module, name)) or issubclass(value, Exception):
+            classes.append(f"- `{name}`: {summary(value)}")
+            classes += [f"  - `{text}`: {summary(member)}" for text, member in members]
+        else:
+            types.append(name)
+    lines = ["", f"## `{module.__name__}`", "", summary(module), "", *functions, *classes]
+    if types:
+        lines += ["", f"Other types: {', '.join(f'`{name}`' for name in types)}."]
+    return lines
+
+
+def page() -> str:
+    lines, homes = [], {}
+    for module in modules():
+        values = {name: getattr(module, name) for name in module.__all__}
+        names = [
+            name
+            for name, value in values.items()
+            if not inspect.ismodule(value) and homes.setdefault(id(value), module) is module
+        ]
+        if names:
+            lines += section(module, names)
     opening = PAGE.read_text("utf-8").partition(MARK)[0]
     return opening + MARK + "\n".join(lines) + "\n"
 
