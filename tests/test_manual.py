@@ -4,7 +4,6 @@ import os
 import re
 import runpy
 import shutil
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,7 +18,7 @@ from pacjax.certificates import _kinds
 from pacjax.io._data.datasets import Layout, read_dataset
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SETS_UP = "python3 scripts/run.py"
 
@@ -29,9 +28,13 @@ def blocks(page, language):
     return [text for kind, text in found if kind == language and not text.startswith(SETS_UP)]
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def pages_with(language):
     pages = [page for page in PAGES if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=name_of)
 
 
 def test_no_example_goes_unrun():
@@ -51,15 +54,23 @@ def test_the_sample_table_is_read(tmp_path):
     np.testing.assert_equal(np.c_[data.x, data.y], expected)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text("utf-8"))
-    for file, anchor in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", prose):
+def assert_links_lead_somewhere(page, prose, files=r"[^)#\s]*"):
+    for file, anchor in re.findall(rf"\]\(({files})#?([^)\s]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", line).replace(" ", "-") for line in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    assert_links_lead_somewhere(page, BLOCK.sub("", page.read_text("utf-8")))
+
+
+def test_the_notebooks_link_to_pages_that_exist():
+    for notebook in (ROOT / "notebooks").glob("*.ipynb"):
+        assert_links_lead_somewhere(notebook, notebook.read_text("utf-8"), r"\.\./[^)#\s]*")
 
 
 @pytest.mark.slow
@@ -104,9 +115,7 @@ def example_files(tmp_path_factory):
 @pages_with("sh")
 def test_commands_run(page, example_files, tmp_path):
     folder = shutil.copytree(example_files, tmp_path / "examples")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    script = "".join(blocks(page, "sh")).replace("127.0.0.1:9000", address)
+    script = "".join(blocks(page, "sh"))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path}
     subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, check=True, timeout=900)
