@@ -129,7 +129,8 @@ def section(module: Any, names: list[str]) -> list[str]:
 
 
 def page() -> str:
-    lines, homes = [], {}
+    lines: list[str] = []
+    homes: dict[int, Any] = {}
     for module in modules():
         values = {name: getattr(module, name) for name in module.__all__}
         names = [
