@@ -2,7 +2,6 @@
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import pacjax
 from onnx_graphs import normal, save, single
-from pacjax.certificates import _kinds
+from pacjax._commands import QUESTIONS
 from pacjax.io._data.datasets import Layout, read_dataset
 
 ROOT = Path(__file__).parent.parent
@@ -88,16 +88,18 @@ def test_the_recipe_adds_a_kind_by_one_module_and_one_row(tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     (recipe,) = (b for b in blocks(ROOT / "docs/architecture.md", "python") if "KIND =" in b)
     Path("ties.py").write_text(recipe)
-    ties = runpy.run_path("ties.py")
-    monkeypatch.setattr(_kinds, "KINDS", (*_kinds.KINDS, ties["KIND"]))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(QUESTIONS, "How often does it tie?", {"ties": ("Bound that.", "ties")})
 
     model = pacjax.load_onnx(path := save(single("MatMul", [1, 2], normal(2, 2)), tmp_path))
     x = np.r_[np.zeros((3, 2)), np.random.default_rng(0).normal(size=(47, 2))]
     np.save("x.npy", x)
-    pacjax.save_certificate(found := ties["certify_ties"](model, x), "out")
-    assert pacjax.load_certificate("out") == found
-    assert "3 of 50" in Path("out/report.html").read_text("utf-8")
-    assert run(f"check out --strict --model {path} --test x.npy")[0] == 0
+    assert "Rows that were drawn at random" in run("ties --help")[1]
+    assert "3 of 50" in run(f"ties {path} --test x.npy --delta 0.1 --out out --bundle")[1]
+    Path("x.npy").unlink()
+    assert run("check out --strict")[0] == 0
+    found = pacjax.load_certificate("out")
+    assert found.risk_upper == pytest.approx(stats.beta.isf(0.1, 4, 47), rel=1e-9)
     assert not pacjax.check(replace(found, ties=2), model, test=x)
 
 
