@@ -222,6 +222,6 @@ def _print(c: Record) -> None:
             say(f"These are the first {most} rows; --json and --out give the others.")
     say(report.claim)
     for bullets in (part for part in report.body if isinstance(part, Bullets)):
-        say(f"\n{bullets.title}. {bullets.preface}".rstrip(". ") + ":")
+        say(f"\n{bullets.title}. {bullets.preface}".rstrip(".: ") + ":")
         for item in bullets.items:
             say(f"- {item}")
