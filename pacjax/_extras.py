@@ -7,7 +7,6 @@ _EXTRAS = {
     "matplotlib": "plot",
     "onnx": "onnx",
     "openpyxl": "excel",
-    "pyarrow": "parquet",
     "xarray": "sweep",
     "zarr": "sweep",
 }

@@ -292,9 +292,8 @@ def test_nested_probabilities_are_columns_and_a_null_prediction_is_not_skipped(f
         read_predictions(path, Headings(), Classes(), labelled=False)
 
 
-@pytest.mark.parametrize(("form", "module"), [("parquet", "pyarrow"), ("excel", "openpyxl")])
-def test_a_missing_library_names_its_extra(form, module, file, monkeypatch):
-    path = file(FORMS[form](FRAME))
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=f"'{form}' extra"):
+def test_a_missing_library_names_its_extra(file, monkeypatch):
+    path = file(FORMS["excel"](FRAME))
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ImportError, match="'excel' extra"):
         read_dataset(path, LAYOUT)

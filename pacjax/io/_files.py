@@ -3,30 +3,30 @@
 import bz2
 import codecs
 import gzip
+import hashlib
 import io
 import lzma
 import re
 import zipfile
-import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import pyarrow as pa
 from charset_normalizer import from_bytes
-
-from pacjax._extras import optional
 
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 MAX_VALUES = 100_000_000
 
-NPY, ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+NPY, PARQUET, ZIP = b"\x93NUMPY", b"PAR1", (b"PK\x03\x04", b"PK\x05\x06")
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh\d(1AY|\x17rE)",
     "xz": rb"\xfd7zXZ",
     "zstd": rb"\x28\xb5\x2f\xfd",
 }
-DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": (
         "is an old .xls workbook, or has a password; save it as .xlsx with no password, or as CSV"
@@ -40,10 +40,72 @@ _UNREADABLE = {
         "is a pickle, which could run code and is never loaded; save the data as CSV or NPZ"
     ),
 }
+# What a folder of Parquet parts has beside them if they are not simply its rows.
+_NOT_JUST_PARTS = {
+    "_temporary": "is still being written, or its job failed; write it again",
+    "_delta_log": "is a Delta table, whose parts include old rows; export it as Parquet",
+    ".hoodie": "is a Hudi table, whose parts include old rows; export it as Parquet",
+}
+
+# A file's bytes once unpacked, or those of a folder's Parquet parts by their paths in it.
+Contents = bytes | Mapping[str, bytes]
 
 
 class RefusedError(ValueError):
     """A complaint of ours about a file, which is not to be taken for a library's."""
+
+
+@contextmanager
+def explaining_damage(where: object, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (RefusedError, MemoryError):
+        raise
+    except Exception as error:  # each library raises many types, from its parsers and its codecs
+        cause = " ".join(str(error).split())[:80] or "it ends too soon"
+        raise RefusedError(
+            f"{where} is a damaged or unfinished {kind} ({cause}); if it was cut short, copy it "
+            "again, or else save it again"
+        ) from None
+
+
+def read_contents(path: Path) -> tuple[Contents, str]:
+    """What a data file or a folder of Parquet parts holds, and its SHA-256 as it is stored."""
+    if not path.is_dir():
+        stored = read_bytes(path, packed=True)
+        return unpacked(path, stored), hashlib.sha256(stored).hexdigest()
+    parts = read_parts(path)
+    return parts, sha256_of_parts(parts)
+
+
+def read_parts(folder: Path) -> dict[str, bytes]:
+    """The Parquet files in a folder and below it, in the order of the numbers in their paths."""
+    found, size = {}, 0
+    for name, complaint in _NOT_JUST_PARTS.items():
+        if (folder / name).exists():
+            raise ValueError(f"{folder} {complaint}")
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        # Markers and checksums start with _ or a point. A partition, such as _day=1, may too.
+        if re.search(r"(^|/)[_.][^/=]*(/|$)", name) or (path.is_dir() and not path.is_symlink()):
+            continue
+        found[name] = read_bytes(path) if path.is_file() else b""
+        if not found[name].startswith(PARQUET):
+            raise ValueError(
+                f"{folder} is a folder, and {name!r} in it is no Parquet file; give one file, or "
+                "a folder of nothing but Parquet parts"
+            )
+        check_unpacked(folder, size := size + len(found[name]))
+    if not found:
+        raise ValueError(f"{folder} is a folder with no Parquet parts; give a file")
+    padded = {name: re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in found}
+    return {name: found[name] for name in sorted(found, key=lambda name: (padded[name], name))}
+
+
+def sha256_of_parts(parts: Mapping[str, bytes]) -> str:
+    """That of the lines which `sha256sum` prints for them."""
+    lines = (f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in parts.items())
+    return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
 def read_bytes(
@@ -77,13 +139,18 @@ def compression_of(data: bytes) -> str | None:
     return next((name for name, start in _COMPRESSIONS.items() if re.match(start, data)), None)
 
 
-def decompressed(data: bytes, compression: str, limit: int) -> bytes:
-    """Stops once it has more than `limit` bytes. A damaged file raises one of `DAMAGED`."""
+def decompress(where: object, data: bytes, compression: str, limit: int) -> bytes:
+    """Stops once it has more than `limit` bytes."""
+    with explaining_damage(where, f"{compression} file"):
+        return _decompress(data, compression, limit)
+
+
+def _decompress(data: bytes, compression: str, limit: int) -> bytes:
     file = io.BytesIO(data)
     if compression == "gzip":
         return _read_past(gzip.open(file), limit)
     if compression == "zstd":
-        return _read_past(optional("pyarrow").input_stream(file, "zstd"), limit)
+        return _read_past(pa.input_stream(file, "zstd"), limit)
     # A file may hold several streams. bz2.open and lzma.open would take a later one that is damaged
     # for rubbish after the end, and give the rows before it without a word.
     new = bz2.BZ2Decompressor if compression == "bzip2" else lzma.LZMADecompressor
@@ -116,15 +183,11 @@ def unpacked(
     If the result is still a ZIP archive, it is a workbook or an NPZ file.
     """
     limit = limit or MAX_BYTES
-    compression = compression_of(data)
-    try:
-        if compression:
-            data = decompressed(data, compression, limit)
-        elif _holds_files(path, data):
+    if compression := compression_of(data):
+        data = decompress(path, data, compression, limit)
+    elif _holds_files(path, data):
+        with explaining_damage(path, "ZIP file"):
             data = _read_past(_only_file(path, zip_of(path, data)), limit)
-    except DAMAGED:
-        kind = compression or "ZIP"
-        raise ValueError(f"{path} is a damaged or unfinished {kind} file; copy it again") from None
     if len(data) > limit:
         raise ValueError(f"{path} unpacks to over {limit >> 20} MiB; {remedy}")
     if _holds_files(path, data):
@@ -133,12 +196,14 @@ def unpacked(
 
 
 def zip_of(path: Path, data: bytes) -> zipfile.ZipFile:
-    try:
+    with explaining_damage(path, "ZIP, NPZ or Excel file"):
         return zipfile.ZipFile(io.BytesIO(data))
-    except (*DAMAGED, ValueError, NotImplementedError):
-        raise ValueError(
-            f"{path} is a ZIP, NPZ or Excel file that is damaged or cut short; copy it again"
-        ) from None
+
+
+def check_compression(where: object, members: Iterable[zipfile.ZipInfo], remedy: str) -> None:
+    """The other methods unpack without regard to the size that is declared, or asked for."""
+    if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise RefusedError(f"{where} has an unusual compression; {remedy}")
 
 
 def _is_workbook(archive: zipfile.ZipFile) -> bool:
@@ -163,19 +228,14 @@ def _only_file(path: Path, archive: zipfile.ZipFile) -> Any:
     ]
     if len(members) != 1:
         some = ", ".join(repr(member.filename) for member in members[:4]) or "none"
-        raise ValueError(
+        raise RefusedError(
             f"{path} is a ZIP archive of {len(members):,} files ({some}), and no NPZ file; unpack "
             "it, and give one table"
         )
     if members[0].flag_bits & 0x41:
-        raise ValueError(f"{path} has a password; unpack it first")
-    # The other methods unpack without regard to how much is asked for.
-    if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError(f"{path} has an unusual compression; unpack it first")
-    try:
-        return archive.open(members[0])
-    except (ValueError, NotImplementedError) as error:
-        raise zipfile.BadZipFile from error
+        raise RefusedError(f"{path} has a password; unpack it first")
+    check_compression(path, members, "unpack it first")
+    return archive.open(members[0])
 
 
 def encoding_of(data: bytes) -> str:
@@ -188,7 +248,7 @@ def encoding_of(data: bytes) -> str:
     return "utf_8_sig" if found is None or data.startswith(codecs.BOM_UTF8) else found.encoding
 
 
-def check_unpacked(path: Path, size: int) -> None:
+def check_unpacked(path: object, size: int) -> None:
     if size > MAX_BYTES:
         raise RefusedError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB; use fewer rows")
 

@@ -1,6 +1,7 @@
 """The sheet on which a person labels some rows of a pool: writing it, and reading it back."""
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +14,13 @@ import numpy as np
 from pacjax._escaping import as_cell
 from pacjax.certificates.internal import Class
 from pacjax.io._data.datasets import Dataset
+from pacjax.io._data.formats import read_table
+from pacjax.io._data.headers import header_by_name
 from pacjax.io._data.predictions import PredictionFile
-from pacjax.io._data.text import Row, Text, as_decimal, fold, is_number, whole
+from pacjax.io._data.table import Table
+from pacjax.io._data.text import as_decimal, fold, is_number, whole
 from pacjax.io._data.text import shown as quoted
-from pacjax.io._files import NPY, is_npz, read_bytes, unpacked
+from pacjax.io._files import NPY, is_npz, read_contents
 
 SHEET = "labels.csv"
 # Two of its columns. The first rises with the row numbers, and the second is the same in every row.
@@ -106,11 +110,17 @@ def read_sheet(
         notes: Gains a sentence for each decision.
         code: The plan's, which each row must bear if the sheet still has the column for it.
     """
-    names, found = _rows_of(path, notes)
-    for row in found.values() if code and _PLAN in names else ():
-        if fold(row.cells[names.index(_PLAN)]) not in (code, ""):
+    table = _read_columns(path, notes)
+
+    def cells(heading: str) -> list[str]:
+        at = [column for column, name in table.names.items() if fold(name) == fold(heading)]
+        return table.texts(at[0]) if at else []
+
+    found = _places(table, cells("row"))
+    for row, cell in enumerate(cells(_PLAN) if code else ()):
+        if fold(cell) not in (code, ""):
             raise ValueError(
-                f"{path}, line {row.line} is from another plan, since its {_PLAN} is not {code}; "
+                f"{table.place(None, row)} is from another plan, since its {_PLAN} is not {code}; "
                 "use the sheet that was written with this plan, or give --plan"
             )
     wanted = (drawn + 1).tolist()
@@ -127,8 +137,8 @@ def read_sheet(
     rows = [found[number] for number in wanted]
 
     def column(heading: str) -> list[str]:
-        at = [place for place, name in enumerate(names) if name == fold(heading)]
-        return [row.cells[at[0]].strip() for row in rows if at]
+        own = cells(heading)
+        return [own[row] for row in rows if own]
 
     apart = "as if only some columns were sorted; put each label back beside its own row"
     if (lines := [line for line in map(whole, column(POOL_LINE)) if line]) != sorted(lines):
@@ -137,47 +147,45 @@ def read_sheet(
         for row, number, cell, own in zip(rows, wanted, column(heading), written, strict=False):
             if not _is_still(cell, own):
                 raise ValueError(
-                    f"{path}, line {row.line}: the {heading} of row {number} is {quoted(own)}, but "
-                    f"the sheet has {quoted(cell)}, {apart}, or delete that column if a "
+                    f"{table.place(None, row)}: the {heading} of row {number} is {quoted(own)}, "
+                    f"but the sheet has {quoted(cell)}, {apart}, or delete that column if a "
                     "spreadsheet has only rewritten it"
                 )
-    return Sheet(column("label"), lambda index: f"{path}, line {rows[index].line}")
+    return Sheet(column("label"), lambda index: table.place(None, rows[index]))
 
 
-def _rows_of(path: Path, notes: list[str]) -> tuple[list[str], dict[int, Row]]:
-    """A sheet's headings, and its lines by their number in the column `row`."""
-    data = unpacked(path, read_bytes(path, packed=True))
-    if data.startswith(NPY) or is_npz(path, data):
+def _read_columns(path: Path, notes: list[str]) -> Table:
+    def known(cells: Iterable[str]) -> int:
+        names = [*map(fold, cells)]
+        return names.count("row") == names.count("label") == 1
+
+    data, _ = read_contents(path)
+    if isinstance(data, bytes) and (data.startswith(NPY) or is_npz(path, data)):
         raise ValueError(f"{path} holds arrays; save the labels as CSV")
-    text = Text(path, data, notes, lambda cells: {"row", "label"} <= {*map(fold, cells)})
-    opening = text.opening()
-    for top, header in enumerate(opening):
-        names = [*map(fold, header.cells)]
-        if names.count("row") == names.count("label") == 1:
-            text.note_titles(opening[:top], notes)
-            break
-    else:
+    find = functools.partial(header_by_name, path, known, "row,label")
+    table = read_table(path, data, find, known, notes)
+    if not known(table.names.values()):
         raise ValueError(
             f"{path} has no header with one column 'row' and one column 'label'; "
             "restore the header that the file was written with"
         )
-    column, found = names.index("row"), dict[int, Row]()
-    for row in opening[:top]:
-        if any(map(is_number, row.cells[column : column + 1])):
-            raise ValueError(f"{path}, line {row.line} is above the header; move the header up")
-    for row in text.rows(header.line + 1, notes):
-        text.check_width(row, header)
-        cell = row.cells[column].strip()
+    return table
+
+
+def _places(table: Table, cells: list[str]) -> dict[int, int]:
+    """Where each number stands in the column `row`."""
+    found: dict[int, int] = {}
+    for row, cell in enumerate(cells):
         # Row 1.000 may be the thousandth.
         number = None if re.search(r"[.,]\d{3}$", cell) else whole(cell)
         if number is None:
             raise ValueError(
-                f"{path}, line {row.line}: the row {quoted(cell)} is not a whole number in plain "
+                f"{table.place(None, row)}: the row {quoted(cell)} is not a whole number in plain "
                 "digits; restore the number that the file was written with"
             )
-        if found.setdefault(number, row) is not row:
+        if found.setdefault(number, row) != row:
             raise ValueError(
-                f"{path}, line {row.line}: row {number} is also on line {found[number].line}; "
-                "keep one of the two"
+                f"{table.place(None, row)}: row {number} is also on line "
+                f"{table.lines[found[number]]}; keep one of the two"
             )
-    return names, found
+    return found

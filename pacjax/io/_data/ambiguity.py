@@ -7,20 +7,17 @@ nothing later could tell. `docs/files.md` states the rules.
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from itertools import accumulate, islice
-from pathlib import Path
 
 import numpy as np
 
 from pacjax._ids import BOOKKEEPING, OWNER, ROW_ID, association, words_of
 from pacjax.io._data.classes import class_key
-from pacjax.io._data.layout import Columns, Layout, NoLabelColumnError, column_name, index_columns
+from pacjax.io._data.layout import Columns, Layout, NoLabelColumnError, index_columns
+from pacjax.io._data.table import Column, Table, column_name
 from pacjax.io._data.text import fold, is_missing, is_number, listed
-
-# For the columns asked for, their cells in each row of a file.
-Cells = Callable[[Sequence[int]], Iterable[Sequence[str]]]
 
 
 class AmbiguousError(ValueError):
@@ -78,29 +75,25 @@ def rank_of(name: str) -> Rank:
     return Rank.HINT if re.search(rf"\b({_HINT})\b", words) else Rank.ORDINARY
 
 
-def _survey(cells: Cells, columns: Sequence[int], layout: Layout) -> dict[int, Counter[str]]:
-    """How often each cell occurs, in those columns that have few enough different ones for labels.
+def _survey(table: Table, columns: Iterable[int], layout: Layout) -> dict[int, Column]:
+    """Those columns that have few enough different cells for labels. The first rows rule out most.
 
-    It reads every row, since a file may be sorted by its labels.
+    It reads every row of the others, since a file may be sorted by its labels.
     """
-    found: dict[int, Counter[str]] = {column: Counter() for column in columns}
-    rows = iter(cells(columns))
-    while found and (batch := [*islice(rows, 256)]):
-        for column, part in zip(columns, zip(*batch, strict=True), strict=True):
-            if column in found:
-                found[column].update(part)
-        found = {c: seen for c, seen in found.items() if len(seen) <= 2 * layout.n_classes + 10}
-    return found
+    most = 2 * layout.n_classes + 10
+    few = (c for c in columns if len(table.column(c, slice(4 * most)).values) <= most)
+    found = ((c, table.column(c, as_input=True)) for c in few)
+    return {c: column for c, column in found if len(column.values) <= most}
 
 
 def _is_a_name(cell: str) -> bool:
     return not is_missing(cell) and not is_number(cell)
 
 
-def _holds_classes(cells: Counter[str], rank: Rank, layout: Layout) -> bool:
+def _holds_classes(column: Column, rank: Rank, layout: Layout) -> bool:
     """Whether a column mostly holds no more classes than the model has. It may have some slips."""
     counts: Counter[str | int] = Counter()
-    for cell, count in cells.items():
+    for cell, count in zip(column.values, np.bincount(column.codes).tolist(), strict=True):
         counts[class_key(cell)] += 0 if is_missing(cell) else count
     listed_classes = {*map(class_key, layout.classes or ())}
 
@@ -114,7 +107,7 @@ def _holds_classes(cells: Counter[str], rank: Rank, layout: Layout) -> bool:
     return fitting >= 0.9 * counts.total()
 
 
-def _unused_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: Layout) -> list[int]:
+def _unused_rivals(names: Mapping[int, str], label: int, table: Table, layout: Layout) -> list[int]:
     """The columns that could be the label, among `names`, none of which is an input.
 
     The label may be the model's output under any heading, even `class` or `label`, so any other
@@ -122,38 +115,40 @@ def _unused_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: L
     """
     ranks = {column: rank_of(name) for column, name in names.items()}
     others = [c for c in names if c != label and ranks[c] != Rank.BOOKKEEPING]
-    found = _survey(cells, others, layout) if others else {}
+    found = _survey(table, others, layout)
+    labels = table.column(label, as_input=True)
     fits = [column for column in found if _holds_classes(found[column], ranks[column], layout)]
     least = Rank.ORDINARY
     if ranks[label] == Rank.TRUTH or fold(names[label]) == fold(layout.label_heading or "") != "":
         least = Rank.TRUTH
     elif ranks[label] == Rank.LABEL and any(
-        ranks[c] == Rank.PREDICTION and not _are_alike(cells([label, c])) for c in fits
+        ranks[c] == Rank.PREDICTION and not _are_alike(labels, found[c]) for c in fits
     ):
         least = Rank.OUTCOME
 
     def is_a_rival(column: int) -> bool:
-        if len(found[column]) == 1:
+        if len(found[column].values) == 1:
             return ranks[column] >= max(least, Rank.OUTCOME * (ranks[label] >= Rank.OUTCOME))
-        if _are_alike(cells([label, column])):
+        if _are_alike(labels, found[column]):
             return False
         if ranks[column] >= least or ranks[label] == Rank.TRUTH:
             return ranks[column] >= least
         # Whatever its heading, one that mostly agrees with the label is another account of it.
-        both = zip(*cells([column, label]), strict=True)
-        return association(*(np.unique(part, return_inverse=True)[1] for part in both)) > CLOSE
+        return association(found[column].codes, labels.codes) > CLOSE
 
     return [*islice((c for c in fits if ranks[c] >= Rank.ORDINARY and is_a_rival(c)), 4)]
 
 
-def _are_alike(rows: Iterable[Sequence[str]]) -> bool:
+def _are_alike(one: Column, other: Column) -> bool:
     """Whether two columns have the same classes, or one has names for the other's numbers."""
-    pairs = {(class_key(a), class_key(b)) for a, b in {*map(tuple, rows)}}
+    pairs = {
+        (class_key(a), class_key(b)) for a, b in {*zip(one.cells(), other.cells(), strict=True)}
+    }
     one_to_one = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
     return one_to_one and all(a == b or type(a) is not type(b) for a, b in pairs)
 
 
-def _input_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: Layout) -> list[int]:
+def _input_rivals(names: Mapping[int, str], label: int, table: Table, layout: Layout) -> list[int]:
     """The columns that could be the label, among `names`, where all but the label are inputs.
 
     Inputs often hold classes, so a rival needs a label's heading, or a label's place at one end.
@@ -168,28 +163,22 @@ def _input_rivals(names: Mapping[int, str], label: int, cells: Cells, layout: La
         series = {stem for stem, n in Counter(stems.values()).items() if n > 1} - {stems[label]}
         ends = {min(names), max(names)} - {label, *rivals}
         rivals += [c for c in ends if ranks[c] >= Rank.ORDINARY and stems[c] not in series]
-    found = _survey(cells, [label, *sorted(rivals)], layout) if rivals else {}
-    if any(map(_is_a_name, found.pop(label, ()))):
+    found = _survey(table, [label, *sorted(rivals)], layout) if rivals else {}
+    if label in found and any(map(_is_a_name, found.pop(label).values)):
         return []  # words cannot be an input in another's place
     return [
         column
         for column, seen in found.items()
         if _holds_classes(seen, ranks[column], layout)
-        and (len(seen) > 1 or ranks[column] >= Rank.OUTCOME)
+        and (len(seen.values) > 1 or ranks[column] >= Rank.OUTCOME)
     ][:4]
 
 
 def check_columns(
-    path: Path,
-    names: Mapping[int, str],
-    columns: Columns,
-    x: np.ndarray,
-    cells: Cells,
-    layout: Layout,
-    labelled: bool,
+    table: Table, columns: Columns, x: np.ndarray, layout: Layout, labelled: bool
 ) -> None:
     """Refuse a choice of columns that is a guess. `layout` is what was known before this file."""
-    features, label, _ = columns
+    path, names, (features, label, _) = table.path, table.names, columns
     headed, guessed = any(names.values()), label is not None and layout.label is None
     inputs_named = headed and layout.features is not None
     if not inputs_named and (headed or guessed):
@@ -207,7 +196,7 @@ def check_columns(
     left_out = {*index_columns(names), *(features if inputs_named else ())} - {label}
     among = {column: name for column, name in names.items() if column not in left_out}
     chosen, rank = column_name(names, label), rank_of(names[label])
-    if rivals := (_unused_rivals if inputs_named else _input_rivals)(among, label, cells, layout):
+    if rivals := (_unused_rivals if inputs_named else _input_rivals)(among, label, table, layout):
         choices = ", ".join(column_name(names, column) for column in rivals)
         raise AmbiguousLabelError(
             f"{path}: the label could be {choices} or {chosen}; choose its column with --label"
@@ -218,7 +207,7 @@ def check_columns(
             "column of true labels with --label"
         )
     if not (labelled or layout.features) and rank == Rank.ORDINARY:
-        seen = _survey(cells, [label], layout).get(label)
+        seen = _survey(table, [label], layout).get(label)
         if seen is None or not _holds_classes(seen, rank, layout):
             raise AmbiguousError(
                 f"{path} has one column more than the model has inputs, but {chosen} holds no "
@@ -241,15 +230,10 @@ def _is_an_identifier(name: str, values: np.ndarray, *, is_first: bool) -> bool:
     return bool(in_order or n * n / (2 * np.ptp(values)) > 10)
 
 
-def check_arrays(
-    path: Path, keys: Sequence[str], column: Callable[[str], Iterable[str]], layout: Layout
-) -> None:
+def check_arrays(table: Table, layout: Layout) -> None:
     """Refuse a guess that, of an NPZ file's arrays with a value a row, the first is the labels."""
-
-    def cells(wanted: Sequence[int]) -> Iterable[Sequence[str]]:
-        return zip(*(column(keys[i]) for i in wanted), strict=True)
-
-    if rivals := _unused_rivals(dict(enumerate(keys)), 0, cells, layout):
+    path, keys = table.path, table.arrays
+    if rivals := _unused_rivals(table.names, 0, table, layout):
         raise AmbiguousLabelError(
             f"{path}: the labels could be any of the arrays "
             f"{listed(keys[i] for i in (0, *rivals))}; name their array with --label"

@@ -3,23 +3,31 @@
 import functools
 import io
 import math
-import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
+from statistics import mode
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy
 
 from pacjax.io._data.ambiguity import check_arrays, check_columns, check_shape
+from pacjax.io._data.delimited import Known
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
-from pacjax.io._data.spare import Column, distinct_texts
-from pacjax.io._data.text import fold, listed, shown
-from pacjax.io._files import MAX_BYTES, check_size
+from pacjax.io._data.table import Column, Table
+from pacjax.io._data.text import as_one_line, fold, listed, shown
+from pacjax.io._files import (
+    check_compression,
+    check_size,
+    check_unpacked,
+    explaining_damage,
+    zip_of,
+)
 
+# A wider array holds inputs, not a score for each class.
+_MOST_CLASSES = 50_000
 _INPUT_KEYS = {"x", "input", "inputs", "features", "data", "images"}
 _LABEL_KEYS = LABEL_NAMES | {"labels", "targets"}
 
@@ -33,8 +41,7 @@ class Archive:
     """The arrays of an NPZ file, each unpacked only when it is asked for."""
 
     def __init__(self, path: Path, data: bytes) -> None:
-        with _explaining_damage(str(path)):
-            self._path, self._zip = path, zipfile.ZipFile(io.BytesIO(data))
+        self._path, self._zip = path, zip_of(path, data)
         names = self._zip.namelist()
         self.keys = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
         if not self.keys or len({*self.keys}) < len(names):
@@ -45,10 +52,8 @@ class Archive:
     @contextmanager
     def _opened(self, key: str) -> Iterator[tuple[str, IO[bytes], int]]:
         member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {shown(key)}"
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            # The other methods unpack without regard to the size that the archive declares.
-            raise ValueError(f"{where} has an unusual compression; save it with numpy.savez")
-        with _explaining_damage(where):
+        check_compression(where, [member], "save it with numpy.savez")
+        with explaining_damage(where, "array"):
             file = self._zip.open(member)
         with file:
             yield where, file, member.file_size
@@ -57,17 +62,46 @@ class Archive:
         with self._opened(key) as (where, file, size):
             return _load(self._path, where, file, size)
 
-    def shape(self, key: str) -> tuple[int, ...]:
+    def header(self, key: str) -> tuple[tuple[int, ...], np.dtype, int]:
         with self._opened(key) as (where, file, _):
-            return _header(where, file)[0]
+            return _header(where, file)
 
-    def columns(self, keys: Iterable[str], n: int) -> Iterator[Column]:
-        """Those of these arrays that have a number or a text for each of `n` rows."""
+    def table(self, keys: Sequence[str], n: int, widest: int = 1) -> Table:
+        """These arrays as columns of `n` rows. An array `p` of shape (n, 2) is `p_0` and `p_1`."""
+        columns, faults, load = list[tuple[str, str, int]](), {}, functools.cache(self.load)
         for key in keys:
-            with self._opened(key) as (where, file, _):
-                shape, dtype, _ = _header(where, file)
-            if shape in ((n,), (n, 1)) and dtype.kind in "biufUS":
-                yield Column.of_array(key, self.load(key))
+            shape, dtype, _ = self.header(key)
+            width = shape[1] if len(shape) == 2 and 1 < shape[1] <= widest else 1
+            fault = _type_fault(shape, dtype)
+            if not fault and shape not in ((n,), (n, width)):
+                fault = f"has shape {shape}, but there are {n:,} rows; save one value for each"
+            for i in range(width):
+                if fault:
+                    faults[len(columns)] = f"{self._path}, array {shown(key)} {fault}"
+                columns.append((f"{key}_{i}" if width > 1 else key, key, i))
+        check_size(self._path, n, 0)
+
+        def column(place: int) -> pa.Array:
+            _, key, i = columns[place]
+            return _as_arrow(load(key).reshape(n, -1)[:, i])
+
+        names, arrays, _ = zip(*columns, strict=True) if columns else ((), (), ())
+        rows = np.arange(1, n + 1)
+        return Table(self._path, dict(enumerate(names)), rows, column, faults, arrays=arrays)
+
+    def named_table(self, known: Known) -> Table:
+        """All the arrays. Those with `known` names show how many rows there are."""
+        keys = [key for key in self.keys if known([key]) or known([f"{key}_0"])] or self.keys
+        lengths = [n for key in keys for n in self.header(key)[0][:1]]
+        return self.table(self.keys, mode(lengths or [0]), _MOST_CLASSES)
+
+
+def _as_arrow(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind in "US":
+        distinct, codes = np.unique(values, return_inverse=True)
+        return pa.DictionaryArray.from_arrays(codes, [*map(as_one_line, distinct.tolist())])
+    # Arrow takes only this machine's byte order, and no floats of unusual widths.
+    return pa.array(values.astype(float if values.dtype.kind == "f" else values.dtype.type))
 
 
 def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
@@ -95,26 +129,19 @@ def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: lis
     of_inputs, values = f"{path}, array {shown(x_keys[0])}", load(x_keys[0])
     x, shape = _inputs(of_inputs, values, layout, notes), values.shape[1:]
 
-    def could_be_labels(key: str) -> bool:
-        return archive.shape(key) in ((len(x),), (len(x), 1), (len(x), layout.n_classes))
-
-    def column(key: str) -> Iterable[str]:
-        """Blank for objects and one-hot rows, which are then judged by their name alone."""
-        with suppress(ValueError):
-            array = load(key).reshape(len(x))
-            return map(str, array.astype(int) if array.dtype == bool else array)
-        return [""] * len(x)
+    # Objects and one-hot rows are blank in a table, and are then judged by their name alone.
+    shapes = (len(x),), (len(x), 1), (len(x), layout.n_classes)
+    spare = [key for key in others if key not in x_keys and archive.header(key)[0] in shapes]
 
     def refuse_guesses() -> None:
         check_shape(of_inputs, shape, layout)
         if labelled and layout.label is None:
-            spare = y_keys + [key for key in others if key not in x_keys and could_be_labels(key)]
-            check_arrays(path, spare, column, layout)
+            check_arrays(archive.table(y_keys + spare, len(x)), layout)
 
     where = f"{path}, array {listed(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
-    spare = [*archive.columns((key for key in others if key not in x_keys), len(x))]
-    return _examples(where, x, labels, layout, refuse_guesses)._replace(spare=spare)
+    found = _examples(where, x, labels, layout, refuse_guesses)
+    return found._replace(table=archive.table(spare, len(x)))
 
 
 def _called(keys: list[str], names: Collection[str]) -> list[str]:
@@ -123,48 +150,39 @@ def _called(keys: list[str], names: Collection[str]) -> list[str]:
     return exact or [key for key in keys if any(part in names for part in fold(key).split("_"))]
 
 
-@contextmanager
-def _explaining_damage(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (
-        *(ValueError, TypeError, SyntaxError, TokenError, EOFError),
-        *(OSError, RuntimeError, zipfile.BadZipFile, zlib.error),
-    ):
-        raise ValueError(f"{where} is damaged or cut short; save it again with NumPy") from None
-
-
 def _header(where: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype, int]:
     """An array's shape and type, and the byte at which its values start."""
-    with _explaining_damage(where):
+    with explaining_damage(where, "array"):
         old = npy.read_magic(file) == (1, 0)
         opening = io.BytesIO(file.read(2**16))
         shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(opening)
     return shape, dtype, npy.MAGIC_LEN + opening.tell()
 
 
-def _load(path: Path, where: str, file: IO[bytes], size: int) -> np.ndarray:
-    """Check what the header claims before any memory is set aside for it."""
-    shape, dtype, start = _header(where, file)
+def _type_fault(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
     if dtype.hasobject:
-        raise ValueError(
-            f"{where} holds Python objects in a pickle, which could run code and is never loaded; "
+        return (
+            "holds Python objects in a pickle, which could run code and is never loaded; "
             "save inputs with .astype(float) and class names with .astype(str)"
         )
     if dtype.kind not in "biufUS" or not shape or min(shape) < 1:
-        raise ValueError(
-            f"{where} has type {dtype} and shape {shape}; save a plain array of real numbers, "
+        return (
+            f"has type {dtype} and shape {shape}; save a plain array of real numbers, "
             "with a row for each example"
         )
+    return None
+
+
+def _load(path: Path, where: str, file: IO[bytes], size: int) -> np.ndarray:
+    """Check what the header claims before any memory is set aside for it."""
+    shape, dtype, start = _header(where, file)
+    if fault := _type_fault(shape, dtype):
+        raise ValueError(f"{where} {fault}")
     check_size(path, shape[0], math.prod(shape))
-    needed = math.prod(shape) * dtype.itemsize
-    if needed > MAX_BYTES:
-        raise ValueError(
-            f"{where} unpacks to over {MAX_BYTES >> 20} MiB, the limit; use fewer rows"
-        )
+    check_unpacked(where, needed := math.prod(shape) * dtype.itemsize)
     if start + needed < size:
         raise ValueError(f"{where} goes on after its first array; save all the rows as one array")
-    with _explaining_damage(where):
+    with explaining_damage(where, "array"):
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
@@ -191,11 +209,8 @@ def _from_one_array(
     if not labelled and layout.label is None and (np.floor(y) < y).any():
         raise ValueError(f"{where} holds fractions, not labels; save the model's inputs alone")
     labels = _labels(where, y, len(x), layout) if labelled else []
-
-    def cells(wanted: Sequence[int]) -> Iterator[tuple[str, ...]]:
-        return zip(*(map(str, map(float, values[:, c])) for c in wanted), strict=True)
-
-    check = functools.partial(check_columns, path, names, columns, x, cells, layout, labelled)
+    table = Table(path, names, np.arange(1, len(x) + 1), lambda c: _as_arrow(values[:, c]))
+    check = functools.partial(check_columns, table, columns, x, layout, labelled)
     return _examples(where, x, labels, settled, check)
 
 
@@ -253,9 +268,4 @@ def _labels(where: str, y: np.ndarray, n_rows: int, layout: Layout) -> list[str]
         )
     if y.dtype.kind == "b" and "true" not in map(fold, layout.classes or ()):
         y = y.astype(int)
-    return as_text(y)
-
-
-def as_text(values: np.ndarray) -> list[str]:
-    texts, places = distinct_texts(values)
-    return [texts[place] for place in places.tolist()]
+    return Column.of("", _as_arrow(y.ravel())).cells()

@@ -1,6 +1,6 @@
 """The one way in for users' data: every row is read as written, or the file is refused."""
 
-import hashlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from pacjax._ids import halves
+from pacjax.io._data.ambiguity import AmbiguousError, check_columns
 from pacjax.io._data.arrays import read_npy, read_npz
 from pacjax.io._data.classes import class_key, spelling
-from pacjax.io._data.layout import Layout
-from pacjax.io._data.spare import check_independent
-from pacjax.io._data.tables import read_table
-from pacjax.io._data.text import is_missing, is_number, listed, shown
-from pacjax.io._files import NPY, is_npz, read_bytes, unpacked
+from pacjax.io._data.formats import read_table
+from pacjax.io._data.headers import header_above_numbers
+from pacjax.io._data.layout import Examples, Layout, choose_columns
+from pacjax.io._data.table import Table, check_independent
+from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._files import NPY, Contents, is_npz, read_contents
 
 __all__ = ["Dataset", "Layout", "class_indices", "read_dataset"]
 
@@ -62,12 +64,14 @@ def read_dataset(
     Raises:
         ValueError: One sentence with the file, the place in it and the remedy.
     """
-    path = Path(path)
-    stored = read_bytes(path, packed=True)
-    data = unpacked(path, stored)
-    read = read_npy if data.startswith(NPY) else read_npz if is_npz(path, data) else read_table
-    notes: list[str] = []
-    found = read(path, data, layout, labelled, notes)
+    path, notes = Path(path), list[str]()
+    data, sha256 = read_contents(path)
+    if isinstance(data, bytes) and (data.startswith(NPY) or is_npz(path, data)):
+        found = (read_npy if data.startswith(NPY) else read_npz)(
+            path, data, layout, labelled, notes
+        )
+    else:
+        found = _read_examples(path, data, layout, labelled, notes)
     layout, y = found.layout, None
     if not may_guess:
         found.refuse_guesses()
@@ -75,9 +79,78 @@ def read_dataset(
         layout = replace(layout, codes=tuple(range(layout.n_classes)), are_sorted=False)
     if labelled:
         y, layout = class_indices(path, found.labels, found.place, layout, notes)
-    if independent and found.spare:
-        check_independent(found.spare, halves(found.x) if y is None else y, found.place)
-    return Dataset(found.x, y, layout, hashlib.sha256(stored).hexdigest(), found.lines, (*notes,))
+    if independent and found.table and (spare := found.table.spare(found.used)):
+        check_independent(spare.values(), halves(found.x) if y is None else y, found.place)
+    return Dataset(found.x, y, layout, sha256, found.lines, (*notes,))
+
+
+def _read_examples(
+    path: Path, data: Contents, layout: Layout, labelled: bool, notes: list[str]
+) -> Examples:
+    """Those in a table."""
+    if layout.transpose is not None:
+        raise ValueError(f"{path} is a table, whose examples have no axes; leave out --transpose")
+    named = {*map(fold, layout.features or ())}
+
+    def known(cells: list[str]) -> int:
+        return bool(named) and named <= {*map(fold, cells)}
+
+    find = functools.partial(header_above_numbers, path, layout, notes)
+    table = read_table(path, data, find, known, notes, layout.n_features)
+    if not (len(table.lines) and table.names):
+        raise ValueError(f"{path} has a header but no rows; add the examples")
+    if not table.is_ordered and layout.features is None:
+        raise AmbiguousError(
+            f"{path} has other keys, or another order of them, on some lines, so it does not show "
+            "the order of the model's inputs; give it with --features"
+        )
+    if not labelled and not any(table.names.values()):
+        # Were an input's column empty, the label would make up the count and pass for an input.
+        table = replace(table, names=dict.fromkeys(range(max(table.names) + 1), ""))
+    features, label, settled = columns = choose_columns(path, table.names, layout, labelled, notes)
+
+    has_imputer = layout.imputed is not None
+    x = table.numbers(features, "the number that the model is given", gaps=has_imputer)
+    if has_imputer and (label is None or not labelled):
+        _check_unmarked_rows(table, features, x, label)
+    table.check_footer(features, np.nan_to_num(x) if has_imputer else x, layout.classes or ())
+    x, labels = layout.filled(x, str(path), notes), []
+    if label is not None:
+        labels = table.texts(label) if labelled else table.column(label).cells()
+        table.check_heading(label, labels)
+        if not (labelled or layout.label):
+            _check_unused_labels(table, label, labels, layout)
+    check = functools.partial(check_columns, table, columns, x, layout, labelled)
+    place = functools.partial(table.place, label)
+    return Examples(x, labels, table.lines, place, settled, check, table, {*features, label})
+
+
+def _check_unmarked_rows(
+    table: Table, features: list[int], x: np.ndarray, label: int | None
+) -> None:
+    """With no label to mark it as an example, a row with no inputs could be a gap or a remark."""
+    is_blank = np.isnan(x).all(axis=1)
+    for column in features if is_blank.any() else ():
+        is_blank &= np.array(table.texts(column), object) == ""
+    gaps = [row.line for row in table.skipped if table.lines[0] < row.line < table.lines[-1]]
+    for line in [*table.lines[is_blank], *(gaps if label is None else ())][:1]:
+        raise ValueError(
+            f"{table.path}, line {line} has no inputs; write NaN in their cells if it is an "
+            "example, or else delete it"
+        )
+
+
+def _check_unused_labels(table: Table, column: int, labels: list[str], layout: Layout) -> None:
+    """The column of a pool that was taken for its labels may be an input, or a part of one."""
+    is_split = not table.names[column] and layout.n_features == 1 and table.delimiter in (",", " ")
+    for label in filter(is_number, dict.fromkeys(labels)):
+        if whole(label) is None:
+            problem = "is no label; name the inputs with --features, or this column with --label"
+        elif is_split:
+            problem = "could be a label or the end of a number; use decimal points, or give --label"
+        else:
+            continue
+        raise ValueError(f"{table.place(column, labels.index(label))}: {shown(label)} {problem}")
 
 
 def class_indices(

@@ -1,159 +1,188 @@
-"""Parquet, Excel and JSON Lines, rewritten as CSV so that one set of rules reads every table.
+"""A file of any format as one `Table`. Its contents show which format it is."""
 
-Nothing is lost on the way: a float is written in digits that give it back exactly. Each row takes
-one line, so a message's line is the workbook's row, the JSON's line or the Parquet file's row.
-"""
-
-import csv
 import io
-import itertools
 import json
 import re
 import warnings
-import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import chain, dropwhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from pacjax._extras import optional
-from pacjax.io._files import ZIP, RefusedError, check_size, check_unpacked, encoding_of, zip_of
+from pacjax.io._data.delimited import Known, split_text
+from pacjax.io._data.headers import FindHeader, table_below
+from pacjax.io._data.table import Table, gather
+from pacjax.io._data.text import Row, as_one_line, listed, shown
+from pacjax.io._files import (
+    PARQUET,
+    ZIP,
+    Contents,
+    RefusedError,
+    check_compression,
+    check_size,
+    check_unpacked,
+    encoding_of,
+    explaining_damage,
+    zip_of,
+)
 
-# It is a missing value to the reader, so it is refused only in a column that is used.
-_NESTED = "#nested values"
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{]|\[[-\d.,eE+ ]+\]\s*\n)')
 _NOT_DATA = re.compile(
     r"read ?me|notes?|about|info|instructions|description|legend|metadata|(data )?dictionary", re.I
 )
-_CELLS_PER_BATCH = 2**16
+_NESTED = "holds nested values; save one number or one name in each cell"
+# Stands for the value of a key that a JSON object has twice.
+_REPEATED = object()
 
 
-class Converted(NamedTuple):
-    """A table as CSV in UTF-8.
+def read_table(
+    path: Path, data: Contents, find: FindHeader, known: Known, notes: list[str], n_inputs: int = 1
+) -> Table:
+    """Read text, a workbook, JSON Lines, or one or more Parquet files.
 
-    Attributes:
-        headed: It starts with a header, on line 0.
-        ordered: The file gave its columns one order, as JSON need not.
+    Args:
+        path: The file or the folder.
+        data: What it holds.
+        find: Finds the header, where the format does not name the columns itself.
+        known: Counts the expected headings in a row of text, which can show its delimiter.
+        notes: Gains a sentence for each decision.
+        n_inputs: How many numbers a row must have, so that too many rows are refused unread.
     """
-
-    data: bytes
-    headed: bool
-    ordered: bool = True
-
-
-def converted(path: Path, data: bytes, notes: list[str]) -> Converted | None:
-    """None for a text table."""
-    if data.startswith(b"PAR1"):
-        return Converted(_as_csv(path, _parquet_rows(path, data)), headed=True)
+    if not isinstance(data, bytes):
+        notes.append(f"{path}: joined {listed(data)}, in that order.")
+        return _read_parquet(path, data)
+    if data.startswith(PARQUET):
+        return _read_parquet(path, {"": data})
     if data.startswith(ZIP):
-        return Converted(_workbook(path, data, notes), headed=False)
+        return table_below(path, _workbook_rows(path, data, notes), None, find, notes)
+    n_rows = max(data.count(b"\n"), data.count(b"\r")) - 1
+    check_size(path, n_rows, 0)
     # Without its zero bytes and its mark, the start of UTF-16 reads as ASCII too.
     if _JSON.match(data[:4096].replace(b"\0", b"").decode("ascii", "ignore")):
-        return _json_lines(path, data)
-    return None
+        return _read_json_lines(path, data)
+    # A value takes two bytes at least, so a run of empty lines does not count against the limit.
+    n_rows = min(n_rows, len(data) // (2 * n_inputs))
+    check_size(path, n_rows, n_rows * n_inputs)
+    with split_text(path, data, known, notes) as (delimiter, rows):
+        return table_below(path, rows, delimiter, find, notes)
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    if isinstance(value, bytes):
-        # Some programs store text so. Of an image, the start is enough to fill the cell.
-        value = value[:256].decode(errors="backslashreplace")
-    if isinstance(value, str):
-        return value if value.isprintable() else re.sub(r"[\0\r\n]+", " ", value)
-    return "" if value is None else _NESTED if isinstance(value, list | dict) else str(value)
-
-
-def _as_csv(path: Path, rows: Iterable[Iterable[Any]]) -> bytes:
-    written = io.BytesIO()
-    text = io.TextIOWrapper(written, "utf_8", "backslashreplace", newline="")
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(map(_cell, row))
-        check_unpacked(path, written.tell())
-    text.flush()
-    return written.getvalue()
-
-
-@contextmanager
-def _explaining_damage(path: Path, kind: str) -> Iterator[None]:
+def _read_parquet(path: Path, parts: Mapping[str, bytes]) -> Table:
+    """The rows of the parts, which are given by their paths in the folder."""
+    files, tables, size = {}, [], 0
+    for name, data in parts.items():
+        with explaining_damage(path / name, "Parquet file"):
+            files[name] = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    with explaining_damage(path, "Parquet file"):
+        batch_size = _batch_size(path, [*files.values()])
+    for name, file in files.items():
+        with explaining_damage(path / name, "Parquet file"):
+            batches = []
+            for batch in file.iter_batches(batch_size, use_threads=False):
+                check_unpacked(path, size := size + batch.nbytes)
+                batch.validate(full=True)
+                batches.append(batch)
+        table = pa.Table.from_batches(batches, file.schema_arrow)
+        # Spark and pandas move a column into the folders' names, as in label=cat/part-0.parquet.
+        for key, value in re.findall(r"([^/=]+)=([^/]*)/", name):
+            cell = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            if unquote(key) not in table.column_names:
+                table = table.append_column(unquote(key), pa.repeat(cell, len(table)))
+        tables.append(table)
     try:
-        yield
-    except (RefusedError, MemoryError):
-        raise
-    except Exception as error:  # each library raises many types, from its parsers and its codecs
+        if len({frozenset(table.column_names) for table in tables}) > 1:
+            raise pa.ArrowInvalid("their names differ")
+        joined = pa.concat_tables(tables, promote_options="permissive") if tables[1:] else table
+    except pa.ArrowException as error:
         raise ValueError(
-            f"{path} is a damaged or unfinished {kind} ({str(error).strip():.80}); copy it or "
-            "save it again"
+            f"{path} has parts with different columns ({error!s:.80}); keep one table in it"
         ) from None
 
-
-def _parquet_rows(path: Path, data: bytes) -> Iterator[Iterable[Any]]:
-    arrow, parquet = optional("pyarrow"), optional("pyarrow.parquet")
-    with _explaining_damage(path, "Parquet file"):
-        file = parquet.ParquetFile(arrow.BufferReader(data), page_checksum_verification=True)
-        groups = [*map(file.metadata.row_group, range(file.num_row_groups))]
-        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-        check_size(path, max(file.metadata.num_rows, 1), sum(c.num_values for c in chunks))
-        check_unpacked(path, sum(c.total_uncompressed_size for c in chunks))
-
-        # A page holds a repeated string once, but a batch holds every copy. So batches are counted
-        # as they come, and are short if a string could be long.
-        strings = [c.total_uncompressed_size for c in chunks if "ARRAY" in c.physical_type]
-        batches, size = [], 0
-        for batch in file.iter_batches(min(max(2**29 // max([1, *strings]), 16), 2**16)):
-            check_unpacked(path, size := size + batch.nbytes)
-            batches.append(batch)
-        table = arrow.Table.from_batches(batches, file.schema_arrow).combine_chunks()
-
-        # pandas stores its index last. It goes first, as in pandas' CSV, where it is no label.
-        index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-        pairs = zip(table.column_names, table.columns, strict=True)
+    # pandas stores its index last. It goes first, as in pandas' CSV, where it is no label.
+    with explaining_damage(path, "Parquet file"):
+        index = (joined.schema.pandas_metadata or {}).get("index_columns", [])
+        pairs = zip(joined.column_names, joined.columns, strict=True)
         leaves = [
             leaf
             for name, column in sorted(pairs, key=lambda pair: pair[0] not in index)
-            for leaf in _leaves(re.sub(r"^__index_level_\d+__$", "", name), column)
+            for leaf in _leaves(re.sub(r"^__index_level_\d+__$", "", name), column.combine_chunks())
         ]
-        yield [name for name, _ in leaves]
-        step = 1 + _CELLS_PER_BATCH // max(len(leaves), 1)
-        for start in range(0, len(table), step):
-            parts = (column.slice(start, step).to_pylist() for _, column in leaves)
-            yield from zip(*parts, strict=True)
+    names = {c: as_one_line(name).strip() for c, (name, _) in enumerate(leaves)}
+    faults = {
+        column: f"{path}, column {shown(name)} {_NESTED}"
+        for column, (name, array) in enumerate(leaves)
+        if array is None
+    }
+    return Table(path, names, np.arange(1, len(joined) + 1), lambda c: leaves[c][1], faults)
 
 
-def _leaves(name: str, column: Any) -> Iterator[tuple[str, Any]]:
-    """A struct `p` has the columns `p_cat` and so on, and lists of one length have `p_0`, `p_1`."""
-    arrow, compute = optional("pyarrow"), optional("pyarrow.compute")
-    kind, types = column.type, arrow.types
+def _batch_size(path: Path, files: list[pq.ParquetFile]) -> int:
+    """How many rows to unpack at a time, once the sizes that the files state are found to fit."""
+    chunks, size = list[pq.ColumnChunkMetaData](), 0
+    for file in files:
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            chunks += map(group.column, range(group.num_columns))
+        widths = (kind.bit_width for kind in file.schema_arrow.types if pa.types.is_primitive(kind))
+        size += file.metadata.num_rows * sum(widths) // 8
+    n_rows = sum(file.metadata.num_rows for file in files)
+    check_size(path, max(n_rows, 1), sum(chunk.num_values for chunk in chunks))
+    check_unpacked(path, max(size, sum(chunk.total_uncompressed_size for chunk in chunks)))
+    # A page holds a repeated string once, but a batch holds every copy. So batches are counted as
+    # they come, and are short if a string could be long.
+    strings = [c.total_uncompressed_size for c in chunks if "ARRAY" in c.physical_type]
+    return min(max(2**29 // max([1, *strings]), 16), 2**16)
+
+
+def _leaves(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array | None]]:
+    """A struct `p` has the columns `p_cat` and so on, and lists of one length have `p_0`, `p_1`.
+
+    Any other nested column is None.
+    """
+    kind, types = column.type, pa.types
     if types.is_struct(kind):
         for field, part in zip(kind, column.flatten(), strict=True):
             yield from _leaves(f"{name}_{field.name}", part)
-    elif types.is_nested(kind):
-        is_flat = not types.is_map(kind) and not types.is_nested(kind.value_type)
-        lengths = compute.list_value_length(column).drop_null().unique() if is_flat else []
-        if len(lengths) == 1:
-            for i in range(lengths[0].as_py()):
-                yield from _leaves(f"{name}_{i}", compute.list_element(column, i))
-        else:
-            yield name, arrow.repeat(_NESTED, len(column))
+    elif types.is_nested(getattr(kind, "storage_type", kind)):
+        is_flat = types.is_nested(kind) and not types.is_map(kind)
+        is_flat = is_flat and not types.is_nested(kind.value_type)
+        lengths = pc.list_value_length(column).drop_null().unique().to_pylist() if is_flat else []
+        if len(lengths) != 1:
+            yield name, None
+        for i in range(lengths[0] if len(lengths) == 1 else 0):
+            yield from _leaves(f"{name}_{i}", pc.list_element(column, i))
     elif types.is_duration(kind):
-        yield name, arrow.repeat("#duration", len(column))
-    else:
+        yield name, pa.repeat("#duration", len(column))
+    elif types.is_temporal(kind):
         # Python's own dates have no nanoseconds.
-        yield name, column.cast("string") if types.is_temporal(kind) else column
+        yield name, column.cast(pa.string())
+    elif types.is_dictionary(kind):
+        yield name, column.cast(pa.dictionary(pa.int32(), kind.value_type))
+    elif kind in (pa.string(), pa.large_string()) or types.is_integer(kind) or kind == pa.bool_():
+        yield name, column
+    elif types.is_floating(kind):
+        yield name, column.cast(pa.float64()) if kind == pa.float16() else column
+    else:
+        yield name, pa.array(map(as_one_line, column.to_pylist()), pa.large_string())
 
 
-def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
-    """The one visible sheet that is not empty, or by its name only a commentary."""
+def _workbook_rows(path: Path, data: bytes, notes: list[str]) -> Iterator[Row]:
+    """Those of the one visible sheet that is not empty, or by its name only a commentary."""
     archive = zip_of(path, data)
     if "xl/workbook.xml" not in archive.namelist():
         raise ValueError(f"{path} is a workbook or document, but not .xlsx; save it as that or CSV")
     check_unpacked(path, sum(member.file_size for member in archive.infolist()))
-    if {m.compress_type for m in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise ValueError(f"{path} has an unusual compression; save it again from a spreadsheet")
+    check_compression(path, archive.infolist(), "save it again from a spreadsheet")
     load = optional("openpyxl").load_workbook
-    with _explaining_damage(path, "workbook"), warnings.catch_warnings():
+    with explaining_damage(path, "workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of styles and the like, which it would lose on saving
         written, computed = (
             load(io.BytesIO(data), read_only=True, data_only=only, keep_links=False)
@@ -167,8 +196,7 @@ def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
                 for sheet in written.worksheets
                 if sheet.sheet_state == "visible"
             }
-            # Up to its first row that has anything in it.
-            starts = {title: _through_first(rows) for title, rows in sheets.items()}
+            starts = {t: next(dropwhile(lambda r: not r.cells, sheets[t]), None) for t in sheets}
             filled = [title for title, start in starts.items() if start]
             filled = [title for title in filled if not _NOT_DATA.fullmatch(title)] or filled
             if len(filled) != 1:
@@ -179,14 +207,19 @@ def _workbook(path: Path, data: bytes, notes: list[str]) -> bytes:
                 )
             if len(written.sheetnames) > 1:
                 notes.append(f"{path}: took the sheet {filled[0]!r}, of {len(written.sheetnames)}.")
-            return _padded(path, itertools.chain(starts[filled[0]], sheets[filled[0]]))
+            rows, width, size = [], 0, 0
+            for row in filter(None, chain([starts[filled[0]]], sheets[filled[0]])):
+                if row.cells:
+                    rows.append(row)
+                    # A workbook holds a repeated string once, and no empty cell at all.
+                    check_size(path, row.line, row.line * (width := max(width, len(row.cells))))
+                    check_unpacked(path, size := size + sum(map(len, row.cells)))
+    found = dict(rows)
+    lines = range(1, rows[-1].line + 1)
+    return (Row(line, [*found.get(line, ()), *[""] * width][:width]) for line in lines)
 
 
-def _through_first(rows: Iterator[list[Any]]) -> list[list[Any]]:
-    return next(([*[[]] * n, row] for n, row in enumerate(rows) if row), [])
-
-
-def _sheet_rows(path: Path, written: Any, computed: Any, stale: bool) -> Iterator[list[Any]]:
+def _sheet_rows(path: Path, written: Any, computed: Any, stale: bool) -> Iterator[Row]:
     """Each row's values, up to its last. A formula's is the one that the spreadsheet stored."""
     # Some programs state a smaller size than the sheet has, and rows would be dropped.
     written.reset_dimensions()
@@ -208,54 +241,33 @@ def _sheet_rows(path: Path, written: Any, computed: Any, stale: bool) -> Iterato
                     )
         while values and values[-1] is None:
             values.pop()
-        yield values
-
-
-def _padded(path: Path, rows: Iterable[list[Any]]) -> bytes:
-    """As CSV, in which every row that is not empty is as wide as the widest."""
-    widths: list[int] = []
-
-    def measured() -> Iterator[list[Any]]:
-        for row in rows:
-            widths.append(len(row))
-            yield row
-
-    lines = _as_csv(path, measured()).split(b"\n")
-    while not widths[-1]:
-        widths.pop()
-    width = max(widths)
-    check_size(path, len(widths), len(widths) * width)
-    pairs = zip(lines, widths, strict=False)
-    return b"".join(line + b"," * (own and width - own) + b"\n" for line, own in pairs)
+        yield Row(number + 1, [*map(as_one_line, values)])
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise RefusedError(f"has the key {key!r:.60} twice; keep one")
+        found |= {key: _REPEATED for key, n in Counter(key for key, _ in pairs).items() if n > 1}
     return found
 
 
-def _records(path: Path, data: bytes, encoding: str) -> Iterator[dict[str, Any] | None]:
-    """The object on each line, or None if the line is blank."""
+def _records(path: Path, data: bytes, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The number of each line that is not blank, and its object."""
     decode = json.JSONDecoder(object_pairs_hook=_once_each).decode
     remedy = "write one object a line, as pandas' to_json(orient='records', lines=True) does"
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), 1):
-        if line.lstrip().startswith("["):
-            raise ValueError(f"{path}, line {number} starts a JSON array, not an object; {remedy}")
+        if not line.strip():
+            continue
+        if not line.lstrip().startswith("{"):
+            raise ValueError(f"{path}, line {number} is not an object in JSON; {remedy}")
         try:
-            record = decode(line) if line.strip() else None
-        except RefusedError as error:
-            raise ValueError(f"{path}, line {number} {error}") from None
+            record = decode(line)
         except (ValueError, RecursionError):
             raise ValueError(f"{path}, line {number} is not complete JSON; {remedy}") from None
-        if line.strip() and not isinstance(record, dict):
-            raise ValueError(f"{path}, line {number} is JSON, but not an object; {remedy}")
         # That is a whole table by columns, and its row numbers would pass for classes.
         is_alone = number == 1 and b"\n" not in data.strip(b"\r\n \0")
         if is_alone and record and all(isinstance(v, list | dict) for v in record.values()):
             raise ValueError(f"{path} is one JSON object of columns; {remedy}")
-        yield record
+        yield number, record
 
 
 def _flat(value: Any, depth: int = 4) -> dict[tuple[str, ...], Any]:
@@ -269,32 +281,45 @@ def _flat(value: Any, depth: int = 4) -> dict[tuple[str, ...], Any]:
     return {} if value is None else {(): value}
 
 
-def _json_lines(path: Path, data: bytes) -> Converted:
+def _read_json_lines(path: Path, data: bytes) -> Table:
     """Read twice: for the columns, and then for the rows. A key that is left out is a null."""
     encoding, n_rows = encoding_of(data), 0
-    check_size(path, data.count(b"\n"), 0)
     fullest: dict[str, Any] = {}
     orders: set[tuple[str, ...]] = set()
-    under: dict[str, dict[tuple[str, ...], None]] = {}
+    under: dict[str, Counter[tuple[str, ...]]] = {}
     try:
-        for record in _records(path, data, encoding):
-            n_rows += record is not None
-            fullest = max(fullest, record or {}, key=len)
-            orders.add(tuple(record or ()))
-            for key, value in (record or {}).items():
-                under.setdefault(key, {}).update(dict.fromkeys(_flat(value)))
+        for _, record in _records(path, data, encoding):
+            n_rows, fullest = n_rows + 1, max(fullest, record, key=len)
+            orders.add(tuple(record))
+            for key, value in record.items():
+                under.setdefault(key, Counter()).update(_flat(value).keys())
     except UnicodeError:
         raise ValueError(f"{path} starts as JSON, but is not text; save it in UTF-8") from None
+    # An object with other keys on every line, such as counts of words, is no set of columns.
+    sparse = {k for k, n in under.items() if len(n) > max(100, 10 * n.total() / n_rows)}
     # In the order of the first line that has the most keys, since others cannot show it.
-    columns = [(key, *rest) for key in {**fullest, **under} for rest in under[key] or [()]]
-    check_size(path, n_rows, n_rows * len(columns))
-    rows = (
-        () if record is None else map(_flat(record, 5).get, columns)
-        for record in _records(path, data, encoding)
-    )
+    keys = [
+        (key, *rest)
+        for key in {**fullest, **under}
+        for rest in ([()] if key in sparse or not under[key] else under[key])
+    ]
+    check_size(path, n_rows, n_rows * len(keys))
+    names = {column: as_one_line("_".join(key)).strip() for column, key in enumerate(keys)}
+    faults = {c: f"{path}, {shown(names[c])} {_NESTED}" for c in names if keys[c][0] in sparse}
+
+    def row_of(line: int, record: dict[str, Any]) -> Row:
+        values = [*map(_flat(record, 5).get, keys)]
+        for column, value in enumerate(values):
+            if value is _REPEATED or isinstance(value, list | dict):
+                twice = f"has the key {shown(keys[column][-1])} twice; keep one"
+                fault = twice if value is _REPEATED else f"at {shown(names[column])} {_NESTED}"
+                faults.setdefault(column, f"{path}, line {line} {fault}")
+                values[column] = None
+        return Row(line, [*map(as_one_line, values)])
+
+    lines, load = gather((row_of(*pair) for pair in _records(path, data, encoding)), len(keys))
     places = {key: place for place, key in enumerate(fullest)}
-    ordered = len(fullest) == len(under) and all(
+    is_ordered = len(fullest) == len(under) and all(
         [*order] == sorted(order, key=places.__getitem__) for order in orders
     )
-    table = _as_csv(path, itertools.chain([map("_".join, columns)], rows))
-    return Converted(table, headed=True, ordered=ordered)
+    return Table(path, names, lines, load, faults, is_ordered=is_ordered)

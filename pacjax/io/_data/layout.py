@@ -1,7 +1,7 @@
 """How the columns of a file map onto a model's inputs and label."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax.io._data.classes import Classes, spelling
-from pacjax.io._data.spare import Column
+from pacjax.io._data.table import Table, column_name
 from pacjax.io._data.text import fold, listed, shown
 
 # A column called y is as often a coordinate as a label.
@@ -113,11 +113,9 @@ class Examples(NamedTuple):
     place: Callable[[int], str]
     layout: Layout
     refuse_guesses: Callable[[], None]
-    spare: Sequence[Column] = ()
-
-
-def column_name(names: Mapping[int, str], column: int) -> str:
-    return f"column {column + 1}" + (f" ({shown(names[column])})" if names[column] else "")
+    # Its columns that are not `used` may be ids.
+    table: Table | None = None
+    used: Container[int | None] = ()
 
 
 def index_columns(names: Mapping[int, str]) -> list[int]:

@@ -1,7 +1,6 @@
 """What any model said of some rows, from a file: every row as written, or the file is refused."""
 
 import functools
-import hashlib
 import itertools
 import re
 from collections import Counter
@@ -14,14 +13,16 @@ from scipy import special
 
 from pacjax.certificates import Predictions
 from pacjax.io._data.ambiguity import AmbiguousError
+from pacjax.io._data.arrays import Archive
 from pacjax.io._data.classes import Classes
+from pacjax.io._data.formats import read_table
+from pacjax.io._data.headers import header_by_name
 from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known, is_a_score
 from pacjax.io._data.layout import index_columns
-from pacjax.io._data.named import named_columns
 from pacjax.io._data.rivals import Said, check_roles
-from pacjax.io._data.spare import Column, check_independent
+from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
 from pacjax.io._data.text import as_decimal, fold, is_number, listed, shown, whole
-from pacjax.io._files import read_bytes, unpacked
+from pacjax.io._files import NPY, is_npz, read_contents
 
 # Probabilities that were rounded for the file still sum to 1 within this.
 _ROUNDING = 0.05
@@ -75,11 +76,8 @@ def read_predictions(
     Raises:
         ValueError: One sentence with the file, the place in it and the remedy.
     """
-    data, notes = read_bytes(path, packed=True), list[str]()
-    named = [*map(str, classes.names or ())]
-    table = named_columns(
-        path, unpacked(path, data), lambda cells: count_known(cells, given, named), notes
-    )
+    notes, named = list[str](), [*map(str, classes.names or ())]
+    table, sha256 = _read_columns(path, lambda cells: count_known(cells, given, named), notes)
     names = table.names
     roles = choose_roles(path, names, given, named, labelled=labelled, scored=scored)
     notes.append(f"{path}: took {_described(names, roles)}.")
@@ -87,7 +85,14 @@ def read_predictions(
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
     # With two classes, any of the model's scores can show that a column comes from a threshold.
     unread = [c for c, name in names.items() if c not in (*words, *scores) and is_a_score(name)]
-    texts, numbers, lines, spare = table.read(words, scores, [*roles.ids, *unread[:3]], named)
+    texts = {c: table.column(c).cells() if c in roles.ids else table.texts(c) for c in words}
+    # A model's scores have no thousands, so 0.5 and 1.000 both have a decimal mark.
+    numbers = table.numbers(scores, "the model's score", thousands=False)
+    if not table.arrays:
+        _check_rows(table, texts, scores, numbers, named)
+    spare = table.spare({*words, *scores})
+    spare |= {c: table.column(c).without_missing() for c in (*roles.ids, *unread[:3])}
+    spare = dict(sorted(spare.items()))
 
     def classes_in(column: int, what: str) -> np.ndarray:
         return classes.read(
@@ -143,10 +148,44 @@ def read_predictions(
         stated = [names[c] for c in roles.ids if given.id]
         outcomes, place = picks if labels is None else labels, functools.partial(table.place, None)
         check_independent(spare.values(), outcomes, place, stated)
-    sha256 = hashlib.sha256(data).hexdigest()
     return PredictionFile(
-        said, labels, ids, sha256, lines, tuple(notes), roles.prediction, [*spare.values()]
+        said, labels, ids, sha256, table.lines, tuple(notes), roles.prediction, [*spare.values()]
     )
+
+
+def _read_columns(
+    path: Path, known: Callable[[list[str]], int], notes: list[str]
+) -> tuple[Table, str]:
+    """The table, and the file's hash."""
+    data, sha256 = read_contents(path)
+    if isinstance(data, bytes) and data.startswith(NPY):
+        raise ValueError(
+            f"{path} is one array with no names; use numpy.savez(path, prediction=..., label=..., "
+            "confidence=...)"
+        )
+    if isinstance(data, bytes) and is_npz(path, data):
+        table = Archive(path, data).named_table(known)
+    else:
+        find = functools.partial(header_by_name, path, known, "prediction,label,confidence")
+        table = read_table(path, data, find, known, notes)
+    if not len(table.lines):
+        raise ValueError(f"{path} has a header but no rows; add the examples")
+    return table, sha256
+
+
+def _check_rows(
+    table: Table,
+    texts: dict[int, list[str]],
+    scores: list[int],
+    numbers: np.ndarray,
+    classes: list[str],
+) -> None:
+    """Refuse a second header, or a footer. A word that many rows have is no caption."""
+    common = [*classes]
+    for column, cells in texts.items():
+        table.check_heading(column, cells)
+        common += [cell for cell, count in Counter(cells).items() if count > FOOTER_ROWS]
+    table.check_footer(scores, numbers, common)
 
 
 def _are_fractions(column: Column) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from pacjax._ids import association
 from pacjax.io._data.ambiguity import CLOSE, AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
-from pacjax.io._data.spare import Column
+from pacjax.io._data.table import Column
 from pacjax.io._data.text import listed, shown
 
 # With fewer rows, labels may match the predictions by chance.

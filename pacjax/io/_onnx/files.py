@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pacjax._extras import optional
-from pacjax.io._files import DAMAGED, compression_of, decompressed
+from pacjax.io._files import RefusedError, compression_of, decompress
 from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError
 
 MAX_BYTES = 2**31
@@ -51,8 +51,8 @@ class ModelFiles:
         self._digest = hashlib.sha256(content)
         if compression_of(content) == "gzip":
             try:
-                content = decompressed(content, "gzip", MAX_BYTES)
-            except DAMAGED:
+                content = decompress(path, content, "gzip", MAX_BYTES)
+            except RefusedError:
                 problem = "the file is a truncated or damaged gzip file"
                 raise OnnxError(f"{problem}; {_COPY_AGAIN}") from None
             self._bytes_read = len(content)
