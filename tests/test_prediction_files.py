@@ -4,9 +4,11 @@ import csv
 import gzip
 import io
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pacjax
@@ -91,7 +93,7 @@ def test_a_bad_file_is_refused_with_its_cause(content, cause):
         ("p0,p1,pred_tuned,y\n.6,.4,1,0", "--prediction-column", {"prediction": "pred_tuned"}, 1),
         ("pred,label,human_label\n0,0,1\n1,1,1\n", "--label", {"label": "human_label"}, 1),
         ("prediction,label\n0,dog\n1,dog\n1,cat\n", "--classes", {"classes": "dog,cat"}, 1),
-        ("prediction,label\nNone,a\na,a\n", "--classes", {"classes": "None,a"}, 1),
+        ("prediction,label\nNone,a\nNone,None\n", "--classes", {"classes": "None,a"}, 1),
         ("p_0,p_1,label\n.2,.3,0\n.5,.5,0", "--probability-columns", {"probabilities": ("p",)}, 1),
         ("pred,label,score\n0,1,.1\n1,1,.8\n", "--confidence-column", {"confidence": "score"}, 1),
     ],
@@ -123,6 +125,113 @@ def test_a_confidence_depends_on_its_own_row_alone(header, rows, flag, expected)
 def test_classes_that_look_like_headings_are_classes(yes, no, expected):
     data = read(f"a,b\n{yes},{yes}\n{no},{yes}\n{yes},{no}\n", labelled=False, prediction="a")
     assert data.predictions.classes.tolist() == expected
+
+
+@pytest.mark.parametrize("start", [".pred_", "pred_"])
+def test_a_score_for_one_class_is_no_rival_of_the_prediction(start):
+    data = read(f"{start}class,{start}yes,{start}no,truth\nno,.75,.25,yes\nno,.5,.5,no")
+    assert data.predictions.classes.tolist() == ["no", "no"]
+    assert data.predictions.confidence.tolist() == [0.75, 0.5]
+
+
+def test_the_headings_of_tidymodels_name_the_classes_in_full():
+    data = read(".pred_Class1,.pred_Class2,truth\n.75,.25,Class1\n0,1,Class1")
+    assert data.predictions.classes.tolist() == ["Class1", "Class2"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "answer", "listed"),
+    [
+        *((("A", "B"), answer, None) for answer in ("", "NaN", "None", "[invalid]", "x" * 300)),
+        *((("0", "1"), answer, None) for answer in ("", "NA", "?", "[invalid]")),
+        (("0.0", "1.0"), "[invalid]", None),
+        (("0", "1"), "I cannot tell", "0,1,2"),
+        (("0", "1"), "-1", "0,1"),
+        (("A", "B"), "Both", "A,B"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_prediction_that_is_no_class_is_an_error(classes, answer, listed):
+    a, b = classes
+    data = read(f"pred,label\n{a},{a}\n{answer},{a}\n{b},{b}\n{answer},{b}\n{b},{b}\n", listed)
+    assert (data.predictions.classes != data.labels).tolist() == [0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "listed", "cause"),
+    [
+        ("pred,label\na,a\n,\t\n,a\nb,\n", None, "line 5.*label is empty"),
+        ("pred,label\na,a\n[invalid],[invalid]\n", None, "line 3.*label .invalid. is no class"),
+        ("pred,label\n,a\nNaN,b\n", None, "no class, and nor is any other"),
+        ("pred,label,conf\n,a,\na,a,\n", None, "line 3.*empty"),
+        ("pred\n1\n2\n3\n", "0,1,2", "'3' is not one of the classes"),
+        ("pred\ncat\ncat\nhound\n", "cat,dog", "'hound' is not one of the classes"),
+        ("pred\n+\n-\n", None, "--classes"),
+        ("pred\na\n\nb\n", None, "line 3 has no prediction"),
+        ('pred\na\nb\n""\n', None, "line 4 has no prediction"),
+        ("pred,conf\na,.9\n,\nb,.8\n", None, "line 3 has no prediction"),
+        ("id,pred\n1,a\n2,b\nMade in May,\n", None, "line 4 has no prediction"),
+    ],
+)
+def test_what_may_be_no_mistake_of_the_models_is_not_counted_as_one(content, listed, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content, listed, labelled="label" in content)
+
+
+@pytest.mark.parametrize("classes", [("0", "1"), ("cat", "dog")])
+def test_rows_with_no_class_are_errors_in_every_certificate(classes):
+    a, b = classes
+    rows = [f"{a},{a},.9", f"{b},{b},.8", f",{a},", f",{b},.6"] * 5
+    data = read("\n".join(["pred,label,conf", *rows]))
+    said, labels = data.predictions, data.labels
+    with pytest.warns(UserWarning, match="no class for 10"):
+        found = pacjax.certify_predictions(said, labels)
+    assert (found.errors, found.n) == (10, 20)
+    pacjax.save_certificate(found, "out", bundle={"predictions": said, "labels": labels})
+
+    save_plan(pacjax.stratify(said, n_labels=20, seed=0), "plan")
+    with pytest.warns(UserWarning, match="no class for 10"):
+        found = load_plan("plan").certify(labels)
+    assert found.errors_inside + found.errors_outside == 10
+    assert [*map(str, found.classes)] == [a, b]
+
+    plan = pacjax.compare(pacjax.Predictions(labels), said, n_labels=20, seed=0)
+    found = plan.certify(labels[plan.rows])
+    assert (found.disagreements, found.worse, found.better) == (10, 10, 0)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, "", pd.NA])
+@pytest.mark.parametrize(("given", "names"), [(1, None), ("b", None), (1, ["a", "b"])])
+def test_in_python_no_label_matches_a_missing_prediction(gap, given, names):
+    def model(x):
+        return np.array([given if row < 2 else gap for row in x[:, 0]], object)
+
+    x, label = np.arange(4)[:, None], "b" if names else given
+    for said in (
+        pacjax.Predictions(pd.Series(model(x)), [1, 1, np.nan, 0], names=names),
+        pacjax.predict(model, x, batched=True, batch_size=2, names=names),
+    ):
+        assert (said[1:].classes == label).tolist() == [True, False, False]
+        with pytest.raises(ValueError, match="index 2"):
+            pacjax.certify_predictions(said, said.classes)
+        with pytest.raises(ValueError, match="no class for any row"):
+            pacjax.certify_predictions(said[2:], [label] * 2)
+
+
+def test_one_long_name_does_not_take_its_room_in_every_row(monkeypatch):
+    monkeypatch.setattr("pacjax.certificates._base.classes._MOST_CHARACTERS", 10_000)
+    name, n = "c" * 200, 10_000
+    content = "pred,label\n" + "a,a\nb,b\n" * (n // 2) + f"{name},a\na,{name}\n"
+    pacjax.certify_predictions(pacjax.Predictions(["a"]), ["a"])  # so that nothing is left to load
+    tracemalloc.start()
+    data = read(content)
+    found = pacjax.certify_predictions(data.predictions, data.labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.errors, found.n) == (2, n + 2)
+    assert peak < 4 * len(name) * n  # what one array of NumPy's strings would take
+    monkeypatch.undo()
+    assert pacjax.certify_predictions(data.predictions[:], data.labels).hashes == found.hashes
 
 
 def test_two_models_must_have_the_same_rows():

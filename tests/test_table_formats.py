@@ -288,8 +288,121 @@ def test_nested_probabilities_are_columns_and_a_null_prediction_is_not_skipped(f
     found = predictions(file((line(0.2, 0.8) + line(0.9, 0.1)).encode())).predictions
     assert (found.classes.tolist(), found.confidence.tolist()) == (["dog", "cat"], [0.8, 0.9])
     path = file(parquet(prediction=[1, None, 0]))
-    with pytest.raises(ValueError, match=r"line 2.*empty"):
-        read_predictions(path, Headings(), Classes(), labelled=False)
+    said = read_predictions(path, Headings(), Classes(), labelled=False).predictions
+    assert (said.classes == [1, 0, 0]).tolist() == [True, False, True]
+
+
+SAID = pd.DataFrame({"prediction": [0, 1, 1, 0] * 30, "label": [0, 1, 0, 0] * 30})
+UNUSED = {
+    "a long text": "word " * 30_000,
+    "indented JSON": '{\n "stop": [\n  1,\n  2\n ],\n "user": "a"\n}',
+    "prose": 'Well, yes, he said, "no".\n\nThen, later, we left, and so on.',
+    "a sum": "The factors are\n1, 2, 3, 6\nand so it is 12",
+}
+
+
+@pytest.mark.parametrize("form", ["gzip", "parquet", "json lines"])
+@pytest.mark.parametrize("case", UNUSED)
+def test_an_unused_column_may_hold_any_text_in_any_place(case, form, file):
+    for place in range(3):
+        (frame := SAID[:20].copy()).insert(place, "text", UNUSED[case])
+        found = predictions(path := file(FORMS[form](frame)))
+        assert (found.predictions.classes != found.labels).tolist() == [0, 0, 1, 0] * 5
+        data = read_dataset(path, Layout(1, 2, features=("prediction",), label="label"))
+        assert data.x.ravel().tolist() == [0, 1, 1, 0] * 5
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '0,1,"he said, well\n1,1,5 inch"',
+        '0,1,"he said, well\n\n0,0,x\n1,1, 5 inch"',
+        'a,b,"he said, well\nb,a,5 inch"',
+        'a,b,"he said\nc,d,5 inch"',
+        '"0,\n1,1,x\n0",0,x',
+        'a, b, "he said\nb, b, 5 inch"',
+    ],
+)
+def test_two_stray_quotation_marks_hide_no_row(rows, file):
+    with pytest.raises(ValueError, match=r"line 2 .* stray quotation"):
+        predictions(file(f"prediction,label,remark\n{rows}\n".encode()))
+
+
+@pytest.mark.parametrize(
+    "content", [b'prediction\n"a\nb"\na\n', b'prediction, "note\na, x"\nb, y\n']
+)
+def test_nor_do_they_in_a_lone_column_or_a_header(content, file):
+    with pytest.raises(ValueError, match="stray quotation"):
+        read_predictions(file(content), Headings(), Classes(), labelled=False)
+
+
+def test_a_fault_in_json_matters_only_in_a_column_that_is_used(file):
+    line = '{{"prediction": 0, "label": 1, "t": 1, "t": "\\ud800", "words": {{"w{}": 1}}}}\n'.format
+    content = "".join(map(line, range(150))) + '{"prediction": 0, "label": 0, "s": "\\ud800"}'
+    assert predictions(file(content.encode())).labels.sum() == 150
+    for value, cause in (('0, "prediction": 1', "twice"), ("[[0]]", "nested")):
+        with pytest.raises(ValueError, match=f"line 1 .*{cause}"):
+            predictions(file(f'{{"label": 0, "prediction": {value}}}'.encode()))
+
+
+def test_columns_of_any_type_or_shape_may_go_unused(file):
+    kinds = [pa.null(), pa.uuid(), pa.binary_view(), pa.string_view(), pa.decimal128(5, 2)]
+    kinds += [pa.float16(), pa.map_(pa.string(), pa.int8()), pa.list_(pa.int8()), pa.time64("ns")]
+    others = {f"c{n}": pa.nulls(len(SAID), kind) for n, kind in enumerate(kinds)}
+    arrays = {"meta": np.array({}), "z": np.ones(len(SAID), complex), "w": np.ones((3, 2, 2))}
+    for content in (
+        parquet(**others, **SAID),
+        saved(lambda file: np.savez(file, **arrays, **SAID)),
+    ):
+        found = predictions(file(content))
+        assert (found.predictions.classes != found.labels).sum() == 30
+
+
+def test_a_folder_of_parts_is_one_table_with_one_hash(tmp_path):
+    rows = SAID.assign(label=np.arange(len(SAID)))
+    for name in ("_SUCCESS", ".part-0.parquet.crc"):
+        (tmp_path / name).write_bytes(b"crc")
+    for n in range(12):
+        rows[10 * n : 10 * n + 10].to_parquet(tmp_path / f"part-{n}.parquet", index=False)
+    found = predictions(tmp_path)
+    assert found.labels.tolist() == [*range(len(SAID))]
+    parts = [tmp_path / f"part-{n}.parquet" for n in range(12)]
+    listing = "".join(f"{hashlib.sha256(p.read_bytes()).hexdigest()}  {p.name}\n" for p in parts)
+    assert found.sha256 == hashlib.sha256(listing.encode()).hexdigest()
+
+
+def test_a_column_that_names_the_folders_is_read_from_them(tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["label"], index=False)
+    data = read_dataset(tmp_path, LAYOUT)
+    assert (data.x.tolist(), data.y.tolist()) == (X[[1, 2, 0, 3]].tolist(), [0, 1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("b.csv", b"prediction,label\n0,1\n", "no Parquet file"),
+        ("b.parquet", b"", "no Parquet file"),
+        ("b.parquet", parquet(**SAID)[:-9], "b.parquet is a damaged"),
+        ("b.parquet", parquet(label=[0]), "different columns"),
+        ("b.parquet", parquet(prediction=["x"], label=[0]), "different columns"),
+        ("_delta_log", b"", "old rows"),
+        ("_temporary", b"", "still being written"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_folder_that_is_not_just_one_table_is_refused(name, content, cause, tmp_path):
+    (tmp_path / "a.parquet").write_bytes(parquet(**SAID))
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        predictions(tmp_path)
+
+
+def test_an_oversized_parquet_file_is_refused_before_a_row_is_read(file, monkeypatch):
+    path = file(parquet(prediction=np.zeros(9000), label=np.zeros(9000)))
+    monkeypatch.setattr("pacjax.io._files.MAX_BYTES", 100_000)
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(ValueError, match="unpacks to over"):
+        predictions(path)
 
 
 def test_a_missing_library_names_its_extra(file, monkeypatch):

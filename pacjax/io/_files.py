@@ -120,7 +120,7 @@ def read_bytes(
         with path.open("rb") as file:
             size = path.stat().st_size
             # A pipe has no size until it is read.
-            data = file.read(limit + 1) if size <= limit else b""
+            data = _read_past(file, limit) if size <= limit else b""
     except OSError as error:
         raise ValueError(f"{path} cannot be read ({error.strerror}); check the path") from None
     if max(size, len(data)) > limit:

@@ -10,7 +10,7 @@ from scipy import sparse, special
 from pacjax import _frames
 from pacjax._arguments import as_numbers, require
 from pacjax._progress import Progress, silent
-from pacjax.certificates._base.classes import among, as_classes, as_names
+from pacjax.certificates._base.classes import among, are_names, as_classes, as_names, has_class
 
 _STAGE = "Running the model"
 
@@ -67,12 +67,19 @@ def _batches(x: Any, size: int, progress: Progress, call: Callable[[Any], Said])
                 f"{len(parts[-1].classes):,}; return one class or one row of scores for each"
             )
     progress(_STAGE, n, n)
-    forms = {(p.classes.dtype.kind, p.confidence is None, str(p.names)) for p in parts}
+    answers = [p for p in parts if has_class(p.classes).any()]
+    forms = {(are_names(p.classes), p.confidence is None, str(p.names)) for p in answers}
     if len(forms) > 1:
         raise ValueError("the model must answer in one form, with the same classes, in every batch")
     classes, confidence, _ = zip(*parts, strict=True)
-    scores = None if confidence[0] is None else np.concatenate(confidence)
-    return Said(np.concatenate(classes), scores, parts[0].names)
+    if len(answers) < len(parts):  # a batch with no class does not show whether they are names
+        classes = tuple(np.where(has_class(part), part.astype(object), None) for part in classes)
+    scores = None if any(part is None for part in confidence) else np.concatenate(confidence)
+    return Said(
+        as_classes("the model's classes", np.concatenate(classes), gaps=True),
+        scores,
+        parts[0].names,
+    )
 
 
 def _names_of(estimator: Any, names: Any) -> np.ndarray:
@@ -142,7 +149,7 @@ def _understood(answer: Any, names: Any) -> Said:
             "return .astype(int) for classes, np.c_[1 - p, p] for probabilities, or "
             "np.c_[0 * z, z] for logits"
         )
-    classes, known = as_classes("the model's classes", answer), None
+    classes, known = as_classes("the model's classes", answer, gaps=True), None
     if names is not None:
         classes = among("the model's classes", classes, known := as_names(names))
     return Said(classes, None, known)

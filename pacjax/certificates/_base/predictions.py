@@ -12,7 +12,14 @@ from jax.typing import ArrayLike
 from pacjax._arguments import as_numbers, check_finite
 from pacjax._frames import check_aligned, check_indexes, columns_of, index_of
 from pacjax.certificates._base.black_box import named_columns
-from pacjax.certificates._base.classes import Class, among, as_classes, as_names
+from pacjax.certificates._base.classes import (
+    Class,
+    among,
+    are_names,
+    as_classes,
+    as_names,
+    has_class,
+)
 from pacjax.certificates._base.samples import digest
 
 
@@ -33,7 +40,9 @@ class Predictions:
     What it says of a row must depend on that row alone. Index it to take some of the rows.
 
     Attributes:
-        classes: The class that it gave each row, as a whole number or a name.
+        classes: The class that it gave each row, as a whole number or a name. Where it gave none,
+            give None, NaN or a blank name. That row counts as an error, and its confidence may be
+            NaN. It is kept as "" among names, and as the least int64 among numbers.
         confidence: For each row a number that is higher where the model is likelier to be right,
             such as the probability of that class, or a margin. Given a column for each class, it is
             the greatest in the row.
@@ -65,19 +74,20 @@ class Predictions:
         names: ArrayLike | Sequence[Class] | None = None,
     ) -> None:
         check_aligned(classes=classes, confidence=confidence)
-        said, scores, known = as_classes("classes", classes), None, None
+        said, scores, known = as_classes("classes", classes, gaps=True), None, None
         if not len(said):
             raise ValueError("predictions need at least one row")
         if names is not None:
             said = among("classes", said, known := as_names(names))
         if confidence is not None:
-            check_finite(confidence=confidence)
             scores = np.array(as_numbers("confidence", confidence), np.float64)
             if scores.shape[:1] != said.shape or scores.ndim > 2 or not scores.size:
                 raise ValueError(
                     f"confidence must have a number, or one for each class, for each of the "
                     f"{len(said):,} rows, but has the shape {scores.shape}"
                 )
+            scores[~has_class(said)] = np.nan_to_num(scores[~has_class(said)], posinf=0, neginf=0)
+            check_finite(confidence=scores)
             scores = scores.reshape(len(said), -1).max(axis=1)
         self.__setstate__({"classes": said, "confidence": scores, "names": known})
         self.__setstate__({"_index": index_of(classes)})
@@ -162,9 +172,15 @@ def check_predictions(name: str, given: Any) -> Predictions:
 
 def known_classes(*models: Predictions) -> dict[str, Any]:
     """For a record: the classes that are known, and whether those are all that there are."""
-    if len({one.classes.dtype.kind for one in models}) > 1:
+    given = [one.classes[has_class(one.classes)] for one in models]
+    if not all(map(len, given)):
+        raise ValueError("a model gave no class for any row; check where its predictions came from")
+    if len({*map(are_names, given)}) > 1:
         raise ValueError("one model's classes are names and the other's numbers; give both names=")
-    lists = [np.unique(one.classes) if one.names is None else one.names for one in models]
+    lists = [
+        np.unique(own) if one.names is None else one.names
+        for one, own in zip(models, given, strict=True)
+    ]
     classes = dict.fromkeys(name for part in lists for name in part.tolist())
     return {"classes": tuple(classes), "all_classes": all(one.names is not None for one in models)}
 
@@ -178,9 +194,9 @@ def as_labels(labels: Any, n: int, classes: Sequence[Class], all_classes: bool) 
         )
     if all_classes or not n:
         return among("labels", found, known) if n else found
-    if (found.dtype.kind == "U") != (known.dtype.kind == "U"):
+    if are_names(found) != are_names(known):
         raise ValueError(
-            f"the labels are such as {found[0].item()!r}, but the predictions such as "
+            f"the labels are such as {found.item(0)!r}, but the predictions such as "
             f"{classes[0]!r}; give both as names or both as numbers"
         )
     folded = {str(name).casefold(): name for name in classes}
@@ -212,15 +228,17 @@ def refuse_strangers(labels: Sequence[Class], classes: Sequence[Class], never: s
 
 def label_warnings(picks: Any, labels: Any, classes: Sequence[Class]) -> list[str]:
     """Such slips only raise an upper bound, but they waste the labels."""
-    picks, labels = np.asarray(picks), np.asarray(labels)
-    strangers = labels[~np.isin(labels, classes)]
+    picks, labels, known = np.asarray(picks), np.asarray(labels), {*classes}
+    strangers = labels[np.array([label not in known for label in labels.tolist()], bool)]
     if len(strangers) > 0.05 * len(labels) and len(labels) > 10 * len(classes):
         return [
-            f"{len(strangers):,} labels, such as {strangers[0].item()!r}, are a class that the "
+            f"{len(strangers):,} labels, such as {strangers.item(0)!r}, are a class that the "
             "model never predicts, so they count as errors. Check their spelling and numbering."
         ]
     if (picks != labels).sum() > 10 + 0.9 * len(labels):
         return ["Nearly every label differs from its prediction. Check that the rows are the same."]
+    if unanswered := np.count_nonzero(~has_class(picks)):
+        return [f"The model gave no class for {unanswered:,} labelled rows, which count as errors."]
     return []
 
 

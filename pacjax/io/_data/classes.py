@@ -17,8 +17,9 @@ import numpy as np
 from pacjax.certificates.internal import Class, is_between
 from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
 
-# An array of names is as wide as the longest in every row.
 _LONGEST_NAME = 200
+# Unlike None or -, these are never meant as classes.
+_GAPS = ("", "nan", "<na>", "#n/a")
 _TRUTH_VALUES = {"false": 0, "true": 1}
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _UNPADDED_NUMBER = re.compile(r"[-+\u2212]?(?:0|[1-9][0-9]{0,14})(?P<rest>[.,eE].*)?")
@@ -123,6 +124,37 @@ class Classes:
     def _are_words(self) -> bool:
         return bool(self.known) and not any(is_number(str(name)) for name in self.known)
 
+    def answers(self, cells: Sequence[str], *, labelled: bool) -> np.ndarray:
+        """Which of a model's predictions are meant as classes. The others count as errors.
+
+        A cell that may be a class under another name or number stays, for `read` to refuse. Were it
+        an error, the model could look worse than it is, and one compared with it better.
+        """
+        counts = Counter(cells)
+        keys = {cell: class_key(cell) for cell in counts}
+        codes = self.codes or range(len(self.known) * (self._stated and self._are_words()))
+        accepted = {*self._twins(), *codes}
+        unknown = {cell for cell in counts if keys[cell] not in accepted}
+        void = {cell for cell in unknown if fold(cell) in _GAPS or len(cell) > _LONGEST_NAME}
+        markers = {cell for cell in unknown if is_missing(cell)}
+        numbers = {*filter(is_number, counts)}
+        words = counts.keys() - numbers - markers - void
+        are_numbers = sum(counts[c] for c in numbers) > sum(counts[c] for c in words)
+        # Where None could be a class, a label None would be refused. But a pool has no labels yet.
+        if labelled or self.closed or are_numbers:
+            void |= markers
+        # With no classes to go by, 0, 1 and A are three names, but 0.0 and 1.0 can only be numbers.
+        digits = _in_plain_digits(numbers).items()
+        takes_numbers = any(isinstance(key, int) for key in accepted) and (
+            self.closed or isinstance(self.known[0], int)
+        )
+        if are_numbers and (takes_numbers or any(cell != plain for cell, plain in digits)):
+            void |= words & unknown
+        # If every class is predicted too, no stranger is one of them in disguise.
+        if self.closed and len({*keys.values()} & accepted) >= len(self.known):
+            void |= {cell for cell in unknown if cell not in numbers or whole(cell) is not None}
+        return np.array([cell not in void for cell in cells])
+
     def read(
         self,
         path: Path,
@@ -168,6 +200,10 @@ class Classes:
         may_join = throughout or self._stated or (typed and self.closed)
         found, new, respelt = dict[str, Class](), list[Class](), []
         for cell, text in texts.items():
+            if what == "label" and text == "[invalid]":
+                raise ValueError(
+                    f"{place(cells.index(cell))}: the label {text} is no class; fill it in"
+                )
             twin = None if _THOUSANDS.fullmatch(text) else twins.get(class_key(text))
             if text not in exact and twin is not None and may_join:
                 exact[text] = twin
@@ -187,7 +223,9 @@ class Classes:
             notes.append(f"{path}: kept {listed(apart)} apart; --classes can list one of each.")
         places = {cell: index for index, cell in enumerate(found)}
         rows = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
-        return np.array([*found.values()])[rows]
+        # In an array of NumPy's strings, every row would take the room of the longest.
+        is_long = any(len(str(name)) > 16 for name in found.values())
+        return np.array([*found.values()], object if is_long else None)[rows]
 
     def _problem(self, text: str, has_twin: bool, are_numbers: bool, typed: bool) -> str | None:
         """Why a cell cannot be a new class."""

@@ -6,6 +6,7 @@ the rest of the file into that cell, and does not say on which line a row starts
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -37,7 +38,7 @@ def opening_of(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[It
     return found
 
 
-def lines_of(path: Path, data: bytes, encoding: str) -> Iterator[str]:
+def _lines(path: Path, data: bytes, encoding: str) -> Iterator[str]:
     stream = io.TextIOWrapper(io.BytesIO(data), encoding)
     not_text = f"{path} is not UTF-8, UTF-16 or Windows text; save it as CSV in UTF-8"
     try:
@@ -61,9 +62,10 @@ def split_text(
     """The delimiter, and the rows. While they are being read, a cell may be of any length."""
     encoding, usual_limit = encoding_of(data), csv.field_size_limit(MAX_BYTES)
     try:
-        opening = opening_of(filter(str.strip, lines_of(path, data, encoding)), len)
+        opening = opening_of(filter(str.strip, _lines(path, data, encoding)), len)
         delimiter = max(_DELIMITERS, key=lambda mark: _fit(opening, mark, known))
-        rows = _rows(path, lines_of(path, data, encoding), delimiter)
+        is_spaced = f"{delimiter} " in next((line for line in opening if delimiter in line), "")
+        rows = _rows(path, _lines(path, data, encoding), delimiter, is_spaced)
         if _has_row_names(opening, delimiter):
             notes.append(f"{path}: took the first column, which has no heading, as R's row names.")
             line, cells = next(row for row in rows if row.filled)
@@ -81,7 +83,7 @@ def _fit(lines: list[str], delimiter: str, known: Known) -> tuple[int, ...]:
     return headings, headings and min(width, 2), sum(sum(map(is_number, cells)) for cells in rows)
 
 
-def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+def _rows(path: Path, lines: Iterable[str], delimiter: str, is_spaced: bool) -> Iterator[Row]:
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -90,7 +92,7 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         for count, cells in enumerate(reader):
             if count < _OPENING:
                 seen.update(cell.strip() for cell in cells[:_OPENING] if cell)
-            if reader.line_num > line and _hides_a_row(cells, delimiter, seen):
+            if reader.line_num > line and _hides_a_row(cells, delimiter, is_spaced, seen):
                 raise csv.Error("a quoted cell runs over the next row")
             yield Row(line, cells)
             line = reader.line_num + 1
@@ -101,20 +103,30 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         ) from None
 
 
-def _hides_a_row(cells: list[str], delimiter: str, seen: set[str]) -> bool:
+def _hides_a_row(cells: list[str], delimiter: str, is_spaced: bool, seen: set[str]) -> bool:
     """Two stray quotation marks in a column of remarks make one cell of the rows between.
 
-    Its first line then ends with the later cells of one row, and its last line starts with the
-    earlier cells of another. Prose may have as many commas, but spaces follow them, and the pieces
-    are neither numbers nor cells that were `seen` in other rows.
+    Its first line then ends with the later cells of one row, its last line starts with the earlier
+    cells of another, and any other lines are whole rows. Prose may have as many commas. But spaces
+    follow them, which tells unless the file too `is_spaced`, and what lies between them is neither
+    numbers nor cells that were `seen` in other rows.
     """
-    for before, cell in enumerate(cells):
-        lines, after = cell.split("\n"), len(cells) - 1 - before
-        pieces = lines[0].rsplit(delimiter, after)[1:] + lines[-1].split(delimiter, before)[:-1]
-        if len(lines) > 1 and len(pieces) == len(cells) - 1:
-            is_prose = f"{delimiter} " in cell
-            if not is_prose or any(is_number(piece) or piece.strip() in seen for piece in pieces):
-                return True
+
+    def is_prose(line: str) -> bool:
+        return not (is_spaced or re.search(rf"{re.escape(delimiter)}\S", line))
+
+    def count_cells(pieces: list[str]) -> int:
+        return sum(is_number(piece) or piece.strip() in seen for piece in pieces)
+
+    for before, cell in ((place, cell) for place, cell in enumerate(cells) if "\n" in cell):
+        (first, *middle, last), after = cell.split("\n"), len(cells) - 1 - before
+        pieces = first.rsplit(delimiter, after)[1:] + last.split(delimiter, before)[:-1]
+        are_words = pieces and is_prose(first) and is_prose(last) and not count_cells(pieces)
+        if len(pieces) == len(cells) - 1 and not are_words:
+            return True
+        rows = (line.split(delimiter) for line in middle if not is_prose(line))
+        if any(len(row) == len(cells) < 2 * count_cells(row) for row in rows):
+            return True
     return False
 
 

@@ -31,7 +31,7 @@ def table_below(
             if any(map(str.strip, row.cells)):
                 yield row
             else:
-                empty.append(Row(row.line, row.cells[:1]))
+                empty.append(Row(row.line, row.cells[:2]))
 
     first = opening_of(filled := filled_rows(), lambda row: len(",".join(row.cells)))
     if not (opening := [Row(line, [*map(str.strip, cells)]) for line, cells in first]):

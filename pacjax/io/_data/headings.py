@@ -15,6 +15,7 @@ from pacjax._ids import FILE, ROW_ID, words_of
 from pacjax.io._data.ambiguity import AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.layout import NoLabelColumnError, index_columns
+from pacjax.io._data.table import Table
 from pacjax.io._data.text import fold, listed, shown
 
 _SAID = r"y?pred(s|ict|icted|ictions?)?"
@@ -36,6 +37,8 @@ _OF_A_CLASS = re.compile(
     r"(?:[_ .:]?class(?=[_ .:]?\d|[_ .:]))?(?:[_ .:(\[]+|(?=-?\d+$))(?P<name>.+?)[)\]]?",
     re.IGNORECASE,
 )
+# R's tidymodels puts the class after .pred_ just as it is, even if it is called Class1.
+_OF_A_CLASS_IN_R = re.compile(r"(?P<family>\.pred)_(?P<name>.+)")
 _MOST_IDS = 3
 
 
@@ -80,7 +83,9 @@ def _is(pattern: str, heading: str) -> bool:
 
 def _of_a_class(heading: str) -> re.Match[str] | None:
     taken = _is(f"{_PREDICTION}|{_CONFIDENCE}|{_SOME_SCORE}", heading)
-    return None if taken or re.search(r"[,;|\t]", heading) else _OF_A_CLASS.fullmatch(heading)
+    if taken or re.search(r"[,;|\t]", heading):
+        return None
+    return _OF_A_CLASS_IN_R.fullmatch(heading) or _OF_A_CLASS.fullmatch(heading)
 
 
 def is_a_score(heading: str) -> bool:
@@ -185,8 +190,7 @@ def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int
 
 
 def choose_roles(
-    path: Path,
-    names: Mapping[int, str],
+    table: Table,
     given: Headings,
     classes: Sequence[str],
     *,
@@ -194,6 +198,7 @@ def choose_roles(
     scored: bool,
 ) -> Roles:
     """With `scored`, the confidence will be used, so a column that is only a score will serve."""
+    path, names = table.path, table.names
     one, *more = given.probabilities or [""]
     of_one_class = not (more or given.confidence) and fold(one) in {*map(fold, names.values())} - {
         ""
@@ -233,6 +238,10 @@ def choose_roles(
         if _is(_PREDICTION, name)
         or (_is(_LIKE_A_PREDICTION, name) and not _is(rf".*\b({_SCORE}|conf\w*)\b.*", name))
     }
+    # Beside pred_class, pred_v2 may be another prediction, but pred_yes is one class's score.
+    for column in [c for part in families.values() for c in part if c in alike]:
+        if _OF_A_CLASS_IN_R.fullmatch(names[column]) or table.has_fractions(column, 200):
+            del alike[column]
     if prediction is None and any(_is(_PREDICTION, name) for name in alike.values()):
         prediction = _only(path, "prediction", "--prediction-column", alike)
     if confidence is None and not by_class:

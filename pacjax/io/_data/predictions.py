@@ -79,57 +79,50 @@ def read_predictions(
     notes, named = list[str](), [*map(str, classes.names or ())]
     table, sha256 = _read_columns(path, lambda cells: count_known(cells, given, named), notes)
     names = table.names
-    roles = choose_roles(path, names, given, named, labelled=labelled, scored=scored)
+    roles = choose_roles(table, given, named, labelled=labelled, scored=scored)
     notes.append(f"{path}: took {_described(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
     # With two classes, any of the model's scores can show that a column comes from a threshold.
     unread = [c for c, name in names.items() if c not in (*words, *scores) and is_a_score(name)]
     texts = {c: table.column(c).cells() if c in roles.ids else table.texts(c) for c in words}
+    answered = np.ones(len(table.lines), bool)
+    if roles.prediction is not None:
+        answered = classes.answers(texts[roles.prediction], labelled=labelled)
     # A model's scores have no thousands, so 0.5 and 1.000 both have a decimal mark.
-    numbers = table.numbers(scores, "the model's score", thousands=False)
+    numbers = table.numbers(scores, "the model's score", gaps=~answered, thousands=False)
     if not table.arrays:
-        _check_rows(table, texts, scores, numbers, named)
+        _check_rows(table, texts, scores, np.nan_to_num(numbers), named)
+    if not labelled:
+        _check_empty_rows(table, roles, texts)
     spare = table.spare({*words, *scores})
     spare |= {c: table.column(c).without_missing() for c in (*roles.ids, *unread[:3])}
     spare = dict(sorted(spare.items()))
 
-    def classes_in(column: int, what: str) -> np.ndarray:
-        return classes.read(
-            path, what, texts[column], functools.partial(table.place, column), notes
-        )
-
-    confidence = None
-    if roles.by_class:
-        by_class, first = numbers[:, : len(roles.by_class)], next(iter(roles.by_class))
-        if given.probabilities is None and "logit" not in fold(names[first]):
-            _check_probabilities(by_class, functools.partial(table.place, first))
-        confidence = _greatest(by_class)
+    # Only the rows for which the model gave a class can show what its columns mean.
+    rows = np.flatnonzero(answered)
     if roles.prediction is None:
+        by_class = numbers[:, : len(roles.by_class)]
         picks = _winners(path, by_class, [*roles.by_class.values()], classes, notes)
     else:
-        picks = classes_in(roles.prediction, "prediction")
-    if roles.confidence is not None:
-        confidence, heading = numbers[:, -1], names[roles.confidence]
-        if roles.of_one_class:
-            confidence = _either_way(
-                confidence, heading, functools.partial(table.place, scores[-1])
-            )
-        elif scored and given.confidence is None and _splits_the_classes(confidence, picks):
-            raise AmbiguousError(
-                f"{path}: {shown(heading)} is high for one class and low for the other; if it is "
-                "one class's probability or logit, name it with --probability-columns, and if it "
-                "is how sure the model is, with --confidence-column"
-            )
-    said = Predictions(picks, confidence, names=classes.names)
-    labels = None if roles.label is None else classes_in(roles.label, "label")
-    unread = [c for c in unread if c in spare and _are_fractions(spare[c])]
-    all_scores = [*numbers.T[:3], *(_as_numbers(spare.pop(c)) for c in unread)]
+        picks = _picks(table, roles.prediction, texts[roles.prediction], answered, classes, notes)
+    confidence = _confidence(table, roles, given, numbers, answered)
+    if roles.confidence is not None and scored and not (given.confidence or roles.of_one_class):
+        _check_confidence(path, names[roles.confidence], numbers[rows, -1], picks)
+    said = Predictions(_with_gaps(picks, answered), confidence, names=classes.names)
+    labels = None
+    if roles.label is not None:
+        place = functools.partial(table.place, roles.label)
+        labels = classes.read(path, "label", texts[roles.label], place, notes)
+    others = {c: column._replace(codes=column.codes[rows]) for c, column in spare.items()}
+    unread = [c for c in unread if c in spare and _are_fractions(others[c])]
+    all_scores = [*numbers[rows, :3].T, *(_as_numbers(others.pop(c)) for c in unread)]
+    spare = {c: spare[c] for c in others}
     check_roles(
         path,
         Said(picks, all_scores, None if roles.prediction is None else names[roles.prediction]),
-        None if roles.label is None or labels is None else (names[roles.label], labels),
-        spare.values(),
+        None if roles.label is None or labels is None else (names[roles.label], labels[rows]),
+        others.values(),
         classes.known,
         prediction_is_stated=bool(
             given.prediction or (given.probabilities and roles.prediction is None)
@@ -140,14 +133,14 @@ def read_predictions(
     ids = {
         _INDEX if c in index else names[c]: texts[c]
         for c in roles.ids
-        if not _names_the_class(texts[c], picks)
+        if not _names_the_class([*itertools.compress(texts[c], answered)], picks)
     }
     if given.id is not None and roles.ids and not ids:
         raise ValueError(f"{path}: --id-column {given.id} would show the predictions on the sheet")
     if independent:
         stated = [names[c] for c in roles.ids if given.id]
-        outcomes, place = picks if labels is None else labels, functools.partial(table.place, None)
-        check_independent(spare.values(), outcomes, place, stated)
+        outcomes = said.classes if labels is None else labels
+        check_independent(spare.values(), outcomes, functools.partial(table.place, None), stated)
     return PredictionFile(
         said, labels, ids, sha256, table.lines, tuple(notes), roles.prediction, [*spare.values()]
     )
@@ -186,6 +179,82 @@ def _check_rows(
         table.check_heading(column, cells)
         common += [cell for cell, count in Counter(cells).items() if count > FOOTER_ROWS]
     table.check_footer(scores, numbers, common)
+
+
+def _check_empty_rows(table: Table, roles: Roles, texts: dict[int, list[str]]) -> None:
+    """With no label to mark it as an example, a row with no prediction could be a gap or a footer.
+
+    To skip it would hide one of the model's errors.
+    """
+    if roles.prediction is None:
+        return
+    lines = []
+    if table.names.keys() <= {roles.prediction, roles.confidence, *roles.by_class}:
+        for line, cells in table.skipped:
+            # A line with no delimiter is a row only of one column, and not at the end.
+            is_a_row = len(cells) > 1 or len(table.names) == 1
+            if is_a_row and (cells or line < table.lines[-1]):
+                lines.append(line)
+    cells = texts[roles.prediction]
+    if table.delimiter and not cells[-1] and "" not in cells[:-FOOTER_ROWS]:
+        lines.append(table.lines[-1])
+    if lines:
+        raise ValueError(
+            f"{table.path}, line {lines[0]} has no prediction; write NaN there if it is an example "
+            "for which the model gave none, or else delete the line"
+        )
+
+
+def _picks(
+    table: Table,
+    column: int,
+    cells: list[str],
+    answered: np.ndarray,
+    classes: Classes,
+    notes: list[str],
+) -> np.ndarray:
+    """The model's class in each row that it `answered`."""
+    rows, others = np.flatnonzero(answered), np.flatnonzero(~answered)
+    if not len(rows):
+        raise ValueError(
+            f"{table.place(column, 0)}: the prediction {shown(cells[0])} is no class, and nor is "
+            "any other; choose their column with --prediction-column, or give --classes"
+        )
+    if len(others):
+        notes.append(
+            f"{table.path}: counted as errors the predictions that are blank or no class, on these "
+            f"lines: {listed(table.lines[others].tolist())}."
+        )
+    given = [*itertools.compress(cells, answered)]
+    return classes.read(
+        table.path, "prediction", given, lambda i: table.place(column, rows[i]), notes
+    )
+
+
+def _with_gaps(picks: np.ndarray, answered: np.ndarray) -> np.ndarray:
+    """Every row's class, with None where the model gave none."""
+    if answered.all():
+        return picks
+    found = np.full(len(answered), None)
+    found[answered] = picks
+    return found
+
+
+def _confidence(
+    table: Table, roles: Roles, given: Headings, numbers: np.ndarray, answered: np.ndarray
+) -> np.ndarray | None:
+    """From the columns of scores. It is NaN where a row with no class lacks them too."""
+    confidence = None
+    if roles.by_class:
+        by_class, first = numbers[:, : len(roles.by_class)], next(iter(roles.by_class))
+        if given.probabilities is None and "logit" not in fold(table.names[first]):
+            checked = np.where(answered[:, None], by_class, np.nan)
+            _check_probabilities(checked, functools.partial(table.place, first))
+        confidence = _greatest(by_class)
+    if roles.confidence is None:
+        return confidence
+    heading, place = table.names[roles.confidence], functools.partial(table.place, roles.confidence)
+    return _either_way(numbers[:, -1], heading, place) if roles.of_one_class else numbers[:, -1]
 
 
 def _are_fractions(column: Column) -> bool:
@@ -254,12 +323,17 @@ def _winners(
     return known[scores.argmax(axis=1)]
 
 
-def _splits_the_classes(scores: np.ndarray, picks: np.ndarray) -> bool:
-    """Whether two classes are predicted, by which side of 0 or of about a half the score is on."""
+def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.ndarray) -> None:
+    """Refuse a score that sets two classes apart, on either side of 0 or of about a half."""
     one, other = scores[picks == picks[0]], scores[picks != picks[0]]
-    if not len(other) or len(np.unique(picks)) > 2 or scores.min() >= 0.5:
-        return False
-    return bool(one.max() <= other.min() or other.max() <= one.min())
+    if not len(other) or scores.min() >= 0.5 or len(np.unique(picks)) > 2:
+        return
+    if one.max() <= other.min() or other.max() <= one.min():
+        raise AmbiguousError(
+            f"{path}: {shown(heading)} is high for one class and low for the other; if it is one "
+            "class's probability or logit, name it with --probability-columns, and if it is how "
+            "sure the model is, with --confidence-column"
+        )
 
 
 def _names_the_class(ids: list[str], picks: np.ndarray) -> bool:

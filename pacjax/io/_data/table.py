@@ -68,7 +68,7 @@ class Table:
         load: Gives a column, by its position.
         faults: Why some columns cannot be read. That matters only if they are used.
         delimiter: What stands between the cells, if the file is text.
-        skipped: The empty rows below the header.
+        skipped: The empty rows below the header, each with its first two cells if it has any.
         is_ordered: Whether the file gives its columns one order, as JSON need not.
         arrays: The array that each column is from, if the file is NPZ.
     """
@@ -153,6 +153,11 @@ class Table:
         _, values, codes = self.column(column, as_input=True)
         return pa.array(values, pa.large_string()).take(codes)
 
+    def has_fractions(self, column: int, n_rows: int) -> bool:
+        """Whether any is in its first rows, which shows that it holds no classes and no ids."""
+        cells = self.column(column, slice(n_rows)).values
+        return any(is_number(cell) and whole(cell) is None for cell in cells)
+
     def spare(self, used: Container[int | None]) -> dict[int, Column]:
         """The other columns, whose values can show that a reading is wrong.
 
@@ -163,8 +168,7 @@ class Table:
         def could_matter(column: int) -> bool:
             if column in used or (self.arrays and self.arrays[column] != self.names[column]):
                 return False
-            cells = self.column(column, slice(20)).values
-            return not any(is_number(cell) and whole(cell) is None for cell in cells)
+            return not self.has_fractions(column, 20)
 
         return {c: self.column(c).without_missing() for c in self.names if could_matter(c)}
 
