@@ -200,11 +200,10 @@ def test_a_column_that_is_not_all_numbers_is_refused(column, cause):
 
 
 @pytest.mark.parametrize("values", [["cat", None], [1, None], [True, None]])
-def test_a_missing_class_is_refused(values):
+def test_a_missing_label_is_refused_and_a_missing_prediction_is_no_class(values):
     column = pd.Series(values).convert_dtypes()
     for given in (column, column.astype("category"), pl.Series(values), pl.DataFrame([values])):
-        with pytest.raises(ValueError, match="index 1"):
-            Predictions(given)
+        assert (Predictions(given).classes == values[0]).tolist() == [True, False]
         with pytest.raises(ValueError, match="index 1"):
             pacjax.certify(model, (X[:2], given))
 

@@ -317,3 +317,24 @@ def test_a_model_with_two_outputs_is_certified_and_checked_on_the_one_named(run)
         assert pacjax.load_certificate(out).errors == (LIKELIER != TRUTH).sum()
         assert "model.onnx, output logits" in Path(out, "report.html").read_text("utf-8")
         assert run(f"check {out} --strict")[0] == 0
+
+
+@pytest.mark.parametrize("flags", ["", "--bundle", "--bundle --whole-files"])
+def test_a_folder_with_blank_predictions_is_certified_and_checked(flags, run):
+    said = pd.DataFrame({"pred": np.where(COIN, LIKELIER, np.nan), "label": TRUTH, "day": FIVE})
+    said.to_parquet("said", partition_cols=["day"], index=False)
+    assert run(f"certify --predictions said --out out {flags}")[0] == 0
+    assert pacjax.load_certificate("out").errors == (said["pred"] != TRUTH).sum()
+    assert run("check out --strict")[0] == 0
+    if flags != "--bundle":
+        next(Path("out" if flags else "said").rglob("*.parquet")).unlink()
+        assert run("check out")[0] == 1
+
+
+def test_two_models_may_both_leave_rows_unanswered(run):
+    for name, blank in (("old.csv", FIVE == 0), ("new.csv", FIVE < 2)):
+        written({"id": IDS, "pred": np.where(blank, "NaN", WORDS[TRUTH])}, name)
+    assert run(f"compare old.csv new.csv --classes no,yes --budget {N} --out plan")[0] == 0
+    sheet = pd.read_csv("plan/labels.csv")
+    sheet.assign(label=WORDS[TRUTH[sheet["row"] - 1]]).to_csv("plan/labels.csv", index=False)
+    assert json.loads(run("compare --labels plan/labels.csv --json")[1])["worse"] == sum(FIVE == 1)

@@ -24,6 +24,7 @@ from pacjax.io._data.classes import Classes
 from pacjax.io._data.datasets import Layout, read_dataset
 from pacjax.io._data.headings import Headings
 from pacjax.io._data.predictions import read_predictions
+from pacjax.io._files import sha256_of
 from sheets import read_labels
 
 X = np.array([[0.1, -2.0], [1e-7, 0.333333333333333], [1234.5, 7.0], [-0.25, 1.234]])
@@ -368,7 +369,7 @@ def test_a_folder_of_parts_is_one_table_with_one_hash(tmp_path):
     assert found.labels.tolist() == [*range(len(SAID))]
     parts = [tmp_path / f"part-{n}.parquet" for n in range(12)]
     listing = "".join(f"{hashlib.sha256(p.read_bytes()).hexdigest()}  {p.name}\n" for p in parts)
-    assert found.sha256 == hashlib.sha256(listing.encode()).hexdigest()
+    assert found.sha256 == sha256_of(tmp_path) == hashlib.sha256(listing.encode()).hexdigest()
 
 
 def test_a_column_that_names_the_folders_is_read_from_them(tmp_path):

@@ -197,8 +197,8 @@ def _own_class(one: Predictions, other: Predictions) -> list[Class]:
     """The commonest class, if any, that one predicts often and the other does not know of."""
     known = other.classes if other.names is None else other.names
     names, counts = np.unique(one.classes, return_counts=True)
-    counts[np.isin(names, known)] = 0
-    return [names[counts.argmax()].item()] * bool(counts.max() >= _OFTEN)
+    counts[np.isin(names, np.unique(known)) | ~base.has_class(names)] = 0
+    return [names.item(counts.argmax())] * bool(counts.max() >= _OFTEN)
 
 
 def _check_order(old: np.ndarray, new: np.ndarray) -> None:

@@ -21,6 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             from pacjax.cli._app import app
 
             return app()(words) or 0
+        if arguments is None:
+            # Arrow's own allocator reserves a gigabyte, which counts against a limit on memory.
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         from pacjax.cli._running import compile_quickly, run
 
         if arguments is None:

@@ -47,7 +47,7 @@ def check(folder: Path, /, *, strict: Flag = False, as_json: Json = False, **nam
     paths = {role: path for role, path in named.items() if isinstance(path, Path)}
     code = {r: functools.partial(load_code, r, t) for r, t in named.items() if isinstance(t, str)}
     for role, path in paths.items():
-        if not path.exists():
+        if not (path.is_file() or path.is_dir()):
             raise ValueError(f"{path} is not a file; check the path after --{role}")
     folder = folder.parent if folder.name == RECORD and folder.is_file() else folder
     with progress_bars() as progress:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from pacjax.certificates import Finding, Record
 from pacjax.certificates.internal import sources_of
+from pacjax.io._files import read_contents, sha256_of
 from pacjax.io._onnx.model import OnnxModel, files_of
-from pacjax.io._places import entries, located, onnx_hashes, sha256_of
+from pacjax.io._places import entries, located, onnx_hashes
 from pacjax.io._reader import Reader
 
 BUNDLE = "bundle"
@@ -61,9 +62,15 @@ def packed(role: str, name: str, content: bytes) -> Packed:
 
 def copied(role: str, path: Path, sha256: str | None = None) -> Packed:
     """A file, which must still have any hash that it had when it was read."""
-    if not path.is_file():
+    if path.is_dir():
+        (parts, own), entry = read_contents(path), packed(role, path.name, b"").entry
+        assert not isinstance(parts, bytes)
+        contents = {f"{entry['relative_path']}/{name}": data for name, data in parts.items()}
+        found = Packed(entry | {"sha256": own, "parts": [*parts]}, contents)
+    elif path.is_file():
+        found = packed(role, path.name, path.read_bytes())
+    else:
         raise ValueError(f"cannot bundle {path}, which has gone or is a pipe; give a regular file")
-    found = packed(role, path.name, path.read_bytes())
     if sha256 not in (None, found.entry["sha256"]):
         raise ValueError(f"cannot bundle {path}, which has changed since it was read; restore it")
     return found
@@ -169,12 +176,12 @@ def examine_bundle(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
     inside, paths, absent = folder.resolve() / BUNDLE, dict[str, Path](), {}
     for role, name, path, sha256 in _listed(c, folder):
         try:
-            is_inside = path.resolve().is_relative_to(inside)
+            is_inside = all(p.resolve().is_relative_to(inside) for p in (path, *path.rglob("*")))
         except (RuntimeError, ValueError):  # a loop of links, or a null byte
             is_inside = False
         if not is_inside:
             return Finding(BUNDLE, "failed", f"{name!r:.200} leads out of the bundle."), {}
-        if not path.is_file():
+        if not (path.is_file() or path.is_dir()):
             absent[role] = name
         elif sha256_of(path) != sha256:
             return Finding(BUNDLE, "failed", f"{name!r:.200} was changed, or cannot be read."), {}
@@ -191,6 +198,7 @@ def examine_bundle(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
 def strangers(source: Mapping[str, Any], folder: Path) -> list[Path]:
     """The files in a folder's bundle that its certificate did not put there."""
     ours = {name for entry in held(source).values() for name in own_hashes(entry, "relative_path")}
+    ours |= {f"{e['relative_path']}/{p}" for e in held(source).values() for p in e.get("parts", ())}
     files = (path for path in sorted((folder / BUNDLE).rglob("*")) if not path.is_dir())
     files = (path for path in files if path.name not in _OF_FILE_BROWSERS)
     return [path for path in files if path.relative_to(folder).as_posix() not in ours]

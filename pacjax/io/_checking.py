@@ -18,9 +18,9 @@ from pacjax.certificates.internal import (
 )
 from pacjax.io._bundles import BUNDLE, FROM_OBJECTS, examine_bundle
 from pacjax.io._certificates import FILES, RECORD, examine
-from pacjax.io._files import read_bytes
+from pacjax.io._files import read_bytes, sha256_of
 from pacjax.io._objects import object_in
-from pacjax.io._places import located, sha256_of
+from pacjax.io._places import located
 from pacjax.io._plans import plan_file, read_labels, shown_on_the_sheet
 from pacjax.io._reader import Reader, inputs_for, read_again
 from pacjax.io._report import code_flags

@@ -75,7 +75,7 @@ def read_contents(path: Path) -> tuple[Contents, str]:
         stored = read_bytes(path, packed=True)
         return unpacked(path, stored), hashlib.sha256(stored).hexdigest()
     parts = read_parts(path)
-    return parts, sha256_of_parts(parts)
+    return parts, _sha256_of_parts(parts)
 
 
 def read_parts(folder: Path) -> dict[str, bytes]:
@@ -102,10 +102,21 @@ def read_parts(folder: Path) -> dict[str, bytes]:
     return {name: found[name] for name in sorted(found, key=lambda name: (padded[name], name))}
 
 
-def sha256_of_parts(parts: Mapping[str, bytes]) -> str:
+def _sha256_of_parts(parts: Mapping[str, bytes]) -> str:
     """That of the lines which `sha256sum` prints for them."""
     lines = (f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in parts.items())
     return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
+
+
+def sha256_of(path: Path) -> str | None:
+    """That of a file, or of a folder of Parquet parts. None if it cannot be read."""
+    try:
+        if path.is_dir():
+            return _sha256_of_parts(read_parts(path))
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
+        return None
 
 
 def read_bytes(

@@ -45,7 +45,9 @@ _PROGRAM, _EXPORT = "program.npz", "export it to ONNX, and certify that"
 
 def npz(arrays: Mapping[str, Any]) -> bytes:
     file = io.BytesIO()
-    np.savez_compressed(file, **arrays)
+    # Many long names are held as Python's strings, which NumPy would pickle.
+    plain = {k: v.astype(str) if np.asarray(v).dtype == object else v for k, v in arrays.items()}
+    np.savez_compressed(file, **plain)
     return file.getvalue()
 
 

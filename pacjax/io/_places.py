@@ -4,25 +4,17 @@ A record holds the places in `_places`, which is never saved. Its JSON has each 
 certificate's folder and from the working folder, unless that would lead through the root.
 """
 
-import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pacjax.certificates import Record
+from pacjax.io._files import sha256_of
 from pacjax.io._onnx.model import OnnxModel, files_of
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 _PATHS = ("relative_path", "path")
-
-
-def sha256_of(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 def onnx_hashes(network: OnnxModel) -> dict[str, Any]:
@@ -41,7 +33,9 @@ def entries(c: Record) -> dict[str, dict[str, Any]]:
 
 def located(c: Record, role: str) -> Path | None:
     """A recorded file. A stranger of the same name does not hide the one that has its hash."""
-    found = [path for path in c._places.get(role, ()) if os.path.isfile(path)]
+    found = [
+        path for path in c._places.get(role, ()) if os.path.isfile(path) or os.path.isdir(path)
+    ]
     if len({path.resolve() for path in found}) > 1:
         entry = c.source["files"][role]
         found.sort(key=lambda path: sha256_of(path) != entry.get("own_sha256", entry.get("sha256")))

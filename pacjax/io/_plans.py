@@ -13,7 +13,8 @@ from pacjax.certificates import Plan, Record
 from pacjax.certificates.internal import Class, kind_of, sources_of
 from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, sealed
 from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
-from pacjax.io._places import located, sha256_of, with_paths
+from pacjax.io._files import sha256_of
+from pacjax.io._places import located, with_paths
 from pacjax.io._reader import Reader, Rows, contents, read_again
 from pacjax.io._sheets import SHEET, Shown, blank_sheet, read_sheet, shown_of
 

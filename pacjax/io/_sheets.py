@@ -162,7 +162,7 @@ def _read_columns(path: Path, notes: list[str]) -> Table:
     data, _ = read_contents(path)
     if isinstance(data, bytes) and (data.startswith(NPY) or is_npz(path, data)):
         raise ValueError(f"{path} holds arrays; save the labels as CSV")
-    find = functools.partial(header_by_name, path, known, "row,label")
+    find = functools.partial(header_by_name, path, known, counter="row")
     table = read_table(path, data, find, known, notes)
     if not known(table.names.values()):
         raise ValueError(

@@ -1,6 +1,6 @@
 """What every kind of certificate is built from. `docs/architecture.md` shows how to add one."""
 
-from pacjax.certificates._base.classes import Class, require_names
+from pacjax.certificates._base.classes import Class, has_class, require_names
 from pacjax.certificates._base.findings import TOLERANCE, Finding, Findings, finding
 from pacjax.certificates._base.kind import (
     CLASSIFIER,

@@ -124,8 +124,11 @@ def _hides_a_row(cells: list[str], delimiter: str, is_spaced: bool, seen: set[st
         are_words = pieces and is_prose(first) and is_prose(last) and not count_cells(pieces)
         if len(pieces) == len(cells) - 1 and not are_words:
             return True
-        rows = (line.split(delimiter) for line in middle if not is_prose(line))
-        if any(len(row) == len(cells) < 2 * count_cells(row) for row in rows):
+        split = (
+            line.split(delimiter) for line in middle if line[:1].strip() and not is_prose(line)
+        )
+        rows = [row for row in split if len(row) == len(cells)]
+        if rows[1:] or any(2 * count_cells(row) >= len(row) for row in rows):
             return True
     return False
 

@@ -80,9 +80,13 @@ def _uncommented(row: Row, delimiter: str | None) -> Row:
 
 
 def header_by_name(
-    path: Path, known: Known, example: str, rows: list[Row], delimiter: str | None
+    path: Path, known: Known, rows: list[Row], delimiter: str | None, *, counter: str | None = None
 ) -> tuple[int, Row]:
-    """The row with the most headings that are `known`. A message suggests the `example`."""
+    """The row with the most headings that are `known`.
+
+    A row above it that is as full could be an example. If every example has a number under the
+    heading `counter`, that tells instead.
+    """
 
     def fit(index: int) -> tuple[bool, int, int]:
         found = known(rows[index].cells)
@@ -91,11 +95,14 @@ def header_by_name(
     top = max(range(len(rows)), key=fit)
     header = _uncommented(rows[top], delimiter)
     if not known(header.cells) and any(map(is_number, header.cells)):
+        example = f"{counter},label" if counter else "prediction,label,confidence"
         raise ValueError(
             f"{path} has no header; start it with a line that names the columns, such as {example}"
         )
     for row in rows[:top]:
-        if len(row.cells) == len(header.cells) and len(row.filled) >= len(header.filled) > 1:
+        pairs = zip(header.cells, row.cells, strict=False)
+        is_full = len(row.cells) == len(header.cells) and len(row.filled) >= len(header.filled) > 1
+        if any(fold(h) == counter and is_number(c) for h, c in pairs) if counter else is_full:
             raise ValueError(
                 f"{path}, line {row.line} is above the header on line {header.line}; move the "
                 "header up, or delete the line if it is not an example"

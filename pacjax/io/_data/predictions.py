@@ -159,7 +159,7 @@ def _read_columns(
     if isinstance(data, bytes) and is_npz(path, data):
         table = Archive(path, data).named_table(known)
     else:
-        find = functools.partial(header_by_name, path, known, "prediction,label,confidence")
+        find = functools.partial(header_by_name, path, known)
         table = read_table(path, data, find, known, notes)
     if not len(table.lines):
         raise ValueError(f"{path} has a header but no rows; add the examples")

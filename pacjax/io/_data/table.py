@@ -1,6 +1,7 @@
 """One table for every format. Its columns stay in Arrow until one is needed as text or numbers."""
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -209,6 +210,9 @@ class Table:
 
 def _parse(cells: pa.Array) -> np.ndarray:
     """The number in each cell: NaN for a gap, and infinity for anything else that is none."""
+    with suppress(pa.ArrowInvalid):  # most files need no more, and it is several times quicker
+        if np.isfinite(values := cells.cast(pa.float64()).to_numpy()).all():
+            return values
     plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
     are_numbers = pc.match_substring_regex(plain, _NUMBER)
     values = pc.if_else(are_numbers, plain, pa.scalar("inf", plain.type)).cast(pa.float64())
