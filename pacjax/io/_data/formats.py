@@ -21,7 +21,7 @@ from pacjax._extras import optional
 from pacjax.io._data.delimited import Known, split_text
 from pacjax.io._data.headers import FindHeader, table_below
 from pacjax.io._data.table import Table, gather
-from pacjax.io._data.text import Row, as_one_line, listed, shown
+from pacjax.io._data.text import Row, as_one_line, shown
 from pacjax.io._files import (
     PARQUET,
     ZIP,
@@ -58,7 +58,9 @@ def read_table(
         n_inputs: How many numbers a row must have, so that too many rows are refused unread.
     """
     if not isinstance(data, bytes):
-        notes.append(f"{path}: joined {listed(data)}, in that order.")
+        notes.append(
+            f"{path}: joined its Parquet parts ({len(data):,}) in the order of their names."
+        )
         return _read_parquet(path, data)
     if data.startswith(PARQUET):
         return _read_parquet(path, {"": data})
