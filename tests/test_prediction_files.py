@@ -170,6 +170,7 @@ def test_a_prediction_that_is_no_class_is_an_error(classes, answer, listed):
         ("pred\na\n\nb\n", None, "line 3 has no prediction"),
         ('pred\na\nb\n""\n', None, "line 4 has no prediction"),
         ("pred,conf\na,.9\n,\nb,.8\n", None, "line 3 has no prediction"),
+        ("pred,conf\na,.9\nb,.8\nAccuracy,.5\n", "a,b", "line 4 has no prediction"),
         ("id,pred\n1,a\n2,b\nMade in May,\n", None, "line 4 has no prediction"),
     ],
 )

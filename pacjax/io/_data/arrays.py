@@ -268,4 +268,4 @@ def _labels(where: str, y: np.ndarray, n_rows: int, layout: Layout) -> list[str]
         )
     if y.dtype.kind == "b" and "true" not in map(fold, layout.classes or ()):
         y = y.astype(int)
-    return Column.of("", _as_arrow(y.ravel())).cells()
+    return Column.of("", _as_arrow(y.ravel()), as_one_line).cells()

@@ -132,7 +132,7 @@ def _check_unmarked_rows(
     is_blank = np.isnan(x).all(axis=1)
     for column in features if is_blank.any() else ():
         is_blank &= np.array(table.texts(column), object) == ""
-    gaps = [row.line for row in table.skipped if table.lines[0] < row.line < table.lines[-1]]
+    gaps = [line for line in table.skipped or () if table.lines[0] < line < table.lines[-1]]
     for line in [*table.lines[is_blank], *(gaps if label is None else ())][:1]:
         raise ValueError(
             f"{table.path}, line {line} has no inputs; write NaN in their cells if it is an "

@@ -24,14 +24,14 @@ def table_below(
     path: Path, rows: Iterator[Row], delimiter: str | None, find: FindHeader, notes: list[str]
 ) -> Table:
     """The table in the rows of a text file or of a workbook, in one pass."""
-    empty: list[Row] = []
+    empty: dict[int, int] = {}
 
     def filled_rows() -> Iterator[Row]:
         for row in rows:
             if any(map(str.strip, row.cells)):
                 yield row
             else:
-                empty.append(Row(row.line, row.cells[:2]))
+                empty[row.line] = len(row.cells)
 
     first = opening_of(filled := filled_rows(), lambda row: len(",".join(row.cells)))
     if not (opening := [Row(line, [*map(str.strip, cells)]) for line, cells in first]):
@@ -48,7 +48,7 @@ def table_below(
     usual = next(row for row in [header, *body] if row and len(row.cells) == width)
     lines, load = gather((_as_wide(path, row, usual) for row in chain(body, filled)), width)
     names = dict(enumerate([*(header.cells if header else ()), *[""] * width][:width]))
-    skipped = [row for row in empty if row.line > opening[n_titles].line]
+    skipped = {line: n for line, n in empty.items() if line > opening[n_titles].line}
     table = Table(path, names, lines, load, delimiter=delimiter, skipped=skipped)
 
     unnamed = (c for c in names if not names[c] and not any(row.cells[c] for row in body))
@@ -56,7 +56,7 @@ def table_below(
     names = {column: names[column] for column in sorted(names.keys() - {*blank})}
     if header and max(names) >= len(header.cells):
         _as_wide(path, body[0], header)
-    for what, numbers in ("columns", [c + 1 for c in blank]), ("lines", [r.line for r in empty]):
+    for what, numbers in ("columns", [c + 1 for c in blank]), ("lines", [*empty]):
         notes += [f"{path}: skipped empty {what}: {listed(numbers)}."] * bool(numbers)
     return replace(table, names=names)
 

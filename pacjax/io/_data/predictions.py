@@ -21,7 +21,7 @@ from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known,
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.rivals import Said, check_roles
 from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
-from pacjax.io._data.text import as_decimal, fold, is_number, listed, shown, whole
+from pacjax.io._data.text import as_decimal, fold, is_missing, is_number, listed, shown, whole
 from pacjax.io._files import NPY, is_npz, read_contents
 
 # Probabilities that were rounded for the file still sum to 1 within this.
@@ -93,8 +93,8 @@ def read_predictions(
     numbers = table.numbers(scores, "the model's score", gaps=~answered, thousands=False)
     if not table.arrays:
         _check_rows(table, texts, scores, np.nan_to_num(numbers), named)
-    if not labelled:
-        _check_empty_rows(table, roles, texts)
+    if not labelled and roles.prediction is not None:
+        _check_unmarked_rows(table, roles, texts[roles.prediction][-1], answered)
     spare = table.spare({*words, *scores})
     spare |= {c: table.column(c).without_missing() for c in (*roles.ids, *unread[:3])}
     spare = dict(sorted(spare.items()))
@@ -181,22 +181,21 @@ def _check_rows(
     table.check_footer(scores, numbers, common)
 
 
-def _check_empty_rows(table: Table, roles: Roles, texts: dict[int, list[str]]) -> None:
+def _check_unmarked_rows(table: Table, roles: Roles, last: str, answered: np.ndarray) -> None:
     """With no label to mark it as an example, a row with no prediction could be a gap or a footer.
 
-    To skip it would hide one of the model's errors.
+    To skip it could hide one of the model's errors. `last` is the last row's prediction.
     """
-    if roles.prediction is None:
+    if table.skipped is None:
         return
     lines = []
     if table.names.keys() <= {roles.prediction, roles.confidence, *roles.by_class}:
-        for line, cells in table.skipped:
+        for line, n_cells in table.skipped.items():
             # A line with no delimiter is a row only of one column, and not at the end.
-            is_a_row = len(cells) > 1 or len(table.names) == 1
-            if is_a_row and (cells or line < table.lines[-1]):
+            is_a_row = n_cells > 1 or len(table.names) == 1
+            if is_a_row and (n_cells or line < table.lines[-1]):
                 lines.append(line)
-    cells = texts[roles.prediction]
-    if table.delimiter and not cells[-1] and "" not in cells[:-FOOTER_ROWS]:
+    if not answered[-1] and answered[:-FOOTER_ROWS].all() and not (last and is_missing(last)):
         lines.append(table.lines[-1])
     if lines:
         raise ValueError(

@@ -12,7 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacjax._ids import repeated_id
-from pacjax.io._data.text import Row, as_text, fold, is_missing, is_number, shown, whole
+from pacjax.io._data.text import (
+    Row,
+    as_one_line,
+    as_text,
+    fold,
+    is_missing,
+    is_number,
+    shown,
+    whole,
+)
 from pacjax.io._files import check_size
 
 CELLS_PER_BATCH = 2**16
@@ -35,12 +44,12 @@ class Column(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def of(cls, heading: str, array: pa.Array, spelling: Mapping[str, str] = {}) -> "Column":
-        """Only the different values become text. `spelling` replaces some of them."""
+    def of(cls, heading: str, array: pa.Array, write: Callable[[object], str]) -> "Column":
+        """Only the different values become text, which `write` gives for each."""
         encoded = array.dictionary_encode()
         used, codes = np.unique(encoded.indices.fill_null(-1).to_numpy(), return_inverse=True)
         distinct = encoded.dictionary.take(pa.array(used, mask=used < 0)).to_pylist()
-        texts = [spelling.get(text := as_text(value).strip(), text) for value in distinct]
+        texts = [write(value).strip() for value in distinct]
         # Values that differ may be the same text, as a null and a blank are.
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return cls(heading, [*places], np.array([*map(places.get, texts)], np.int32)[codes])
@@ -69,7 +78,8 @@ class Table:
         load: Gives a column, by its position.
         faults: Why some columns cannot be read. That matters only if they are used.
         delimiter: What stands between the cells, if the file is text.
-        skipped: The empty rows below the header, each with its first two cells if it has any.
+        skipped: The number of cells in each empty row below the header, by its line. It is None
+            if the format itself names the columns, and so has no titles, gaps or footers.
         is_ordered: Whether the file gives its columns one order, as JSON need not.
         arrays: The array that each column is from, if the file is NPZ.
     """
@@ -80,7 +90,7 @@ class Table:
     load: Callable[[int], pa.Array]
     faults: Mapping[int, str] = field(default_factory=dict)
     delimiter: str | None = None
-    skipped: Sequence[Row] = ()
+    skipped: Mapping[int, int] | None = None
     is_ordered: bool = True
     arrays: Sequence[str] = ()
 
@@ -95,8 +105,8 @@ class Table:
     def column(self, column: int, rows: slice = slice(None), *, as_input: bool = False) -> Column:
         """A column as text, which is blank if it has a fault. As inputs, booleans are 1 and 0."""
         array = pa.nulls(len(self.lines), pa.int8()) if column in self.faults else self.load(column)
-        spelling = _TRUTH_VALUES if as_input and self.delimiter is None else {}
-        return Column.of(self.names[column], array[rows], spelling)
+        write = as_text if self.delimiter else _as_input if as_input else as_one_line
+        return Column.of(self.names[column], array[rows], write)
 
     def texts(self, column: int) -> list[str]:
         """The cells of a column that is used."""
@@ -206,6 +216,10 @@ class Table:
                 "delete the line if it repeats the header, add a header if there is none, or else "
                 "rename the column"
             )
+
+
+def _as_input(value: object) -> str:
+    return _TRUTH_VALUES.get(text := as_one_line(value), text)
 
 
 def _parse(cells: pa.Array) -> np.ndarray:
