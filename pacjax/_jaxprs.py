@@ -74,14 +74,14 @@ def _nested(eqn: JaxprEqn) -> Iterator[Any]:
         )
 
 
-def constants(closed: Any, *, only_literals: bool = False) -> Iterator[Any]:
+def constants(closed: Any) -> Iterator[Any]:
     """Every array and literal in a program, at every level of nesting."""
     jaxpr = getattr(closed, "jaxpr", closed)
-    yield from () if only_literals else getattr(closed, "consts", ())
+    yield from getattr(closed, "consts", ())
     for eqn in jaxpr.eqns:
         yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
         for inner in _nested(eqn):
-            yield from constants(inner, only_literals=only_literals)
+            yield from constants(inner)
 
 
 def is_sharded(closed: Any) -> bool:

@@ -104,8 +104,8 @@ def attention(rng, shape):
     return layer
 
 
-# Each of these makes the tracer read a model again. All are defined everywhere.
-LATER = {
+# Quotients, steps and whole functions. All are defined everywhere.
+COMPOSITE = {
     "quotient": fixed(lambda x: x / (jnp.tanh(x[::-1]) - 2) + (2 + jnp.cos(x)) ** -2),
     "roots": fixed(lambda x: jnp.sqrt(abs(x)) - lax.rsqrt(1 + x * x) + jax.nn.relu(x) ** 1.5),
     "logarithms": fixed(lambda x: jnp.log(2 + jnp.sin(x)) - jnp.log1p(x * x) + jnp.expm1(x / 4)),  # noqa: TID251

@@ -39,7 +39,7 @@ SPELLINGS = {
         {"reciprocal", "square", "product"},
     ),
     "roots": (lambda x: jnp.sqrt(x + 5) - lax.rsqrt(x + 4) + (x + 5) ** 1.3, {"power"}),
-    "cube": (lambda x: jnp.sin(jax.nn.relu(x) ** 3), {"max", "power", "sin"}),
+    "cube": (lambda x: jax.nn.relu(x) ** 3, {"max", "power"}),
     "logarithms": (lambda x: jnp.log(x + 5) - jnp.log1p(x / 5), {"log", "log1p"}),  # noqa: TID251
     "waves": (lambda x: jnp.cos(3 * x) + jnp.arctan(x) - jnp.expm1(x), {"cos", "atan", "expm1"}),
     "rounded": (
@@ -68,7 +68,7 @@ SPELLINGS = {
     "softplus": (lambda x: jax.nn.softplus(x) + jax.nn.log_sigmoid(x), {"softplus"}),
     "logaddexp": (lambda x: jnp.logaddexp(x, x[::-1]), {"softplus"}),
     "mish": (jax.nn.mish, {"mish"}),
-    "hard_swish": (lambda x: jax.nn.hard_swish(5 * jnp.sin(x)), {"sin", "hard_swish"}),
+    "hard_swish": (lambda x: jax.nn.hard_swish(5 * x), {"hard_swish"}),
     "norm": (lambda x: jnp.linalg.norm(x, axis=0) + jnp.linalg.norm(x), {"norm"}),
     "p_norm": (lambda x: jnp.linalg.norm(x, 3, axis=1), {"abs", "power"}),
     "std": (lambda x: x.std(axis=1, ddof=1), {"norm"}),

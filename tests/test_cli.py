@@ -133,9 +133,8 @@ def test_a_sweep_of_names_and_named_outputs(run, tmp_path, monkeypatch):
     assert record["variables"]["d_cells_d_x"] == [[1 / 3] * 2, [2 / 3] * 2]
     assert record["outputs"]["lower"] == {"not_finite": 0, "least": 1 / 3, "greatest": 4 / 3}
     assert (err.count("Warning"), "font lacks '猫'" in err) == (1, True)
-    _, out, err = run(f"{line} --coordinator=unused --processes 1 --process-id 0")
+    _, out, _ = run(f"{line} --processes 1 --process-id 0")
     assert "7 1 0.333334 0.333333" in " ".join(out.split())
-    assert "--coordinator is ignored" in err
 
 
 def test_a_sweep_of_several_bounds(run):

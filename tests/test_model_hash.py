@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression
 import pacjax
 from onnx_graphs import normal, save, single
 from pacjax._jaxprs import digest, traced
-from pacjax.certificates._base.model_hash import ModelUnderTest, first_version
 from pacjax.verify._trace import rewrites
 
 X = np.random.default_rng(0).normal(size=(50, 2))
@@ -126,7 +125,7 @@ def test_a_graph_and_its_function_are_one_model_whatever_the_verifier_s_rules(mo
 
     monkeypatch.setattr(
         rewrites,
-        "idiom",
+        "plain_form",
         lambda p, operands, _: p is lax.select_n_p and (lax.abs_p, operands[2:]),
     )
     assert pacjax.verify.trace(model, X[0]).nodes != graph.nodes
@@ -145,8 +144,6 @@ def test_a_wrapper_has_the_file_s_hash_only_if_it_computes_the_same(tmp_path):
     found, negated = pacjax.certify(network, TEST), functools.wraps(network)(lambda x: -network(x))
     assert model_finding(found, negated).status == "failed"
     assert pacjax.certify(negated, TEST).hashes["model"] != network.sha256
-    old = dataclasses.replace(found, schemes={})
-    assert model_finding(old, negated).status == "unchecked"
 
     copies = copy.deepcopy(network), pickle.loads(pickle.dumps(network))
     for same in (jax.jit(network), *copies):
@@ -169,17 +166,6 @@ def test_a_graph_is_named_by_the_weights_that_it_holds_and_so_is_its_copy():
     assert copy.deepcopy(graph).origin is None
     weights *= -1
     assert model_finding(pacjax.certify(graph, TEST), model).status == "failed"
-
-
-def test_version_1_of_the_hash_knows_what_it_leaves_out():
-    def is_whole(model):
-        return first_version(ModelUnderTest.of(model, (2,), float, verified=False))[1]
-
-    weights = jnp.asarray(W)
-    assert is_whole(lambda x: jnp.take(x, np.array([1, 0]), fill_value=0.5))
-    assert not is_whole(lambda x: jnp.take(x, np.array([1, 2]), fill_value=0.5))
-    assert is_whole(lambda x: jnp.arcsinh(weights @ x))
-    assert not is_whole(lambda x: jnp.arcsinh(weights @ jax.jit(lambda h: weights @ h)(x)))
 
 
 def test_a_model_that_jax_cannot_trace_is_told_why():

@@ -7,7 +7,7 @@ import pytest
 
 from networks import points_in
 from pacjax import verify
-from random_graphs import LATER, PER_ROUND, SHAPE, attacked_range, random_network
+from random_graphs import COMPOSITE, PER_ROUND, SHAPE, attacked_range, random_network
 
 # The bounds do not allow for rounding unless they are asked to.
 ROUNDING = 1e-11
@@ -48,9 +48,9 @@ def test_each_method_is_inside_the_last(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(len(LATER) // 3))
+@pytest.mark.parametrize("seed", range(len(COMPOSITE) // 3))
 def test_whole_functions_quotients_and_steps(seed):
-    model = random_network(seed, nonlinear=LATER)
+    model = random_network(seed, nonlinear=COMPOSITE)
     centre = np.random.default_rng(seed).normal(size=SHAPE)
     graph, run = verify.trace(model, centre), jax.jit(jax.vmap(model))
     for radius in (3, 0.3, 0.03, 0.003, 1e-9):

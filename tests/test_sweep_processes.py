@@ -90,10 +90,8 @@ def test_killed_then_resumed_on_three_devices(single, tmp_path):
 
 def test_two_processes(single, tmp_path):
     expected, chunks = single
-    # Programs that were written for a coordinator still name one.
-    cluster = "--coordinator=127.0.0.1:9000", "--processes=2"
     processes = [
-        sweep(tmp_path, f"log{i}", *cluster, f"--process-id={i}", devices=2) for i in (0, 1)
+        sweep(tmp_path, f"log{i}", "--processes=2", f"--process-id={i}", devices=2) for i in (0, 1)
     ]
     records = [json.loads(finish(process)) for process in processes]
 

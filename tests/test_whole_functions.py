@@ -1,7 +1,5 @@
 """Activations, normalisation, softmax and attention: how they are read, and how tightly bounded."""
 
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +10,6 @@ from spellings import SHAPE, SPELLINGS
 import pacjax
 from networks import points_in
 from pacjax import verify
-from pacjax.certificates._base import SCHEMES, ModelUnderTest
 from pacjax.verify._engine.network import Network
 from pacjax.verify._ops.rule import Nonlinear
 
@@ -186,9 +183,3 @@ def test_a_certificate_runs_a_model_whose_data_may_sit_on_a_jump():
     x = np.arange(20.0)[:, None]
     found = pacjax.certify(lambda x: jnp.stack([jnp.floor(x[0]) - x[0], -0.5]), (x, [0] * 20))
     assert (found.errors, found.verifier) == (0, None)
-
-
-def test_an_old_certificate_is_checked_with_the_graph_that_it_was_made_with():
-    model = ModelUnderTest.of(SPELLINGS["exported_elu"][0], SHAPE, float, verified=True)
-    assert rules(model.as_read_for(SimpleNamespace(schemes=SCHEMES)).graph) == {"elu"}
-    assert rules(model.as_read_for(SimpleNamespace(schemes={})).graph) == {"max", "min", "exp"}

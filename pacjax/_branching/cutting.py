@@ -139,7 +139,7 @@ def _branch(
     # Looseness is what mostly keeps a box undecided. Without any, the steepest axis is next.
     left = (upper - lower) / GRID
     score = (weights @ (spaces.scores + abs(spaces.slopes) / 10).sum(axis=0)) * left
-    # With nothing to go on, as behind a softmax, the widest edge is halved.
+    # With nothing to go on, the widest edge is halved.
     score = jnp.where(score.sum() > 0, score, (box.upper - box.lower) * left)
     can_split = (box.lower < box.middle) & (box.middle < box.upper)
     axis = jnp.where(can_split, score, -1).argmax()

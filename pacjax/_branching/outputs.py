@@ -90,12 +90,12 @@ def _log_odds(rows: np.ndarray, limits: np.ndarray, in_logs: bool) -> Callable[[
 
 
 def with_outputs_for(
-    graph: Graph, rows: np.ndarray, limits: np.ndarray, *, keep_softmax: bool = False
+    graph: Graph, rows: np.ndarray, limits: np.ndarray
 ) -> tuple[Graph, np.ndarray, np.ndarray]:
     """A graph in float64, and the same constraints, in the same order, as rows on its outputs.
 
-    The rows given are on the model's flat outputs, and perhaps after those on its flat inputs. With
-    `keep_softmax`, a softmax that only they need stays the last step, and is bounded by intervals.
+    The rows given are on the model's flat outputs, and perhaps after those on its flat inputs. The
+    graph that is returned has no head.
     """
     graph, size = graph.astype(np.dtype(np.float64)), math.prod(graph.shapes[-1])
     on_outputs, on_inputs = np.split(rows, [size], axis=1)
@@ -104,8 +104,8 @@ def with_outputs_for(
     compares = alone & (terms == 2) & (weights == 0) & (limits == 0)
     on_scores = compares | (terms == 0) | (graph.head is None)
     scores = _scores(graph)
-    if not len(read) and (on_scores.all() or keep_softmax):
-        return scores if on_scores.all() else graph, on_outputs, limits
+    if not len(read) and on_scores.all():
+        return scores, on_outputs, limits
 
     in_logs, last = graph.head is log_softmax_p, len(scores.nodes)
     parts: list[Part] = [(jnp.ravel, last)]

@@ -203,17 +203,8 @@ class Problem(NamedTuple):
     roots: Roots
 
     @classmethod
-    def of(
-        cls,
-        graph: Graph,
-        unsafe: Property,
-        distribution: Distribution,
-        *,
-        keep_softmax: bool = False,
-    ) -> "Problem":
-        return cls(
-            *cls._posed(graph, unsafe, keep_softmax), distribution, roots_of(unsafe, distribution)
-        )
+    def of(cls, graph: Graph, unsafe: Property, distribution: Distribution) -> "Problem":
+        return cls(*cls._posed(graph, unsafe), distribution, roots_of(unsafe, distribution))
 
     @classmethod
     def by_case(cls, graph: Graph, unsafe: Property) -> "Problem":
@@ -226,9 +217,7 @@ class Problem(NamedTuple):
         return cls(*cls._posed(graph, unsafe), distribution, roots)
 
     @staticmethod
-    def _posed(
-        graph: Graph, unsafe: Property, keep_softmax: bool = False
-    ) -> tuple[Graph, Constraints]:
+    def _posed(graph: Graph, unsafe: Property) -> tuple[Graph, Constraints]:
         sizes = math.prod(graph.input_shape), math.prod(graph.shapes[-1])
         if sizes != (unsafe.n_inputs, unsafe.n_outputs):
             raise ValueError(
@@ -236,5 +225,5 @@ class Problem(NamedTuple):
                 f"{unsafe.n_inputs} and {unsafe.n_outputs}"
             )
         constraints, _ = _constraints(unsafe)
-        graph, rows, limits = with_outputs_for(graph, *constraints[:2], keep_softmax=keep_softmax)
+        graph, rows, limits = with_outputs_for(graph, *constraints[:2])
         return graph, constraints._replace(rows=rows, limits=limits)

@@ -119,11 +119,10 @@ class PointVerifier:
 def draws_per_batch(problem: Problem) -> int:
     """It depends on the problem alone, so that a seed gives the same draws everywhere.
 
-    It sets the order in which a stream's bits are used, so it is part of version 1 of the draws.
+    It sets the order in which a stream's bits are used, so a check needs it to stay as it is.
     """
     features, constraints = problem.roots.lower.shape[1], problem.constraints
     pairs = len(constraints.rows) * len(constraints.clauses)
-    # The first rule is that of saved certificates, none of which has a larger property.
     widest = max(features, pairs // 8 if pairs * features <= 2**20 else constraints.entries)
     return 1 << min(max(2**20 // widest, 1).bit_length() - 1, 15)
 

@@ -27,7 +27,6 @@ from pacjax.cli._output import (
     print_json,
     print_table,
     progress_bars,
-    say_notes,
     warn,
 )
 from pacjax.cli._user_code import load_function
@@ -137,7 +136,6 @@ def sweep(
     plot: Path | None = None,
     style: Literal["heat-map", "lines"] | None = None,
     chunk_size: int = 2**19,
-    coordinator: str | None = None,
     processes: int | None = None,
     process_id: int | None = None,
     as_json: Json = False,
@@ -158,17 +156,14 @@ def sweep(
         plot: An image file to draw the values in.
         style: The kind of plot; by default, lines for a second axis of up to eight values.
         chunk_size: The most cells that a device takes at once.
-        coordinator: Not needed, and ignored: processes share nothing but the .zarr folder.
         processes: How many processes share the sweep, on any machines that reach its folder.
         process_id: Which of them this is, from 0. Process 0 draws the plot.
         overwrite: Replace the file of --plot, if another is there. A sweep is never replaced.
     """
     grid = _parsed_axes(list(axes))
-    shared = any(option is not None for option in (coordinator, processes, process_id))
+    shared = processes is not None or process_id is not None
     if shared and (process_id is None or not 0 <= process_id < (processes or 0)):
         raise ValueError("give --processes, and a --process-id below that")
-    if coordinator is not None:
-        say_notes(["--coordinator is ignored, since processes share nothing but the .zarr folder."])
     names = [] if ":" in function else function.split(",")
     built_in = {
         name: named(name, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ") for name in names

@@ -1,6 +1,7 @@
 """Where rows · model(x) > limits is proved in real arithmetic: within a box, or at a point.
 
-Rows have shape (constraints, outputs), and everything is in float64.
+Rows have shape (constraints, outputs), and everything is in float64. Bounds within a box are for a
+graph with no head, since the engine would take the rows to be on the scores before it.
 """
 
 import functools
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon
-from pacjax.verify import _queries
 from pacjax.verify._engine.backward import (
     Bounds,
     Row,
@@ -48,19 +48,21 @@ class HalfSpaces(NamedTuple):
     lowest: Array
 
 
+def _query(graph: Graph, box: Interval, rows: Array) -> tuple[Interval, Array]:
+    """A flat box and flat rows, in the shapes of the graph's input and output."""
+    assert graph.head is None
+    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
+    return shaped, rows.reshape(-1, *graph.shapes[-1])
+
+
 def half_spaces(graph: Graph, box: Interval, rows: Array, limits: Array) -> HalfSpaces:
     """From CROWN's row · model(x) >= d + a · (x - middle), over a flat box of n inputs.
 
     In t, the slopes are a (upper - lower) and the base is d - limit - Σ slopes / 2. That is lowered
     by 16 (n + 8) u (|d| + |limit| + |a| · max |x|), which covers those sums and the rounding of x.
     """
-    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-    if graph.head is None:
-        query = shaped, rows.reshape(-1, *graph.shapes[-1])
-        at_middle, gradient, by_ibp, scores = chunked(_linear_bounds, _CROWN, graph, query)
-    else:
-        by_ibp = _by_output_bounds(_CROWN, graph, shaped, rows)
-        at_middle, (gradient, scores) = by_ibp, [jnp.zeros((len(rows), box.lower.size))] * 2
+    query = _query(graph, box, rows)
+    at_middle, gradient, by_ibp, scores = chunked(_linear_bounds, _CROWN, graph, query)
     slopes = gradient * (box.upper - box.lower)[None]
     size = abs(at_middle) + abs(limits) + abs(gradient) @ box.magnitude + _FLOOR
     error = 8 * (box.lower.size + 8) * epsilon(size) * size
@@ -140,29 +142,14 @@ def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
 @jax.jit
 def proved_above(graph: Graph, box: Interval, rows: Array, limits: Array) -> Array:
     """Whether one call of alpha-CROWN proves row · model(x) > limit in all of a flat box."""
-    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-    tuned = _CROWN._replace(method="alpha-crown")
-    if graph.head is None:
-        query = shaped, rows.reshape(-1, *graph.shapes[-1])
-        # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
-        found = jnp.fmax(
-            *(chunked(_lowest, settings, graph, query) for settings in (tuned, _CROWN))
-        )
-    else:
-        found = _by_output_bounds(tuned, graph, shaped, rows)
+    query, tuned = _query(graph, box, rows), _CROWN._replace(method="alpha-crown")
+    # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
+    found = jnp.fmax(*(chunked(_lowest, settings, graph, query) for settings in (tuned, _CROWN)))
     return (found > limits) & (found < jnp.inf)
 
 
 def _lowest(settings: Settings, network: Network, query: tuple[Interval, Array]) -> Array:
     return lower_bounds(propagate(network, query[0], settings), query[1])
-
-
-def _by_output_bounds(settings: Settings, graph: Graph, box: Interval, rows: Array) -> Array:
-    """A lower bound on each row · model(x), from each output's own interval."""
-    ends = jnp.stack(_queries.output_bounds(settings, graph, _queries.Region(box)))
-    terms = rows[None] * ends.reshape(2, 1, -1)
-    error = 4 * rows.shape[1] * epsilon(rows) * (abs(terms).sum((0, 2)) + _FLOOR)
-    return terms.min(axis=0).sum(axis=1) - error
 
 
 @jax.jit

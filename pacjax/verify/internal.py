@@ -30,4 +30,3 @@ from pacjax.verify._polytope.search import (
 )
 from pacjax.verify._queries import competing_classes, score_margin
 from pacjax.verify._refinement import is_large, multiplications, refinements
-from pacjax.verify._trace import first_reading

@@ -28,7 +28,6 @@ from pacjax._precision import (
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.classes import Class
 from pacjax.certificates._base.naming import Naming
-from pacjax.certificates._base.record import Record, version_of
 from pacjax.certificates._base.samples import Sample
 from pacjax.properties import Property
 from pacjax.properties.internal import (
@@ -41,7 +40,7 @@ from pacjax.properties.internal import (
 from pacjax.regions import Boxes
 from pacjax.regions.internal import are_verified
 from pacjax.verify import Graph, Method, Model, UnsupportedPrimitiveError, trace
-from pacjax.verify.internal import check_labels, count_scores, first_reading
+from pacjax.verify.internal import check_labels, count_scores
 
 # A box found in single precision may just fail in double. It is tried again at these sizes.
 _SHRINKAGES = (1e-5, 1e-3, 1e-1)
@@ -174,7 +173,7 @@ class ModelUnderTest:
         verified = c.verifier is not None
         found = cls.classifier(model, c.input_shape, c.precision or float_type(), verified=verified)
         found = replace(found, naming=Naming.recorded(c))
-        return found.as_read_for(c) if verified else replace(found, traced=None)
+        return found if verified else replace(found, traced=None)
 
     def named(self, naming: Naming) -> Self:
         if naming.classes is not None and len(naming.classes) != self.classes:
@@ -182,13 +181,6 @@ class ModelUnderTest:
                 f"names must list the model's {self.classes} classes, not {len(naming.classes)}"
             )
         return replace(self, naming=naming)
-
-    def as_read_for(self, c: Record) -> Self:
-        """With the graph whose bounds a certificate counted."""
-        if version_of("idioms", c) > 1:
-            return self
-        with precision(x64=self.x64):
-            return replace(self, traced=first_reading(self.graph, self.program))
 
     @property
     def graph(self) -> Graph:

@@ -36,50 +36,20 @@ def _design(c: NoiseCertificate, design: Data | None) -> Finding:
     )
 
 
-def _supports(c: NoiseCertificate, again: Claim) -> bool:
-    """Whether these counts, in place of the stated ones, certify as much as was claimed."""
-    claims = tuple(again if one.name == again.name else one for one in c.claims)
-    stated, found = (
-        c.certified(again.name),
-        concluded(replace(c, claims=claims)).certified(again.name),
-    )
-    at = again.levels.index
-    return stated is None or (found is not None and at(found) >= at(stated))
-
-
 def _flips(c: NoiseCertificate, claim: Claim, counter: Counter) -> Claim:
-    """Other relaxations prove other boxes. Then it is enough that their counts bear a claim out."""
-    again = counter.flips(claim)
+    """The claim with its flips counted again.
+
+    Where a flip is a point that was not proved to keep its class, any proof will do. So the stated
+    counts stand if the stated method, or else alpha-CROWN, leaves no more unproved at any level.
+    """
     by_proofs = claim.name == "verified" or (claim.name == "bits" and c.codec is None)
-    changed = base.version_of("relaxations", c) != base.SCHEMES["relaxations"]
-    if not (by_proofs and changed and c.verifier is not None):
-        return again
-    if not _supports(c, again):
-        again = replace(counter, plan=replace(c, verifier="alpha-crown")).flips(claim)
-    return claim if _supports(c, again) else again
-
-
-def _tried_two_corners(c: NoiseCertificate) -> bool:
-    """Whether a bit rate rests on version 1 of the count on cells' edges, which could be short."""
-    only_run = c.verifier is None and c.codec is None and c.certified("bits") is not None
-    return only_run and base.version_of("cell_edges", c) == 1
-
-
-_TWO_CORNERS = "Features on the edge of a cell were only rounded all down and all up"
-
-
-def _edges(c: NoiseCertificate, counter: Counter) -> Finding:
-    in_full = replace(counter, plan=replace(c, schemes=base.SCHEMES))
-    if _supports(c, in_full.flips(c.claims[0])):
-        return Finding("edges", "passed", "The bit rate holds however cells' edges are rounded.")
-    if _supports(c, counter.flips_as_run(c.claims[0])):
-        doubt = "The bit rate holds for pacjax.noise.quantise, but may not for another rounding"
-        return Finding("edges", "unchecked", f"{_TWO_CORNERS}. {doubt}.")
-    return Finding(
-        "edges",
-        "failed",
-        f"{_TWO_CORNERS}. The real quantiser flips too many points for the stated bit rate.",
-    )
+    if c.verifier is None or not by_proofs:
+        return counter.flips(claim)
+    for method in dict.fromkeys([c.verifier, "alpha-crown"]):
+        again = replace(counter, plan=replace(c, verifier=method)).flips(claim)
+        if all(found <= stated for found, stated in zip(again.flips, claim.flips, strict=True)):
+            return claim
+    return again
 
 
 def _recounted(c: NoiseCertificate, points: Points, counter: Counter, lacking: dict) -> Finding:
@@ -104,7 +74,7 @@ def _recounted(c: NoiseCertificate, points: Points, counter: Counter, lacking: d
 
 
 def checks_of(c: NoiseCertificate) -> list[str]:
-    return ["bound", "model", *samples_of(c), *["edges"] * _tried_two_corners(c)]
+    return ["bound", "model", *samples_of(c)]
 
 
 def samples_of(c: NoiseCertificate) -> dict[str, bool]:
@@ -142,9 +112,6 @@ def check(
         if points is None:
             doubt = "The test data is absent, so the counts of points and flips are taken on trust."
             yield Finding("test", "unchecked", doubt)
-            if _tried_two_corners(c):
-                doubt = "which can miss flips. Only the test data can show whether it did"
-                yield Finding("edges", "unchecked", f"{_TWO_CORNERS}, {doubt}.")
         elif points.digest() != c.hashes.get("test"):
             yield Finding("test", "failed", "It is not the data certified.")
         elif not any(found.status == "failed" for found in first):
@@ -152,8 +119,6 @@ def check(
             yield _recounted(c, points, counter, lacking)
             if design is not None and c.range_from == "design":
                 yield from base.overlap_findings(Points.of("design", design).x, test=points.x)
-            if _tried_two_corners(c):
-                yield _edges(c, counter)
 
     arithmetic = base.bound_finding(c, concluded)
     found = [

@@ -169,8 +169,6 @@ class Counter:
         # A run says nothing of a box, so every image is run. The box's corners only add the points
         # whose class hangs on how a cell's middle is rounded.
         corners = Images(rows, low), Images(rows, high)
-        if base.version_of("cell_edges", self.plan) == 1:
-            return self._kept_at(corners)
         too_many, mixtures = self.quantiser.mixtures(x, bits)
         # In float64, what `quantise` gives is among the mixtures.
         as_run = () if self.plan.precision == "float64" else self.quantiser.as_run(x, bits)
@@ -187,11 +185,6 @@ class Counter:
             counts.append(float((~kept).sum()))
             self.progress(stage, len(counts), len(claim.levels))
         return tuple(counts)
-
-    def flips_as_run(self, claim: Claim) -> Claim:
-        """The flips under `pacjax.noise.quantise` alone, with no allowance for another rounding."""
-        images = (self.quantiser.as_run(self.points.x, bits) for bits in claim.levels)
-        return replace(claim, flips=tuple(float((~self._kept_at(one)).sum()) for one in images))
 
     def edge_warnings(self, claim: Claim) -> tuple[str, ...]:
         """Say so if the search ended at a level where points had too many images to run."""

@@ -67,8 +67,6 @@ def varying_features(problem: Problem) -> int:
 def obstacle(problem: Problem) -> str | None:
     """Why no polytope can be made, if none can."""
     rows, _, clauses, _ = problem.constraints
-    if problem.graph.head is not None:
-        return "its softmax is bounded by intervals, as in version 1 of the probabilities"
     if len(problem.roots.lower) > MOST_CELLS:
         return f"the boxes and the distribution's components make over {MOST_CELLS} cells"
     if len(rows) * len(clauses) > _MOST_PAIRS:

@@ -71,14 +71,10 @@ def _cells(q: Quantification, problem: Problem, beyond: cells.Beyond | None) -> 
 
 def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[Finding]:
     yield _arithmetic(q)
-    tested = ModelUnderTest.of(model, q.input_shape, float_type(), verified=True).as_read_for(q)
+    tested = ModelUnderTest.of(model, q.input_shape, float_type(), verified=True)
     unsafe = Property.from_dict(q.unsafe)
     yield base.model_finding(q, tested, all_recounted=True)
-    inputs, by_intervals = (
-        Distribution.from_dict(q.distribution),
-        base.version_of("probabilities", q) == 1,
-    )
-    problem = Problem.of(tested.graph, unsafe, inputs, keep_softmax=by_intervals)
+    problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(q.distribution))
     with double_precision():
         report = functools.partial(progress, "Verifying the boxes")
         unproved, partition = unproved_steps(problem, q.regions, report)

@@ -15,7 +15,7 @@ from pacjax.certificates._quantify.record import Draws
 from pacjax.verify.internal import Outside
 
 MOST_PLAIN, CHECKPOINTS, _KEPT = 10**6, 9, 64
-# The keys of the random streams in version 1 of the draws. They are never shown, and never change.
+# The keys of the random streams. They are never shown, and a check needs them to stay as they are.
 _KEYS = {
     "undecided": "Sampling the undecided boxes",
     "plain": "Sampling everywhere, to compare",

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from pacjax._precision import platform
 from pacjax.verify._graph import Graph, Node
-from pacjax.verify._ops import FIRST_RELEASE
+from pacjax.verify._ops import SLOW_TO_COMPILE
 from pacjax.verify._ops.rule import Affine, Head, Interval, Nonlinear
 
 Method = Literal["ibp", "crown", "alpha-crown"]
@@ -209,9 +209,10 @@ class Network:
     def is_deep(self) -> bool:
         """Whether a backward pass for each value that needs one would take too long to compile.
 
-        A network of the first release's operators never is, as its certificates count its bounds.
+        With short relaxations, as those of ReLU and the sigmoids are, it is always worth the wait:
+        such a pass can skip inactive neurons, keep to a patch, and have its slopes tuned.
         """
-        if all(node.primitive in FIRST_RELEASE for node in self.graph.nodes):
+        if SLOW_TO_COMPILE.isdisjoint(node.primitive for node in self.graph.nodes):
             return False
         read = {source for value in self.nonlinear for source in self.read_closely(value)}
         return sum(len(self.ancestors(v)) for v in read if not self.has_own_range(v)) > _MOST_STEPS

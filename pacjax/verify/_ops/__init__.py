@@ -1,6 +1,5 @@
 """The one table of operators: a rule for each primitive that the verifier accepts."""
 
-from jax import lax
 from jax.extend.core import Primitive
 
 from pacjax.verify._ops import (
@@ -29,9 +28,7 @@ RULES: dict[Primitive, Rule] = {
     **softmax.RULES,
     **steps.RULES,
 }
-# A model that needs only these keeps the graph and the bounds that its certificates were made with.
-FIRST_RELEASE = frozenset(
-    {*affine.RULES, *convolution.RULES, *piecewise_linear.RULES, *pooling.RULES, *smooth.RULES}
-    - {lax.select_n_p}
-    | {softmax.softmax_p, softmax.log_softmax_p}
+# These relaxations have long formulas, which XLA copies into every backward pass that reads them.
+SLOW_TO_COMPILE = frozenset(
+    {*convex.RULES, *curves.RULES, *normalisation.RULES, *softmax.RULES, *steps.RULES}
 )

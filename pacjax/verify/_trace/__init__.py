@@ -1,9 +1,8 @@
 """From a JAX function to a `Graph`.
 
-A model is first read with the idioms and decompositions of `rewrites`. What they give must never
-change: saved certificates name a function by that graph, and count what its bounds prove. If it
-needs a rule that the first release lacked, or has an activation in parts, `lowering` reads it
-again.
+The jaxpr is read once, into `values` that are either constant or vary with the input. Calls are
+looked through, loops are unrolled, and `rewrites` gives each operation its plain form on the way.
+`idioms` then puts whole functions in place of their parts.
 """
 
 import contextlib
@@ -20,10 +19,10 @@ from jax.typing import ArrayLike
 from pacjax._arguments import float_type, is_traced
 from pacjax._jaxprs import CALLS, has_side_effect, traced
 from pacjax.verify._graph import Graph, Node, Operand
-from pacjax.verify._ops import FIRST_RELEASE, RULES
+from pacjax.verify._ops import RULES
 from pacjax.verify._ops.rule import Affine
-from pacjax.verify._trace import elementwise, lowering, rewrites
-from pacjax.verify._trace.rewrites import Aval, Constant, Value, Varying, as_constant
+from pacjax.verify._trace import elementwise, idioms, rewrites
+from pacjax.verify._trace.values import Aval, Constant, Value, Varying, as_constant
 
 Model = Callable[[Array], Array]
 
@@ -48,8 +47,8 @@ def _apply(
     if len(constants) < len(operands):
         if primitive is lax.dot_general_p:
             operands = [_widened(operand, avals[0]) for operand in operands]
-        if not several and (idiom := rewrites.idiom(primitive, operands, avals[0])):
-            return _apply(*idiom, {}, avals)
+        if not several and (plain := rewrites.plain_form(primitive, operands, avals[0])):
+            return _apply(*plain, {}, avals)
         if simpler := rewrites.decomposition(primitive, len(operands) - len(constants), params):
             likes = [v.aval if isinstance(v, Varying) else v.value for v in operands]
             (result,) = _interpret(jax.make_jaxpr(simpler)(*likes), operands)
@@ -164,16 +163,9 @@ def _infinite(value: Varying) -> str | None:
     )
 
 
-def _is_of_the_first_release(values: Sequence[Varying]) -> bool:
-    return all(v.primitive in FIRST_RELEASE and not _objection(v) for v in values[1:])
-
-
-def _readable(output: Varying) -> Value:
+def _with_rules(output: Varying) -> Value:
     """The same output, from operations that all have rules."""
-    values = _ancestry(output)
-    if _is_of_the_first_release(values) and not any(map(elementwise.is_in_parts, values)):
-        return output
-    found = lowering.lowered(values, _interpret)
+    found = idioms.with_idioms(_ancestry(output), _interpret)
     steps = _ancestry(found)[1:] if isinstance(found, Varying) else []
     reasons = {v: _objection(v) or _infinite(v) for v in steps}
     if objections := {f"'{v.primitive}' ({why})": None for v, why in reasons.items() if why}:
@@ -203,16 +195,6 @@ def _assemble(output: Varying) -> Graph:
     return Graph(tuple(constant.value for constant in constants), nodes, start.aval.shape)
 
 
-def first_reading(graph: Graph, program: Any) -> Graph:
-    """The graph that the first release read from this graph's jaxpr; itself if that read none."""
-    if all(node.primitive in FIRST_RELEASE for node in graph.nodes):
-        return graph
-    (output,) = _interpret(program, [Varying(program.in_avals[0])])
-    assert isinstance(output, Varying)
-    output = rewrites.with_head(output)
-    return _assemble(output) if _is_of_the_first_release(_ancestry(output)) else graph
-
-
 def trace(model: Model, example: ArrayLike) -> Graph:
     """Record a model as a `Graph`, for inputs of the shape and precision of `example`.
 
@@ -238,7 +220,7 @@ def trace(model: Model, example: ArrayLike) -> Graph:
     closed = traced(model, like)
     (output,) = _interpret(closed, [Varying(like)])
     if isinstance(output, Varying):
-        output = _readable(rewrites.with_head(output))
+        output = _with_rules(rewrites.with_head(output))
     if isinstance(output, Constant):
         graph = trace(lambda x: output.value + 0 * x.sum(), example)
     else:

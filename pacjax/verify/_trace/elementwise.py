@@ -19,8 +19,19 @@ from pacjax.verify._ops.curves import elu_p, hard_swish_p, mish_p
 from pacjax.verify._ops.smooth import product_p
 from pacjax.verify._ops.softmax import limited_p
 from pacjax.verify._ops.steps import above_p, where_p
-from pacjax.verify._trace.rewrites import Constant, Value, Varying
-from pacjax.verify._trace.views import COPIES, LAYOUTS, Rewrite, View, dtype_of, is_float, number
+from pacjax.verify._trace.values import (
+    COPIES,
+    LAYOUTS,
+    Constant,
+    Rewrite,
+    Value,
+    Varying,
+    View,
+    both_orders,
+    dtype_of,
+    is_float,
+    number,
+)
 
 
 def _scaled_expm1(view: View) -> tuple[View, float] | None:
@@ -46,7 +57,7 @@ def elu(view: View) -> Rewrite | None:
             at_zero = test and test[0].is_same(x) and test[1].number == 0
             if at_zero and found and _is(x, found[0].without(lax.min_p, 0) or found[0]):
                 return Rewrite(functools.partial(elu_p.bind, alpha=found[1]), [x])
-    for above, below in (pair, pair[::-1]) if (pair := view.operands(lax.add_p)) else ():
+    for above, below in both_orders(view.operands(lax.add_p)):
         if (rising := above.without(lax.max_p, 0)) and (found := _scaled_expm1(below)):
             negative, divisor = found[0].with_number(lax.div_p) or (found[0], 1.0)
             if divisor in (1, found[1]) and _is(rising, negative.without(lax.min_p, 0)):
@@ -75,7 +86,7 @@ def _logaddexp(view: View) -> list[View]:
 
 def _softplus_of(view: View) -> View | None:
     if pair := _logaddexp(view):
-        return next((x for x, other in (pair, pair[::-1]) if other.number == 0), None)
+        return next((x for x, other in both_orders(pair) if other.number == 0), None)
     total = view.inside(lax.log_p)
     exponential = total.without(lax.add_p, 1) if total else view.inside(lax.log1p_p)
     return exponential and exponential.inside(lax.exp_p)
@@ -104,19 +115,9 @@ def _exported_hard_sigmoid_of(view: View) -> View | None:
     return _before(view, (lax.min_p, 1), (lax.max_p, 0), (lax.add_p, 0.5), (lax.div_p, 6))
 
 
-def is_in_parts(value: Varying) -> bool:
-    """Whether it is an ELU or a hard-swish in the parts by which ONNX defines it."""
-    made_by = {v.primitive for v in value.operands if isinstance(v, Varying)}
-    if value.primitive is product_p and lax.min_p in made_by:
-        pair = View.of(value).operands(product_p)
-        return any(_is(x, _exported_hard_sigmoid_of(gate)) for x, gate in (pair, pair[::-1]))
-    is_sum = value.primitive is lax.add_p and lax.max_p in made_by
-    return is_sum and elu(View.of(value)) is not None
-
-
 def gated(view: View) -> Rewrite | None:
     """Mish and hard-swish, which are x times a function of x."""
-    for x, gate in (pair, pair[::-1]) if (pair := view.operands(product_p)) else ():
+    for x, gate in both_orders(view.operands(product_p)):
         inner = gate.inside(lax.tanh_p)
         if _is(x, inner and _softplus_of(inner)):
             return Rewrite(mish_p.bind, [x])

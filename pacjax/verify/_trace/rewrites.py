@@ -1,69 +1,34 @@
-"""What stands for a jaxpr's variables while it is read, and how operations on them are rewritten.
+"""Plain forms for single operations, so that rules and idioms have fewer spellings to know.
 
-An idiom is a group of primitives that is read as one operation, such as the spellings of ReLU. A
-decomposition reads one primitive as several simpler ones. Both are equal in real arithmetic.
+A `where` that is a ReLU, a clip or a leaky ReLU becomes that, and a primitive such as `clamp`
+becomes several simpler ones. A softmax that ends the model becomes its head. Each is equal to the
+original in real arithmetic.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
-from jax.core import ShapedArray
+from jax import Array, lax
 from jax.extend.core import Primitive, primitives
 
-from pacjax._arguments import is_traced
 from pacjax.verify._ops.piecewise_linear import leaky_relu_p
 from pacjax.verify._ops.smooth import product_p
 from pacjax.verify._ops.softmax import log_softmax_p, softmax_p
+from pacjax.verify._trace.values import (
+    Aval,
+    Constant,
+    Value,
+    Varying,
+    as_constant,
+    is_float,
+    number,
+    size_of,
+)
 
-Aval = ShapedArray | ShapeDtypeStruct
-
-
-@dataclass(eq=False)
-class Constant:
-    """A value that does not depend on the input, and the number that fills it, if one is known."""
-
-    value: Array  # or NumPy's
-    fill: float | None = None
-
-
-@dataclass(eq=False)
-class Varying:
-    """A value that depends on the input. The input itself has no primitive.
-
-    If it ends a decomposition, `whole` is the primitive, operands and parameters that it stands
-    for.
-    """
-
-    aval: Aval
-    primitive: Primitive | None = None
-    operands: Sequence["Constant | Varying"] = ()
-    params: dict[str, Any] = field(default_factory=dict)
-    result: int | None = None
-    whole: "tuple[Primitive, Sequence[Value], dict[str, Any]] | None" = None
-
-    @property
-    def written(self) -> "tuple[Primitive | None, Sequence[Value], dict[str, Any]]":
-        """The operation as the model has it."""
-        return self.whole or (self.primitive, self.operands, self.params)
-
-
-Value = Constant | Varying
 Operation = tuple[Primitive, Sequence[Value]]
-
-
-def as_constant(value: Any, aval: Any) -> Constant:
-    if is_traced(value) or isinstance(value, Array):
-        return Constant(value)
-    # The model computes with the value rounded to its traced type, so that is what is verified.
-    value = np.asarray(value, aval.dtype)
-    return Constant(value, value.item() if value.ndim == 0 else None)
-
 
 _FIRST_IS_LARGER = {lax.gt_p: True, lax.ge_p: True, lax.lt_p: False, lax.le_p: False}
 _COPIES = (lax.convert_element_type_p, lax.copy_p, primitives.stop_gradient_p)
@@ -114,7 +79,7 @@ def _selection(test: Value, other: Value, then: Value) -> Operation | None:
     return None
 
 
-def idiom(primitive: Primitive, operands: Sequence[Value], aval: Aval) -> Operation | None:
+def plain_form(primitive: Primitive, operands: Sequence[Value], aval: Aval) -> Operation | None:
     """The one operation that this primitive completes, if there is one."""
     if primitive is lax.select_n_p and len(operands) == 3:
         return _selection(operands[0], operands[1], operands[2])
@@ -130,23 +95,17 @@ def idiom(primitive: Primitive, operands: Sequence[Value], aval: Aval) -> Operat
     return None
 
 
-def _size(value: Value) -> int:
-    return math.prod(value.aval.shape if isinstance(value, Varying) else np.shape(value.value))
-
-
 def _number(value: Value) -> float:
-    """NaN, unless this is one number that is known while tracing."""
-    if isinstance(value, Varying) or _size(value) != 1 or is_traced(value.value):
-        return math.nan
-    return np.asarray(value.value).item()
+    """NaN, unless it is filled with one number that is known while tracing."""
+    return math.nan if (found := number(value)) is None else found
 
 
-def _unwrapped(value: Value) -> Value:
+def _before_reshapes(value: Value) -> Value:
     """The value before any copies and changes of shape that keep its elements in order."""
-    while isinstance(value, Varying) and value.aval.dtype in (np.float32, np.float64):
+    while isinstance(value, Varying) and is_float(value):
         order = value.params.get("broadcast_dimensions") or value.params.get("dimensions") or ()
         inner = _operands(value, *_COPIES, lax.reshape_p, lax.broadcast_in_dim_p, lax.squeeze_p)
-        if not inner or _size(inner[0]) != _size(value) or list(order) != sorted(order):
+        if not inner or size_of(inner[0]) != size_of(value) or list(order) != sorted(order):
             break
         value = inner[0]
     return value
@@ -154,7 +113,9 @@ def _unwrapped(value: Value) -> Value:
 
 def _exponents(total: Value) -> Value | None:
     """z, if `total` is the sum of all of exp(z)."""
-    for terms in _operands(_unwrapped(total), lax.reduce_sum_p) if _size(total) == 1 else ():
+    if size_of(total) != 1:
+        return None
+    for terms in _operands(_before_reshapes(total), lax.reduce_sum_p):
         for exponents in _operands(terms, lax.exp_p):
             return exponents
     return None
@@ -162,7 +123,7 @@ def _exponents(total: Value) -> Value | None:
 
 def _is_defined_with(z: Value, s: Value) -> bool:
     """Whether s is finite wherever z is: a finite number, or z's maximum, mean, element or such."""
-    while (s := _unwrapped(s)) is not _unwrapped(z):
+    while (s := _before_reshapes(s)) is not _before_reshapes(z):
         if isinstance(s, Constant):
             return math.isfinite(_number(s))
         if inner := _operands(s, lax.reduce_max_p, lax.reduce_sum_p, lax.slice_p, lax.neg_p):
@@ -178,12 +139,12 @@ def _is_defined_with(z: Value, s: Value) -> bool:
 
 def with_head(output: Varying) -> Varying:
     """The same output, with a trailing softmax or log-softmax over all of it as one operation."""
-    last, head, scores = _unwrapped(output), None, None
+    last, head, scores = _before_reshapes(output), None, None
     if quotient := _operands(last, lax.div_p):
         scores = _exponents(quotient[1])
         head = softmax_p if scores in _operands(quotient[0], lax.exp_p) else None
     elif difference := _operands(last, lax.sub_p):
-        for total in _operands(_unwrapped(difference[1]), lax.log_p):
+        for total in _operands(_before_reshapes(difference[1]), lax.log_p):
             scores = _exponents(total)
             head = log_softmax_p if scores is difference[0] else None
     if head is None or scores is None:
@@ -191,7 +152,7 @@ def with_head(output: Varying) -> Varying:
     # Softmax ignores a number that is taken from every score, as their maximum usually is. One that
     # may be undefined stays in the graph, since it would make every output NaN.
     shifted = _operands(scores, lax.sub_p)
-    if shifted and isinstance(shifted[0], Varying) and _size(shifted[1]) == 1:
+    if shifted and isinstance(shifted[0], Varying) and size_of(shifted[1]) == 1:
         scores = shifted[0] if _is_defined_with(*shifted) else scores
     params = {"new_sizes": output.aval.shape, "dimensions": None, "sharding": None}
     return Varying(output.aval, head, [Varying(output.aval, lax.reshape_p, [scores], params)])

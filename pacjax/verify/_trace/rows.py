@@ -27,8 +27,17 @@ from pacjax.verify._ops.softmax import (
     probability_p,
     weighted_mean_p,
 )
-from pacjax.verify._trace.rewrites import Constant, Varying, factors
-from pacjax.verify._trace.views import Reduction, Rewrite, View, shape_of, take
+from pacjax.verify._trace.rewrites import factors
+from pacjax.verify._trace.values import (
+    Constant,
+    Reduction,
+    Rewrite,
+    Varying,
+    View,
+    both_orders,
+    shape_of,
+    take,
+)
 
 
 def _mean(view: View) -> Reduction | None:
@@ -141,9 +150,9 @@ def normalisation(view: View) -> Rewrite | None:
     readings: list[tuple[View, Norm | None, list[View]]] = []
     if pair := view.operands(lax.div_p):
         readings.append((pair[0], Norm.at(pair[1]), []))
-    for x, factor in (pair, pair[::-1]) if (pair := view.operands(product_p)) else ():
+    for x, factor in both_orders(view.operands(product_p)):
         readings.append((x, Norm.inverted_at(factor), []))
-        for a, b in (inner, inner[::-1]) if (inner := factor.operands(lax.mul_p)) else ():
+        for a, b in both_orders(factor.operands(lax.mul_p)):
             readings.append((x, Norm.inverted_at(a), [b]))
     for x, found, gains in readings:
         if found and (places := found.places(x)) is not None:
@@ -260,7 +269,7 @@ def logsumexp(view: View) -> Rewrite | None:
     """log Σ exp(z), perhaps with the greatest z taken out and put back."""
     if total := _logarithm(view):
         return Rewrite(lambda z: take(_logsumexp(z), total.which), [total.rows])
-    for first, added in (pair, pair[::-1]) if (pair := view.operands(lax.add_p)) else ():
+    for first, added in both_orders(view.operands(lax.add_p)):
         if (shifted := _logarithm(first)) and (parts := shifted.rows.operands(lax.sub_p)):
             z, (shift, index) = parts
             if _is_peak(parts[1], z) and added.is_same(View(shift, index[shifted.which, 0])):

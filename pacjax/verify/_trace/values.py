@@ -1,4 +1,4 @@
-"""Reading a traced value without regard to how its elements are laid out.
+"""What stands for a jaxpr's variables while it is read, and views of them that ignore layout.
 
 Libraries spell one formula with different reshapes, transposes and broadcasts between its steps. A
 `View` looks through them all, and keeps track of which element is which, so that an idiom can check
@@ -7,17 +7,18 @@ that a mean, say, is taken over exactly the elements that it is then subtracted 
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive, primitives
 
 from pacjax._arguments import is_traced
 from pacjax.verify._ops.pooling import axis_windows
-from pacjax.verify._trace.rewrites import Constant, Value, Varying
 
 COPIES = (
     lax.convert_element_type_p,
@@ -29,9 +30,55 @@ COPIES = (
 )
 LAYOUTS = (lax.broadcast_in_dim_p, lax.reshape_p, lax.squeeze_p, lax.transpose_p)
 
+Aval = ShapedArray | ShapeDtypeStruct
+
+
+@dataclass(eq=False)
+class Constant:
+    """A value that does not depend on the input, and the number that fills it, if one is known."""
+
+    value: Array  # or NumPy's
+    fill: float | None = None
+
+
+@dataclass(eq=False)
+class Varying:
+    """A value that depends on the input. The input itself has no primitive.
+
+    If it ends a decomposition, `whole` is the primitive, operands and parameters that it stands
+    for.
+    """
+
+    aval: Aval
+    primitive: Primitive | None = None
+    operands: Sequence["Constant | Varying"] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    result: int | None = None
+    whole: "tuple[Primitive, Sequence[Value], dict[str, Any]] | None" = None
+
+    @property
+    def written(self) -> "tuple[Primitive | None, Sequence[Value], dict[str, Any]]":
+        """The operation as the model has it."""
+        return self.whole or (self.primitive, self.operands, self.params)
+
+
+Value = Constant | Varying
+
+
+def as_constant(value: Any, aval: Any) -> Constant:
+    if is_traced(value) or isinstance(value, Array):
+        return Constant(value)
+    # The model computes with the value rounded to its traced type, so that is what is verified.
+    value = np.asarray(value, aval.dtype)
+    return Constant(value, value.item() if value.ndim == 0 else None)
+
 
 def shape_of(value: Value) -> tuple[int, ...]:
     return value.aval.shape if isinstance(value, Varying) else np.shape(value.value)
+
+
+def size_of(value: Value) -> int:
+    return math.prod(shape_of(value))
 
 
 def dtype_of(value: Value) -> np.dtype:
@@ -53,7 +100,7 @@ def number(value: Value) -> float | None:
 
 
 def _places(value: Value) -> np.ndarray:
-    return np.arange(math.prod(shape_of(value))).reshape(shape_of(value))
+    return np.arange(size_of(value)).reshape(shape_of(value))
 
 
 def _source(value: Varying) -> tuple[Value, np.ndarray] | None:
@@ -130,12 +177,8 @@ class View(NamedTuple):
     def with_number(self, primitive: Primitive) -> "tuple[View, float] | None":
         """x and c, if this is primitive(x, c), or primitive(c, x) where the order has no effect."""
         operands = self.operands(primitive)
-        orders = (
-            [operands]
-            if primitive in (lax.sub_p, lax.div_p, lax.pow_p)
-            else [operands, operands[::-1]]
-        )
-        for x, constant in orders if operands else ():
+        is_ordered = primitive in (lax.sub_p, lax.div_p, lax.pow_p)
+        for x, constant in both_orders(operands)[: 1 if is_ordered else 2]:
             if constant.number is not None:
                 return x, constant.number
         return None
@@ -144,6 +187,11 @@ class View(NamedTuple):
         """x, if this is primitive(x, constant)."""
         found = self.with_number(primitive)
         return found[0] if found and found[1] == constant else None
+
+
+def both_orders(operands: list[View]) -> list[list[View]]:
+    """For matching a sum or a product: its two operands either way round, or nothing."""
+    return [operands, operands[::-1]] if operands else []
 
 
 def take(x: Array, index: np.ndarray) -> Array:
@@ -182,7 +230,7 @@ class Reduction(NamedTuple):
         base, table = self.rows
         if x.base is not base or np.unique(table).size < table.size:
             return None
-        places = np.full(math.prod(shape_of(base)), -1)
+        places = np.full(size_of(base), -1)
         places[table.ravel()] = np.arange(table.size)
         found = np.asarray(places[x.index])
         return found if np.array_equal(found // table.shape[1], self.which) else None

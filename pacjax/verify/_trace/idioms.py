@@ -1,10 +1,9 @@
-"""The second reading of a model, for one that needs more than the rules of the first.
+"""Groups of primitives that are bounded as one function, such as a softmax or an ELU.
 
-It goes from the output back, so that the largest idiom is found first, and then builds what is
-needed.
+The search for them goes from the output back, so that the largest idiom is found first. What the
+output then needs is built from the input forwards.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,8 +13,19 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from pacjax.verify._trace import elementwise, rows
-from pacjax.verify._trace.rewrites import Constant, Value, Varying
-from pacjax.verify._trace.views import COPIES, LAYOUTS, Rewrite, View, dtype_of, is_float, take
+from pacjax.verify._trace.values import (
+    COPIES,
+    LAYOUTS,
+    Constant,
+    Rewrite,
+    Value,
+    Varying,
+    View,
+    dtype_of,
+    is_float,
+    size_of,
+    take,
+)
 
 _IDIOMS = (
     rows.attention,
@@ -28,6 +38,15 @@ _IDIOMS = (
     elementwise.softplus,
     elementwise.elu,
 )
+# With a constant operand, these end no idiom. They are most of an ordinary network.
+_LAYERS = (
+    lax.add_p,
+    lax.sub_p,
+    lax.mul_p,
+    lax.max_p,
+    lax.dot_general_p,
+    lax.conv_general_dilated_p,
+)
 # These move conditions about as they do numbers.
 _MOVES = (
     *COPIES,
@@ -38,8 +57,10 @@ _MOVES = (
 
 
 def _rewrite(value: Varying, floors: Mapping[Value, float]) -> Rewrite | None:
-    if not is_float(value) or value.primitive in _MOVES or not math.prod(value.aval.shape):
+    if not is_float(value) or value.primitive in _MOVES or not size_of(value):
         return elementwise.condition(value)
+    if value.primitive in _LAYERS and any(isinstance(v, Constant) for v in value.operands):
+        return None
     view = View.of(value)
     if view.base is not value:
         return Rewrite(lambda x: x, [view])
@@ -64,7 +85,7 @@ def _as_jaxpr(rewrite: Rewrite, dtype: np.dtype) -> Any:
     return jax.make_jaxpr(lambda *x: rewrite.function(*map(given, x, rewrite.operands)))(*likes)
 
 
-def lowered(
+def with_idioms(
     values: Sequence[Varying], interpret: Callable[[Any, list[Value]], list[Value]]
 ) -> Value:
     """The last of these values, which start with the input and each come after their operands."""
@@ -101,4 +122,4 @@ def lowered(
             )
         else:
             built[value] = replace(value, operands=operands)
-    return built[values[-1]]
+    return built.get(values[-1], values[-1])
