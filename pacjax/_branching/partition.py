@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax._branching.cutting import GRID, Step, is_empty
-from pacjax._branching.problem import Roots
+from pacjax._branching.frontier import CLOSED, Frontier
+from pacjax._branching.problem import Problem, Roots
 from pacjax.distributions import Distribution
-from pacjax.distributions.internal import masses
+from pacjax.distributions.internal import masses, shares_below
 
-_MOST_BYTES, _KEPT = 2**30, 64
+MOST_BYTES, _KEPT = 2**30, 64
+_EPSILON = np.finfo(float).eps
 
 
 class Tree(NamedTuple):
@@ -29,6 +31,16 @@ def corners(lower: np.ndarray, upper: np.ndarray, cuts: np.ndarray) -> np.ndarra
     """Grid points as coordinates. They never fall as the grid rises, and its ends are exact."""
     lower, upper = (np.expand_dims(end, tuple(range(1, cuts.ndim - 1))) for end in (lower, upper))
     return np.where(cuts == GRID, upper, np.minimum(lower + (upper - lower) * (cuts / GRID), upper))
+
+
+def box_columns(features: int) -> list[Any]:
+    """Those of a frontier of boxes: the two corners, and the number of the root that holds it."""
+    return [("lower", float, (features,)), ("upper", float, (features,)), ("root", np.int32)]
+
+
+def ends_of(boxes: np.ndarray) -> np.ndarray:
+    """The corners of such rows, in a shape (boxes, corner, feature)."""
+    return np.stack([boxes["lower"], boxes["upper"]], axis=1)
 
 
 def _contains(lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> Any:
@@ -53,29 +65,76 @@ class Masses(NamedTuple):
         return max(least, 0), min(self.unsafe + self.undecided * self.share_upper + self.error, 1)
 
 
-class Partition:
-    """Boxes by number. Those that are open are undecided, and have had no step taken on them."""
+def failing_shares(
+    problem: Problem, boxes: np.ndarray, step: Step, base: np.ndarray, slopes: np.ndarray
+) -> np.ndarray:
+    """Certain limits on the probability of a failure within each half's undecided box.
+
+    A constraint can hold only outside the half-space where it is proved broken, and can be broken
+    only outside the one where it is proved to hold. So, over the clauses that apply:
+
+        P(fail) <= Σ_clauses min_constraints P(can hold)
+        P(pass) <= min_clauses Σ_constraints P(can be broken)
+
+    Args:
+        problem: What the steps were taken for.
+        boxes: The rows of the partition's table that they were taken on.
+        step: One for each.
+        base: Those boxes' half-spaces, of shape (boxes, side, constraints).
+        slopes: Of shape (boxes, side, constraints, features).
+
+    Returns:
+        An array of shape (boxes, half, 2), with a lower and an upper limit.
+    """
+    count, features = boxes["lower"].shape
+    cuts, root = step.cuts[:, :, 1], boxes["root"].repeat(2)
+    ends = corners(boxes["lower"], boxes["upper"], cuts).reshape(-1, 2, features)
+    # The same half-spaces, in places within each smaller box. They allow for its rounded corners.
+    start, width = cuts[:, :, :1] / GRID, np.diff(cuts.astype(float), axis=2) / GRID
+    slopes = slopes.reshape(count, 1, -1, features)
+    moves = slopes * start
+    base = base.reshape(count, 1, -1)
+    base = (
+        base + moves.sum(axis=3) - (features + 8) * _EPSILON * (abs(base) + abs(moves).sum(axis=3))
+    )
+    found = shares_below(
+        problem.distribution,
+        problem.roots.component[root],
+        ends[:, 0],
+        ends[:, 1],
+        base.reshape(2 * count, -1),
+        (slopes * width).reshape(2 * count, -1, features),
+    )
+    clauses, applies = problem.constraints.clauses, problem.roots.applies[root]
+    can_hold, can_break = found.reshape(2 * count, 2, -1).swapaxes(0, 1)[:, :, clauses]
+    listed, up = (clauses >= 0)[None], 1 + (clauses.size + 2) * _EPSILON
+    fails = up * can_hold.min(axis=2, where=listed, initial=1).sum(axis=1, where=applies)
+    passes = up * can_break.sum(axis=2, where=listed).min(axis=1, where=applies, initial=1)
+    return np.stack([1 - passes - _EPSILON, fails], axis=1).clip(0, 1).reshape(count, 2, 2)
+
+
+class Partition(Frontier):
+    """A frontier of boxes with their masses, which keeps every step that it takes.
+
+    A box is open if it is undecided and has had no step taken on it. The heaviest go first.
+    """
 
     def __init__(self, roots: Roots, distribution: Distribution) -> None:
         self._roots, self._distribution = roots, distribution
         count, features = roots.lower.shape
-        self.most_steps = max(_MOST_BYTES // (2 * (40 * features + 80)), 1)
-        self.n_roots, self.count, self.taken = count, 0, 0
-        corner = [(name, float, (features,)) for name in ("lower", "upper")]
+        self.most_steps = max(MOST_BYTES // (2 * (40 * features + 80)), 1)
         numbers = [(name, float) for name in ("mass", "error", "share_lower", "share_upper")]
-        self._table = np.zeros(0, [*corner, *numbers, ("root", np.int32)])
-        # Apart, since every round reads them whole. A closed box has a priority of -1.
-        self._priority = np.zeros(0)
+        super().__init__([*box_columns(features), *numbers], count + 2 * self.most_steps)
+        self.n_roots = count
         self.failing_points = np.zeros((0, features))  # the middles of some unsafe boxes
         self._steps: list[Tree] = []
         self._unsafe: list[tuple[float, float]] = []
         every = np.ones(count, bool)
-        self._add(np.stack([roots.lower, roots.upper], axis=1), np.arange(count), every, every)
+        self._add_boxes(
+            np.stack([roots.lower, roots.upper], axis=1), np.arange(count), every, every
+        )
 
-    def __getitem__(self, boxes: np.ndarray) -> np.ndarray:
-        return self._table[boxes]
-
-    def _add(
+    def _add_boxes(
         self,
         ends: np.ndarray,
         root: np.ndarray,
@@ -83,67 +142,39 @@ class Partition:
         shrank: np.ndarray,
         shares: np.ndarray | None = None,
     ) -> np.ndarray:
-        new = slice(self.count, self.count + len(root))
-        if new.stop > len(self._table):
-            size = max(new.stop, min(2 * new.stop, 2 * self.most_steps + len(self._roots.lower)))
-            self._table = np.resize(self._table, size)
-            self._priority = np.resize(self._priority, size)
         lower, upper = ends.swapaxes(0, 1)
         mass, error = masses(self._distribution, self._roots.component[root], lower, upper)
-        rows = self._table[new]
-        rows["lower"], rows["upper"], rows["root"] = lower, upper, root
-        rows["mass"], rows["error"] = mass * is_open, error * is_open
-        rows["share_lower"], rows["share_upper"] = (
-            (0, 1) if shares is None else shares.reshape(-1, 2).T
-        )
+        least, most = (0, 1) if shares is None else shares.reshape(-1, 2).T
         # A step removes more of the doubt where the bounds are already close, and the sample is
         # drawn from whole boxes. So the share in doubt counts by its square root.
-        worth = mass * np.sqrt(np.maximum(rows["share_upper"] - rows["share_lower"], 0))
+        worth = mass * np.sqrt(np.maximum(most - least, 0))
         # A box that a step cannot shrink stays open, with no claim on another step.
-        self._priority[new] = np.where(is_open, np.where(shrank, worth + 1e-300, 0), -1)
-        self.count = new.stop
-        return rows
+        priority = np.where(is_open, np.where(shrank, worth + 1e-300, 0), CLOSED)
+        columns = {"mass": mass * is_open, "error": error * is_open, "root": root}
+        return self.add(
+            priority, lower=lower, upper=upper, share_lower=least, share_upper=most, **columns
+        )
 
-    def take(self, boxes: np.ndarray, step: Step, shares: np.ndarray | None = None) -> None:
-        """Close these boxes, and open what their steps leave undecided.
-
-        `shares` has limits on how much of each new box fails, of shape (boxes, half, 2).
-        """
-        parents, features = self[boxes], self._roots.lower.shape[1]
+    def branch(self, numbers: np.ndarray, found: tuple[Step, np.ndarray | None]) -> None:
+        """`found` is a step for each box, and the `failing_shares` of what it leaves, if known."""
+        step, shares = found
+        parents, features = self[numbers], self._roots.lower.shape[1]
         ends = corners(parents["lower"], parents["upper"], step.cuts).reshape(-1, 2, 2, features)
         cuts, root = step.cuts.reshape(ends.shape), parents["root"].repeat(2)
-        whole = np.stack([parents["lower"], parents["upper"]], axis=1).repeat(2, axis=0)
-        shrank = (ends[:, 1] != whole).any(axis=(1, 2))
-        children = self._add(ends[:, 1], root, ~is_empty(cuts[:, 1]), shrank, shares)
+        shrank = (ends[:, 1] != ends_of(parents).repeat(2, axis=0)).any(axis=(1, 2))
+        children = self._add_boxes(ends[:, 1], root, ~is_empty(cuts[:, 1]), shrank, shares)
 
         fails = ~is_empty(cuts[:, 0]) & (cuts[:, 0] != cuts[:, 1]).any(axis=(1, 2))
         component = self._roots.component[root[fails]]
         mass, error = masses(self._distribution, component, *ends[fails, 0].swapaxes(0, 1))
         left = children[fails]
         self._unsafe.append((math.fsum(mass - left["mass"]), math.fsum(error + left["error"])))
-        self._priority[boxes] = -1
         whole_failing = fails & is_empty(cuts[:, 1])
         if len(self.failing_points) < _KEPT and whole_failing.any():
-            found = ends[whole_failing, 0].mean(axis=1)
-            self.failing_points = np.r_[self.failing_points, found][:_KEPT]
-        self._steps.append(Tree(boxes.astype(np.int32), *step))
-        self.taken += len(boxes)
-
-    def is_open(self, boxes: np.ndarray) -> np.ndarray:
-        return self._priority[boxes] >= 0
-
-    def open(self) -> np.ndarray:
-        return np.flatnonzero(self._priority[: self.count] >= 0)
-
-    def heaviest(self, most: int) -> np.ndarray:
-        """Of the boxes that a step could shrink, those with the most in doubt, oldest first."""
-        waiting = np.flatnonzero(self._priority[: self.count] > 0)
-        if len(waiting) > most:
-            priority = self._priority[waiting]
-            least = np.partition(priority, -most)[-most]
-            ties = waiting[priority == least][: most - (priority > least).sum()]
-            waiting = np.sort(np.r_[waiting[priority > least], ties])
-        return waiting
+            middles = ends[whole_failing, 0].mean(axis=1)
+            self.failing_points = np.r_[self.failing_points, middles][:_KEPT]
+        self._steps.append(Tree(numbers.astype(np.int32), *step))
+        self.close(numbers)
 
     def masses(self) -> Masses:
         boxes = self.open()

@@ -6,21 +6,20 @@ those that it was made with, the parts are proved by splitting them further. So 
 the share of the undecided boxes that fails.
 """
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from pacjax._branching.batches import batch_size, batches
 from pacjax._branching.cutting import GRID, Step, are_proved, halves, holds, is_empty, steps
-from pacjax._branching.partition import Masses, Partition, Tree, corners
+from pacjax._branching.frontier import branch_and_bound
+from pacjax._branching.partition import Masses, Partition, Tree, corners, failing_shares
 from pacjax._branching.problem import Problem, Roots
-from pacjax._branching.shares import failing_shares
-from pacjax._branching.ties import Batch
 from pacjax._deadline import NEVER, Deadline
-from pacjax._devices import resident, rows_per_call
-from pacjax._numerics.batching import pieces_of
+from pacjax._devices import resident
 from pacjax.distributions import Distribution
 
 _REPLAYED = 4096
@@ -30,30 +29,14 @@ _BOXES_PER_STEP, _BOXES_AT_LEAST = 200, 20_000
 _FURTHER_STEPS = 4
 
 
-def batch_size(problem: Problem) -> int:
-    """It depends on the problem alone, so that a budget in boxes gives one result everywhere."""
-    entries = problem.constraints.entries * math.prod(problem.graph.input_shape)
-    return max(1, min(8 if problem.graph.is_wide else 256, 2**20 // entries))
-
-
 def _on_boxes(kernel: Callable, problem: Problem, boxes: np.ndarray, *columns: np.ndarray) -> Any:
-    """A kernel over rows of the partition's table, in batches of one compiled size.
+    """A kernel over rows of the partition's table.
 
     It is `steps`, or `are_proved` with the columns of a step. The result is the kernel's own, and
     the shares that fail of the boxes that the steps leave.
     """
-
-    def started(rows: np.ndarray) -> Batch:
-        ends = np.stack([boxes["lower"][rows], boxes["upper"][rows]])
-        applies = problem.roots.applies[boxes["root"][rows]]
-        return Batch(kernel, problem, ends, applies, *(column[rows] for column in columns))
-
-    pieces = pieces_of(len(boxes), rows_per_call(batch_size(problem), len(boxes)))
-    results, running = [], started(pieces[0])
-    for i, rows in enumerate(pieces, start=1):
-        found, base, slopes = running.result()
-        if i < len(pieces):
-            running = started(pieces[i])  # it runs while this batch's shares are worked out
+    results = []
+    for rows, found, base, slopes in batches(kernel, problem, batch_size(problem), boxes, *columns):
         step = Step(*(column[rows] for column in columns)) if columns else found
         results.append((found, failing_shares(problem, boxes[rows], step, base, slopes)))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(boxes)], *results)
@@ -61,21 +44,21 @@ def _on_boxes(kernel: Callable, problem: Problem, boxes: np.ndarray, *columns: n
 
 def rounds(
     problem: Problem, partition: Partition, most_steps: float, until: Deadline = NEVER
-) -> Iterator[None]:
+) -> Iterator[int]:
     """Take steps until none can help, pausing after each round. Call it in float64."""
     size, most_steps = batch_size(problem), min(most_steps, partition.most_steps)
     problem = problem._replace(graph=resident(problem.graph))
-    while partition.taken < most_steps:
+
+    def round_size() -> int:
         # A small share of the boxes at a time stays close to strictly heaviest first.
         wanted = size * min(1 + partition.taken // (16 * size), 16)
-        boxes = partition.heaviest(int(min(wanted, most_steps - partition.taken)))
-        if not len(boxes):
-            return
-        partition.take(boxes, *until.run(_on_boxes, steps, problem, partition[boxes]))
-        yield
+        return int(min(wanted, most_steps - partition.taken))
+
+    bound = functools.partial(until.run, _on_boxes, steps, problem)
+    return branch_and_bound(partition, bound, round_size)
 
 
-def replayed(
+def replay(
     roots: Roots,
     distribution: Distribution,
     tree: Tree,
@@ -83,7 +66,7 @@ def replayed(
 ) -> Partition:
     """The partition that recorded steps make.
 
-    `inspect` sees each round's boxes and steps first, and gives the shares for `Partition.take`.
+    `inspect` sees each round's boxes and steps first, and gives the shares for `Partition.branch`.
     """
     partition, count, features = Partition(roots, distribution), len(tree.box), roots.lower.shape[1]
     if not (
@@ -101,7 +84,7 @@ def replayed(
         if not partition.is_open(boxes).all():
             raise ValueError("a recorded step is on a box that was already decided")
         shares = None if inspect is None else inspect(partition[boxes], Step(*step))
-        partition.take(boxes, Step(*step), shares)
+        partition.branch(boxes, (Step(*step), shares))
     return partition
 
 
@@ -192,7 +175,7 @@ def unproved_steps(
         report(sum(map(len, verdicts)), len(tree.box))
         return shares
 
-    partition = replayed(problem.roots, problem.distribution, tree, inspect)
+    partition = replay(problem.roots, problem.distribution, tree, inspect)
     return sum(int((~sound).sum()) for sound in verdicts), partition
 
 

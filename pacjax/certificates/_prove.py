@@ -1,5 +1,6 @@
 """A yes or a no: whether any input breaks a property. `docs/prove.md` has the method."""
 
+import functools
 import itertools
 import math
 import time
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pacjax._arguments import as_numbers, require
-from pacjax._branching import Descent, OpenBoxes, Problem, unrefuted
+from pacjax._branching import Descent, OpenBoxes, Problem, unrefuted_clauses
 from pacjax._deadline import Deadline, OutOfTimeError
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
@@ -106,7 +107,7 @@ class _Attempt:
 
     def search(self) -> Verdict | None:
         lower, upper, _, applies = self.problem.roots
-        boxes = self.open.boxes() if len(self.open) else (lower, upper, applies)
+        boxes = self.open.boxes() if self.open.waiting else (lower, upper, applies)
         points = self._run("gradient search", self._descent.candidates, *boxes)
         if not len(points):
             return None
@@ -117,7 +118,7 @@ class _Attempt:
         return Verdict("sat", found[0], "gradient search") if found else None
 
     def verify(self) -> Iterator[Verdict | None]:
-        steps = unrefuted(self.problem)
+        steps = unrefuted_clauses(self.problem)
         while (applies := self._run("alpha-crown", next, steps, None)) is not None:
             # What is refuted of a whole box needs no search, and no splitting.
             self.problem.roots.applies[:] = applies
@@ -125,9 +126,9 @@ class _Attempt:
 
     def split(self, share: float = math.inf) -> Iterator[Verdict | None]:
         """Until this share of the time is gone."""
-        while self.open.can_step and self._deadline.elapsed < share * self._deadline.seconds:
-            self.open.take(self._run("input splitting", self.open.cuts))
-            is_proved = not (len(self.open) or self.open.stuck)
+        rounds = self.open.rounds(functools.partial(self._run, "input splitting"))
+        while self._deadline.elapsed < share * self._deadline.seconds and next(rounds, 0):
+            is_proved = not (self.open.waiting or self.open.stuck)
             yield Verdict("unsat", method="input splitting") if is_proved else None
 
     def _proofs(self) -> Iterator[Verdict | None]:
@@ -173,7 +174,7 @@ class _Attempt:
     def given_up(self) -> Verdict:
         why = "the network is too large to split its inputs"
         if self.open.taken:
-            why = "the splitting reached its limit on memory" if len(self.open) else _STUCK
+            why = "the splitting reached its limit on memory" if self.open.waiting else _STUCK
         return self._unknown(f"Alpha-CROWN did not prove it, and {why}.")
 
     def cut_short(self, *, interrupted: bool) -> Verdict:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacjax._branching import Problem, unrefuted
+from pacjax._branching import Problem, unrefuted_clauses
 from pacjax._deadline import NEVER, Deadline
 from pacjax.distributions.internal import is_normal, kept_mass, masses, moments
 from pacjax.noise.internal import probability
@@ -79,7 +79,7 @@ def obstacle(problem: Problem) -> str | None:
 def are_safe(problem: Problem, until: Deadline = NEVER) -> bool:
     """Whether, in each cell, alpha-CROWN proves some constraint of every clause broken."""
     if is_large(problem.graph):
-        return not all(applies.any() for applies in until.each(unrefuted(problem)))
+        return not all(applies.any() for applies in until.each(unrefuted_clauses(problem)))
     (rows, limits, *_), graph = problem.constraints, jax.device_put(problem.graph)
     for lower, upper, _, applies in zip(*problem.roots, strict=True):
         broken = np.asarray(until.run(proved_above, graph, Interval(lower, upper), rows, limits))

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from pacjax import bounds
 from pacjax._arguments import check_finite
-from pacjax._branching import Masses, Partition, Tree, partly_held, replayed, roots_of
+from pacjax._branching import Masses, Partition, Tree, partly_held, replay, roots_of
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax.certificates import _base as base
@@ -134,7 +134,7 @@ class Quantification(base.Record):
     def _partition(self) -> Partition:
         distribution = Distribution.from_dict(self.distribution)
         roots = roots_of(Property.from_dict(self.unsafe), distribution)
-        return replayed(roots, distribution, self.regions)
+        return replay(roots, distribution, self.regions)
 
     def status(self, x: ArrayLike) -> Any:
         """What is proved at an input, or at each of a stack of them.
