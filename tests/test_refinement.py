@@ -1,5 +1,7 @@
 """Alpha-CROWN in short steps, and its patches, against whole passes and real runs."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,18 +69,17 @@ def test_patches_give_the_bounds_of_whole_rows(order):
     box = Interval(middle - 0.2, middle + 0.2)
     graph = verify.trace(convolutional(order), middle)
     network = Network.of(graph)
-    values = kernels.refined(network)
-    exposed, sizes = kernels.exposing(graph, values), [network.sizes[v] for v in values]
-    known = np.full((sum(sizes), 2), -np.inf)
-    relaxed = kernels.forwards(values, exposed, box, known)
-    last, jobs = values[-1], np.arange(2 * sizes[-1])
+    values = network.tightened_over_a_box
+    known = {value: np.full((network.sizes[value], 2), -np.inf) for value in values}
+    relaxed = kernels.forward_pass(graph, box, known)
+    last, jobs = values[-1], np.arange(known[values[-1]].size)
     assert patches.frames(network, last) is not None
 
-    found = kernels.by_patches(last, exposed, relaxed, jobs)
-    whole, _ = kernels.by_crown(exposed, relaxed, ROWS, 2 * sum(sizes[:-1]) + jobs)
+    found = kernels.by_patches(last, graph, relaxed, jobs)
+    whole, _ = kernels.by_crown(graph, relaxed, ROWS, len(values) - 1, jobs)
     # They differ by their rounding margins alone.
     np.testing.assert_allclose(found, whole, rtol=0, atol=1e-7)
-    seen = jax.vmap(exposed)(points_in(*box, 200))[:, sum(sizes[:-1]) : sum(sizes)]
+    seen = jax.vmap(replace(graph, nodes=graph.nodes[:last]))(points_in(*box, 200)).reshape(200, -1)
     assert (found.reshape(-1, 2) <= np.c_[seen.min(axis=0), -seen.max(axis=0)]).all()
 
 

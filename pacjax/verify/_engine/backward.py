@@ -210,52 +210,71 @@ def _less_its_mean(row: Row, shares: Array, enclosure: Enclosure) -> tuple[Row, 
 def lower_bound(
     bounds: Bounds, start: int, row: Row, method: Method, alphas: Alphas | None = None
 ) -> Array:
-    """That linear bound, concretised: -|a| · radius over the box, unless `concretise` is higher."""
+    """A number below row · (v - c_v) throughout the region, for the value v that is `start`."""
     if (
         method == "alpha-crown"
         and bounds.settings.packed
         and (best := _best_alphas(bounds, start, row))
     ):
         return best[1]  # only a derivative would need the pass again
-    constant, slopes, _ = back_substitute(bounds, start, row, method, alphas)
-    return constant if slopes is None else constant + concretised(bounds, slopes)
+    return concretise(bounds, back_substitute(bounds, start, row, method, alphas))
 
 
-def lower_bound_at(
-    bounds: Bounds, values: Sequence[int], k: Array, neuron: Array, sign: Array
-) -> Array:
-    """CROWN's `lower_bound` for the row of ± one neuron of values[k], where k is traced.
+def back_substitute_from(
+    bounds: Bounds, values: Sequence[int], k: Array, row_on: Callable[[int], Array]
+) -> Substituted:
+    """CROWN's pass for the row `row_on(values[k])`, where k is traced.
 
-    The values are in order, and cut the pass into stretches. Those after values[k] are not run, as
-    their lines are not final and may have overflowed.
+    So one compiled pass serves every layer: each value has its row, and all but the kth are 0. In a
+    deep network the values, which are in order, also cut the pass into stretches. Those after the
+    kth are not run, as their lines are not final and may have overflowed. In a shallow one, such
+    branches would take longer to compile than they save.
     """
 
-    def stretch(i: int, constant: Array, rows: dict[int, Array]) -> tuple[Array, dict[int, Array]]:
-        value, centre = values[i], bounds.enclosures[values[i]].centre
-        own = jnp.where((jnp.arange(centre.size) == neuron) & (k == i), sign, 0)
-        own = own.reshape(centre.shape)
-        pending = {v: Row(row) for v, row in rows.items()} | {value: Row(own + rows.get(value, 0))}
-        constant += step_back(bounds, pending, values[i - 1] if i else 0, "crown").constant
-        constant += at_undefined(bounds, value, own)
-        return constant, {v: row.coefficients for v, row in pending.items()}
+    def stretch(first: int, last: int, constant: Array, reached: dict[int, Array]) -> tuple:
+        """From values[last] to just before values[first], given the rows that later ones left."""
+        pending = {v: Row(row) for v, row in reached.items()}
+        for i in range(first, last + 1):
+            own = jnp.where(k == i, row_on(values[i]), 0)
+            pending[values[i]] = Row(own + reached.get(values[i], 0))
+            constant += at_undefined(bounds, values[i], own)
+        found = step_back(bounds, pending, values[first - 1] if first else 0, "crown")
+        return (
+            constant + found.constant,
+            {v: r.coefficients for v, r in pending.items()},
+            found.gaps,
+        )
 
-    state: Any = jnp.zeros_like(sign), {}
-    for i in reversed(range(len(values))):
-        # Traced once, for both its result's shapes and the branch.
-        run = jax.jit(functools.partial(stretch, i))
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run.eval_shape(*state))
-        state = lax.cond(k >= i, run, lambda *_, zeros=zeros: zeros, *state)
-    constant, slopes, _ = step_back(bounds, {0: Row(state[1][0])}, -1, "crown")
-    assert slopes is not None
-    return state[0] + constant + concretised(bounds, slopes)
+    state: Any = jnp.zeros((), bounds.enclosures[0].centre.dtype), {}
+    gaps: dict[int, Array] = {}
+    if bounds.network.is_deep:
+        for i in reversed(range(len(values))):
+            # Traced once, for both its result's shapes and the branch.
+            run = jax.jit(functools.partial(stretch, i, i))
+            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run.eval_shape(*state))
+            *state, more = lax.cond(k >= i, run, lambda *_, zeros=zeros: zeros, *state)
+            gaps |= more
+    else:
+        *state, gaps = stretch(0, len(values) - 1, *state)
+    constant, reached = state
+    at_input = step_back(bounds, {0: Row(reached[0])}, -1, "crown")
+    return Substituted(constant + at_input.constant, at_input.slopes, gaps)
 
 
-def concretised(bounds: Bounds, slopes: Array) -> Array:
+def unit_row(shape: tuple[int, ...], neuron: Array, sign: Array) -> Array:
+    """The row that reads one neuron, by its flat index, times 1 or -1."""
+    return jnp.where(jnp.arange(math.prod(shape)) == neuron, sign, 0).reshape(shape)
+
+
+def concretise(bounds: Bounds, found: Substituted) -> Array:
+    """The least that a linear bound can be: over the box, or by the region's own `Concretise`."""
+    if found.slopes is None:
+        return found.constant
     centre, radius, _ = bounds.enclosures[0]
-    lowest = -_long_inner(abs(slopes), radius)
+    lowest = -_long_inner(abs(found.slopes), radius)
     if bounds.concretise is not None:
-        lowest = jnp.maximum(lowest, bounds.concretise(slopes, centre))
-    return lowest
+        lowest = jnp.maximum(lowest, bounds.concretise(found.slopes, centre))
+    return found.constant + lowest
 
 
 def _best_alphas(bounds: Bounds, value: int, row: Row) -> tuple[Alphas, Array] | None:
@@ -269,10 +288,10 @@ def _best_alphas(bounds: Bounds, value: int, row: Row) -> tuple[Alphas, Array] |
     if not jax.tree.leaves(start):
         return None
     bound = functools.partial(lower_bound, bounds, value, row, "crown")
-    return ascended(bound, start, bounds.steps)
+    return maximise(bound, start, bounds.steps)
 
 
-class _Climber(NamedTuple):
+class _AdamState(NamedTuple):
     """One value's alphas, Adam's two moments for them, and the best that they have been."""
 
     alpha: Array
@@ -282,34 +301,36 @@ class _Climber(NamedTuple):
 
 
 @jax.jit
-def _climbed(old: _Climber, slope: Array, better: Array, rate: Array, bias: Array) -> _Climber:
+def _adam_step(
+    old: _AdamState, slope: Array, better: Array, rate: Array, bias: Array
+) -> _AdamState:
     """A step of projected Adam. Under `jit`, layers of one size share one trace of it."""
     mean = _DECAYS[0] * old.mean + (1 - _DECAYS[0]) * slope
     square = _DECAYS[1] * old.square + (1 - _DECAYS[1]) * slope**2
     alpha = old.alpha + rate * (mean / bias[0] / (jnp.sqrt(square / bias[1]) + 1e-12))
-    return _Climber(alpha.clip(0, 1), mean, square, jnp.where(better, old.alpha, old.best))
+    return _AdamState(alpha.clip(0, 1), mean, square, jnp.where(better, old.alpha, old.best))
 
 
-def ascended(
+def maximise(
     bound: Callable[[Alphas], Array], start: Alphas, steps: int | Array
 ) -> tuple[Alphas, Array]:
     """The best alphas on projected Adam's way up a bound, and the bound there."""
     leaves, tree = jax.tree.flatten(lax.stop_gradient(start))
     dtype = leaves[0].dtype
 
-    def step(count: Array, carry: tuple[list[_Climber], Array]) -> tuple[list[_Climber], Array]:
-        climbers, highest = carry
-        alphas = jax.tree.unflatten(tree, [one.alpha for one in climbers])
+    def step(count: Array, carry: tuple[list[_AdamState], Array]) -> tuple[list[_AdamState], Array]:
+        states, highest = carry
+        alphas = jax.tree.unflatten(tree, [one.alpha for one in states])
         found, slopes = lax.stop_gradient(jax.value_and_grad(bound)(alphas))
         # The bound is piecewise linear, and most alphas end at 0 or 1: stride first, then settle.
         rate = jnp.asarray((0.5 - 0.05) * (1 - count / jnp.maximum(steps, 1)) + 0.05, dtype)
         better, bias = found > highest, 1 - jnp.array(_DECAYS, dtype) ** (count + 1)
-        pairs = zip(climbers, jax.tree.leaves(slopes), strict=True)
-        moved = [_climbed(one, slope, better, rate, bias) for one, slope in pairs]
+        pairs = zip(states, jax.tree.leaves(slopes), strict=True)
+        moved = [_adam_step(one, slope, better, rate, bias) for one, slope in pairs]
         return moved, jnp.where(better, found, highest)
 
     first = [
-        _Climber(alpha, jnp.zeros_like(alpha), jnp.zeros_like(alpha), alpha) for alpha in leaves
+        _AdamState(alpha, jnp.zeros_like(alpha), jnp.zeros_like(alpha), alpha) for alpha in leaves
     ]
     last, highest = lax.fori_loop(0, steps + 1, step, (first, jnp.array(-jnp.inf, dtype)))
     return jax.tree.unflatten(tree, [one.best for one in last]), highest

@@ -205,6 +205,22 @@ class Network:
         """The values whose own bounds shape a later relaxation."""
         return {self.origin(s) for value in self.nonlinear for s in self.node(value).sources}
 
+    def has_tight_interval(self, value: int) -> bool:
+        """Whether back-substitution cannot improve on a value's interval, over any region."""
+        return not self.sizes[value] or self.origin(value) == 0 or self.has_own_range(value)
+
+    @cached_property
+    def first_readers(self) -> dict[int, int]:
+        """Each value that a nonlinearity reads closely, in order, with the first that does."""
+        pairs = ((s, reader) for reader in self.nonlinear[::-1] for s in self.read_closely(reader))
+        return dict(sorted(dict(pairs).items()))
+
+    @cached_property
+    def tightened_over_a_box(self) -> tuple[int, ...]:
+        """Those of them that CROWN can bound better than IBP."""
+        loose = (value for value in self.first_readers if not self.has_tight_interval(value))
+        return tuple(value for value in loose if value not in self.exact_over_a_box)
+
     @cached_property
     def is_deep(self) -> bool:
         """Whether a backward pass for each value that needs one would take too long to compile.
@@ -214,8 +230,8 @@ class Network:
         """
         if SLOW_TO_COMPILE.isdisjoint(node.primitive for node in self.graph.nodes):
             return False
-        read = {source for value in self.nonlinear for source in self.read_closely(value)}
-        return sum(len(self.ancestors(v)) for v in read if not self.has_own_range(v)) > _MOST_STEPS
+        passes = (value for value in self.first_readers if not self.has_own_range(value))
+        return sum(len(self.ancestors(value)) for value in passes) > _MOST_STEPS
 
     def read_closely(self, value: int) -> list[int]:
         """The sources of a nonlinear value whose bounds are worth tightening."""

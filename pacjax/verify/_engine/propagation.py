@@ -284,14 +284,11 @@ def _tightened_in_a_loop(
 
     A pass of its own for each value makes a program that grows as the square of the depth. Here a
     loop takes the values in turn. Each turn propagates intervals from what is known so far, and
-    back-substitutes with `backward.lower_bound_at`, which branches past the later values.
+    back-substitutes with `backward.back_substitute_from`, which branches past the later values.
     """
-    network, readers = empty.network, dict[int, int]()
-    for reader in network.nonlinear:
-        for source in network.read_closely(reader):
-            if source not in given and not _gains_nothing(empty, source):
-                readers.setdefault(source, reader)
-    if not (values := sorted(readers)):
+    network, readers = empty.network, empty.network.first_readers
+    values = [v for v in readers if v not in given and not _gains_nothing(empty, v)]
+    if not values:
         return given
     most, settings = max(network.sizes[v] for v in values), empty.settings._replace(method="crown")
 
@@ -313,7 +310,10 @@ def _tightened_in_a_loop(
             masks.append(jnp.pad(mask, (0, most - mask.size)))
 
         def one(neuron: Array, sign: Array) -> Array:
-            return backward.lower_bound_at(bounds, values, k, neuron, sign)
+            found = backward.back_substitute_from(
+                bounds, values, k, lambda v: backward.unit_row(network.shapes[v], neuron, sign)
+            )
+            return backward.concretise(bounds, found)
 
         def both_sides(neurons: Array) -> Array:
             signs = jnp.tile(jnp.array([1, -1], box.lower.dtype), len(neurons))
@@ -338,7 +338,7 @@ def _tightened_in_a_loop(
 def _gains_nothing(bounds: Bounds, value: int) -> bool:
     """Whether the value's interval is as good as this method's back-substitution would make it."""
     network, over_a_box = bounds.network, bounds.concretise is None
-    if not network.sizes[value] or network.origin(value) == 0 or network.has_own_range(value):
+    if network.has_tight_interval(value):
         return True
     if bounds.settings.method == "ibp":
         # The box around a ball is much larger than the ball, so IBP too starts from the latter.
@@ -362,8 +362,7 @@ def for_each_neuron(
     sides = jnp.arange(2, dtype=jnp.int32) if side is None else side[None]
 
     def one(neuron: Array, side: Array) -> Array:
-        sign = (1 - 2 * side).astype(centre.dtype)
-        row = jnp.where(jnp.arange(centre.size) == neuron, sign, 0).reshape(centre.shape)
+        row = backward.unit_row(centre.shape, neuron, (1 - 2 * side).astype(centre.dtype))
         return function(Row(row, Support(neuron[None], jnp.array(1))), neuron, side)
 
     def each_side(neurons: Array) -> Array:

@@ -5,11 +5,15 @@ the square of the depth. Here the neurons' bounds are data instead. They start a
 small kernel tightens a few at a time, given the others. Every state on the way is sound, so the
 work can skip the neurons that do not matter, and can stop once it is good enough.
 
-Splitting a neuron would be one more change to that data. Everything is in float64.
+A deep network's loop in `_engine/propagation.py` takes the same values through the same pass, but
+all within one program. Splitting a neuron would be one more change to the data here.
+
+Everything is in float64.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -48,13 +52,11 @@ def multiplications(graph: Graph) -> int:
 def is_large(graph: Graph) -> bool:
     """Whether back-substituting from every neuron is too much for a single call."""
     network = Network.of(graph)
-    return (
-        sum(network.sizes[v] for v in kernels.refined(network)) * multiplications(graph)
-        > _MOST_WORK
-    )
+    neurons = sum(network.sizes[v] for v in network.tightened_over_a_box)
+    return neurons * multiplications(graph) > _MOST_WORK
 
 
-def _mattering(
+def _neurons_that_matter(
     network: Network, value: int, stable: dict[int, np.ndarray], reached: dict[int, np.ndarray]
 ) -> np.ndarray:
     """The flat indices of a value's neurons that an inexact relaxation reads.
@@ -92,19 +94,20 @@ def refinements(
     A sweep goes through the layers in order, and tightens the neurons that matter to those rows.
     The first is by CROWN, and the second, unless the network is large, by alpha-CROWN.
     """
-    network = Network.of(graph)
-    values = kernels.refined(network)
-    starts = np.cumsum([0, *(2 * network.sizes[v] for v in values)])
-    exposed = jax.device_put(kernels.exposing(graph, values))
+    assert graph.head is None  # the rows would be taken to be on the scores before it
+    network, graph = Network.of(graph), jax.device_put(graph)
+    values = network.tightened_over_a_box
     shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
     size, large = _batch(sum(network.sizes)), is_large(graph)
-    known, lowest = np.full(starts[-1], -np.inf), np.full(len(rows), -np.inf)
+    known = {value: np.full((network.sizes[value], 2), -np.inf) for value in values}
+    lowest = np.full(len(rows), -np.inf)
     reached: dict[int, np.ndarray] = {}
 
     def relax() -> kernels.Relaxed:
-        relaxed = kernels.forwards(values, exposed, shaped, known.reshape(-1, 2))
-        _raise(known, np.arange(len(known)), np.ravel(relaxed.known))
-        _raise(lowest, np.arange(len(rows)), _by_intervals(rows, relaxed.output))
+        relaxed = kernels.forward_pass(graph, shaped, known)
+        for value, pairs in relaxed.known.items():
+            _raise(known[value], ..., pairs)
+        _raise(lowest, ..., _by_intervals(rows, relaxed.output))
         return relaxed
 
     def bound_rows(relaxed: kernels.Relaxed, steps: int) -> Iterator[np.ndarray]:
@@ -112,29 +115,29 @@ def refinements(
         reached.clear()
         for piece in wanted[pieces_of(len(wanted), size)]:
             if steps:
-                found = kernels.by_alpha_crown(exposed, relaxed, rows, len(known) + piece, steps)
+                found = kernels.by_alpha_crown(graph, relaxed, rows, len(values), piece, steps)
             else:
-                found, masks = kernels.by_crown(exposed, relaxed, rows, len(known) + piece)
+                found, masks = kernels.by_crown(graph, relaxed, rows, len(values), piece)
                 reached.update({v: np.asarray(m) | reached.get(v, False) for v, m in masks.items()})
             _raise(lowest, piece, found)
             yield lowest.copy()
 
     def sweep(steps: int) -> Iterator[np.ndarray]:
-        for value, start in zip(values, starts, strict=False):
+        for layer, value in enumerate(values):
             relaxed = relax()
             yield from bound_rows(relaxed, 0)
-            neurons = _mattering(network, value, jax.device_get(relaxed.stable), reached)
+            neurons = _neurons_that_matter(network, value, jax.device_get(relaxed.stable), reached)
             jobs = (2 * neurons[:, None] + [0, 1]).ravel()
             frames = patches.frames(network, value) if large else None
             count = _batch(_area(network, frames)) if frames else size
             for piece in jobs[pieces_of(len(jobs), count)]:
                 if frames:
-                    found = kernels.by_patches(value, exposed, relaxed, piece)
+                    found = kernels.by_patches(value, graph, relaxed, piece)
                 elif steps:
-                    found = kernels.by_alpha_crown(exposed, relaxed, rows, start + piece, steps)
+                    found = kernels.by_alpha_crown(graph, relaxed, rows, layer, piece, steps)
                 else:
-                    found, _ = kernels.by_crown(exposed, relaxed, rows, start + piece)
-                _raise(known, start + piece, found)
+                    found, _ = kernels.by_crown(graph, relaxed, rows, layer, piece)
+                _raise(known[value], np.divmod(piece, 2), found)
                 yield lowest.copy()
 
     for steps in (0,) if large else (0, _STEPS):
@@ -161,7 +164,7 @@ def _batch(numbers: int) -> int:
     return int(np.clip(2 ** (21 if cpu else 26) // numbers, 2, 128 if cpu else 4096))
 
 
-def _raise(bounds: np.ndarray, where: np.ndarray, found: "np.ndarray | jax.Array") -> None:
+def _raise(bounds: np.ndarray, where: Any, found: "np.ndarray | jax.Array") -> None:
     """Keep the higher of each two lower bounds. Infinity is an overflow, and NaN is no bound."""
     bounds[where] = np.maximum(
         bounds[where], np.nan_to_num(np.asarray(found), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)

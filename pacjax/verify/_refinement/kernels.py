@@ -3,63 +3,29 @@
 They are apart on purpose. In one program, XLA would copy each relaxation's formulas into every loop
 that reads its lines, and take ten times as long to compile.
 
-The neurons' bounds are one array, `known`, of shape (neurons, 2): lower bounds on v and on -v.
-A job is a flat index into it. Jobs beyond its end stand for the rows on the model's output.
+The neurons' bounds are `known`: for each value, an array of shape (neurons, 2) with lower bounds on
+v and on -v. A job is a flat index into one of those, or for the output, the number of a row. Its
+`layer` counts along the network's `tightened_over_a_box`, and one past those is the output.
 """
 
 import functools
-import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from pacjax.verify._engine import backward, patches
-from pacjax.verify._engine.backward import Bounds, Enclosure, Rounding, Row, inner
+from pacjax.verify._engine.backward import Bounds, Enclosure, Rounding, inner, unit_row
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import propagate
-from pacjax.verify._graph import Graph, Node, Operand
+from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval, Line
 
 _SETTINGS = Settings("crown", round_outward=True)
 # These programs are long and run briefly, so the older code generator's quicker compiling pays.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
 _compiled = functools.partial(jax.jit, compiler_options=_OPTIONS)
-
-
-def refined(network: Network) -> tuple[int, ...]:
-    """The values that a nonlinearity reads, and that CROWN can bound better than IBP."""
-    read = {s for v in network.nonlinear for s in network.read_closely(v)}
-    return tuple(
-        value
-        for value in sorted(read - network.exact_over_a_box)
-        if network.sizes[value] and network.origin(value) and not network.has_own_range(value)
-    )
-
-
-def exposing(graph: Graph, values: tuple[int, ...]) -> Graph:
-    """The graph with these values, flat and in order, ahead of its own output.
-
-    A row on that output can start a backward pass from any neuron, so one kernel serves them all.
-    """
-    sizes = {v: math.prod(graph.shapes[v]) for v in (*values, len(graph.nodes))}
-    flat = [
-        Node(
-            lax.reshape_p,
-            (("new_sizes", (sizes[v],)), ("dimensions", None), ("sharding", None)),
-            (Operand(True, v),),
-            (sizes[v],),
-            None,
-        )
-        for v in (*values, len(graph.nodes))
-    ]
-    parts = tuple(Operand(True, len(graph.nodes) + 1 + i) for i in range(len(flat)))
-    total = sum(node.shape[0] for node in flat)
-    joined = Node(lax.concatenate_p, (("dimension", 0),), parts, (total,), None)
-    return replace(graph, nodes=(*graph.nodes, *flat, joined))
 
 
 class Family(NamedTuple):
@@ -92,7 +58,7 @@ class Relaxed(NamedTuple):
         families: For each nonlinear value, that of its lower side and its upper, if they have one.
         stable: Where a piecewise-linear value is its own relaxation.
         known: The neurons' bounds, met with what intervals give from the earlier ones.
-        output: The interval of the model's own flat output.
+        output: The interval of the model's flat output.
     """
 
     enclosures: dict[int, Enclosure]
@@ -101,18 +67,16 @@ class Relaxed(NamedTuple):
     shares: dict[int, Array]
     families: dict[int, tuple[Family | None, ...]]
     stable: dict[int, Array]
-    known: Array
+    known: dict[int, Array]
     output: Interval
 
 
-@functools.partial(_compiled, static_argnums=0)
-def forwards(values: tuple[int, ...], graph: Graph, box: Interval, known: Array) -> Relaxed:
-    """For a graph that exposes these values."""
+@_compiled
+def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxed:
     network = Network.of(graph)
-    parts = jnp.split(known, np.cumsum([network.sizes[v] for v in values], dtype=int))
     given = {
-        v: Interval(*(end.reshape(network.shapes[v]) for end in (part[:, 0], -part[:, 1])))
-        for v, part in zip(values, parts, strict=False)
+        v: Interval(*(end.reshape(network.shapes[v]) for end in (pairs[:, 0], -pairs[:, 1])))
+        for v, pairs in known.items()
     }
     bounds, families = propagate(network, box, _SETTINGS, known=given), {}
     for value, relaxation in bounds.relaxations.items():
@@ -121,10 +85,12 @@ def forwards(values: tuple[int, ...], graph: Graph, box: Interval, known: Array)
         sides = zip(*(backward.centred_lines(bounds, value, a) for a in ends), starts, strict=True)
         families[value] = tuple(None if side[2] is None else Family(*side) for side in sides)
     stable = {v: r.stable for v, r in bounds.relaxations.items() if r.stable is not None}
-    met = [
-        jnp.stack([x.lower, -x.upper], -1).reshape(-1, 2)
-        for x in (bounds.intervals[v] for v in values)
-    ]
+    met = {
+        v: jnp.stack([x.lower.ravel(), -x.upper.ravel()], axis=1)
+        for v, x in bounds.intervals.items()
+        if v in known
+    }
+    output = Interval(*map(jnp.ravel, bounds.intervals[network.output]))
     return Relaxed(
         bounds.enclosures,
         bounds.lines,
@@ -132,53 +98,55 @@ def forwards(values: tuple[int, ...], graph: Graph, box: Interval, known: Array)
         bounds.shares,
         families,
         stable,
-        jnp.concatenate([known[:0], *met]),
-        bounds.intervals[network.output - 1],
+        met,
+        output,
     )
 
 
-def _restored(graph: Graph, relaxed: Relaxed) -> Bounds:
+def _as_bounds(graph: Graph, relaxed: Relaxed) -> Bounds:
     """As much of `Bounds` as a backward pass reads."""
     network, (enclosures, lines, undefined, shares, *_) = Network.of(graph), relaxed
-    rounding = Rounding.of(network, relaxed.known)
+    rounding = Rounding.of(network, relaxed.output.lower)
     return Bounds(
         network, _SETTINGS, None, rounding, {}, enclosures, {}, lines, {}, undefined, shares
     )
 
 
-def _row(relaxed: Relaxed, rows: Array, job: Array) -> Array:
-    count = len(relaxed.known)
-    neuron = jnp.where(jnp.arange(count) == job // 2, 1.0 - 2 * (job % 2), 0)
-    return jnp.concatenate([neuron, jnp.where(job < 2 * count, 0, rows[(job - 2 * count).clip(0)])])
+def _lower_bound(bounds: Bounds, rows: Array, layer: Array, job: Array) -> tuple[Array, dict]:
+    """For one job, with the `gaps` of its pass."""
+    network, sign = bounds.network, 1.0 - 2 * (job % 2)
+    values = (*network.tightened_over_a_box, network.output)
+
+    def row_on(value: int) -> Array:
+        shape = network.shapes[value]
+        return rows[job].reshape(shape) if value == values[-1] else unit_row(shape, job // 2, sign)
+
+    found = backward.back_substitute_from(bounds, values, layer, row_on)
+    levels = jnp.stack([inner(row_on(v), bounds.enclosures[v].centre) for v in values])
+    return levels[layer] + backward.concretise(bounds, found), found.gaps
 
 
 @_compiled
 def by_crown(
-    graph: Graph, relaxed: Relaxed, rows: Array, jobs: Array
+    graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array
 ) -> tuple[Array, dict[int, Array]]:
     """A lower bound for each job, and which piecewise-linear neurons their rows reached."""
-    bounds, last = _restored(graph, relaxed), len(graph.nodes)
-
-    def one(job: Array) -> tuple[Array, dict[int, Array]]:
-        row = _row(relaxed, rows, job)
-        constant, slopes, gaps = backward.back_substitute(bounds, last, Row(row), "crown")
-        lowest = constant if slopes is None else constant + backward.concretised(bounds, slopes)
-        reached = {v: gap != 0 for v, gap in gaps.items() if v in relaxed.stable}
-        return inner(row, bounds.enclosures[last].centre) + lowest, reached
-
-    lowest, reached = jax.vmap(one)(jobs)
-    return lowest, {value: mask.any(axis=0) for value, mask in reached.items()}
+    one = functools.partial(_lower_bound, _as_bounds(graph, relaxed), rows, layer)
+    lowest, gaps = jax.vmap(one)(jobs)
+    return lowest, {v: (gap != 0).any(axis=0) for v, gap in gaps.items() if v in relaxed.stable}
 
 
 @_compiled
-def by_alpha_crown(graph: Graph, relaxed: Relaxed, rows: Array, jobs: Array, steps: Array) -> Array:
+def by_alpha_crown(
+    graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array, steps: Array
+) -> Array:
     """For each job, the highest lower bound in so many steps of Adam on its own alphas."""
-    bounds, last = _restored(graph, relaxed), len(graph.nodes)
+    bounds = _as_bounds(graph, relaxed)
     start = {
         v: tuple(side and side.start for side in sides) for v, sides in relaxed.families.items()
     }
 
-    def bound(row: Array, alphas: backward.Alphas) -> Array:
+    def bound(job: Array, alphas: backward.Alphas) -> Array:
         lines = {
             value: tuple(
                 usual if family is None or alpha is None else family.mixed(usual, alpha)
@@ -188,20 +156,18 @@ def by_alpha_crown(graph: Graph, relaxed: Relaxed, rows: Array, jobs: Array, ste
             )
             for value, sides in relaxed.families.items()
         }
-        return backward.lower_bound(bounds._replace(lines=lines), last, Row(row), "crown")
+        return _lower_bound(bounds._replace(lines=lines), rows, layer, job)[0]
 
-    def one(job: Array) -> Array:
-        row = _row(relaxed, rows, job)
-        _, highest = backward.ascended(functools.partial(bound, row), start, steps)
-        return inner(row, bounds.enclosures[last].centre) + highest
+    def highest(job: Array) -> Array:
+        return backward.maximise(functools.partial(bound, job), start, steps)[1]
 
-    return jax.vmap(one)(jobs)
+    return jax.vmap(highest)(jobs)
 
 
 @functools.partial(_compiled, static_argnums=0)
 def by_patches(value: int, graph: Graph, relaxed: Relaxed, jobs: Array) -> Array:
-    """The bounds of `by_crown`, for jobs that are counted from this value's first neuron."""
-    bounds = _restored(graph, relaxed)
+    """The bounds of `by_crown`, for jobs on a convolutional value."""
+    bounds = _as_bounds(graph, relaxed)
     found = patches.frames(bounds.network, value)
     assert found is not None
     one = functools.partial(patches.lower_bound, bounds, found)
