@@ -67,7 +67,7 @@ def has_side_effect(eqn: JaxprEqn) -> bool:
     return bool(eqn.effects) and eqn.primitive.name not in ("debug_callback", "debug_print")
 
 
-def _nested(eqn: JaxprEqn) -> Iterator[Any]:
+def _inner_jaxprs(eqn: JaxprEqn) -> Iterator[Any]:
     for param in eqn.params.values():
         yield from (
             x for x in (param if isinstance(param, tuple) else (param,)) if hasattr(x, "eqns")
@@ -80,7 +80,7 @@ def constants(closed: Any) -> Iterator[Any]:
     yield from getattr(closed, "consts", ())
     for eqn in jaxpr.eqns:
         yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
-        for inner in _nested(eqn):
+        for inner in _inner_jaxprs(eqn):
             yield from constants(inner)
 
 
@@ -91,7 +91,7 @@ def is_sharded(closed: Any) -> bool:
     return (
         any(len(x.devices()) > 1 for x in held)
         or any(eqn.primitive.name in _PLACING for eqn in jaxpr.eqns)
-        or any(is_sharded(inner) for eqn in jaxpr.eqns for inner in _nested(eqn))
+        or any(is_sharded(inner) for eqn in jaxpr.eqns for inner in _inner_jaxprs(eqn))
     )
 
 
@@ -143,20 +143,20 @@ def telling_parameters(eqn: JaxprEqn) -> dict[str, Any]:
     return {k: v for k, v in eqn.params.items() if v is not None and k not in idle}
 
 
-def _joined(*parts: bytes | str) -> bytes:
+def _hash_parts(*parts: bytes | str) -> bytes:
     """Each part is hashed first, so that no two lists of parts can run together alike."""
     encoded = (part.encode() if isinstance(part, str) else part for part in parts)
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in encoded)).digest()
 
 
-def _typed(aval: Any) -> str:
+def _type_text(aval: Any) -> str:
     return f"{getattr(aval, 'dtype', None)} {[*getattr(aval, 'shape', ())]}"
 
 
 def _of_constant(value: Any, aval: Any) -> bytes:
     # The program computes with a NumPy or Python number rounded to its traced type.
     array = as_array(value) if isinstance(value, jax.Array) else np.asarray(value, aval.dtype)
-    return _joined("constant", _typed(aval), array.tobytes())
+    return _hash_parts("constant", _type_text(aval), array.tobytes())
 
 
 class _Hasher:
@@ -168,8 +168,10 @@ class _Hasher:
 
     def program(self, closed: Any) -> bytes:
         variables = getattr(closed, "jaxpr", closed).invars
-        inputs = [_joined("input", str(i), _typed(var.aval)) for i, var in enumerate(variables)]
-        return _joined(*self._results(closed, inputs), self._effects)
+        inputs = [
+            _hash_parts("input", str(i), _type_text(var.aval)) for i, var in enumerate(variables)
+        ]
+        return _hash_parts(*self._results(closed, inputs), self._effects)
 
     def _results(self, closed: Any, arguments: Sequence[bytes]) -> list[bytes]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -186,19 +188,19 @@ class _Hasher:
         return [read(atom) for atom in jaxpr.outvars]
 
     def _equation(self, eqn: JaxprEqn, operands: list[bytes]) -> list[bytes]:
-        name, types = eqn.primitive.name, [_typed(var.aval) for var in eqn.outvars]
+        name, types = eqn.primitive.name, [_type_text(var.aval) for var in eqn.outvars]
         if eqn.primitive in CALLS:
             return self._results(eqn.params[CALLS[eqn.primitive]], operands)
-        is_idle_cast = name == "convert_element_type" and types == [_typed(eqn.invars[0].aval)]
+        is_idle_cast = name == "convert_element_type" and types == [_type_text(eqn.invars[0].aval)]
         if name in IDENTITIES or is_idle_cast:
             return operands
         if name.startswith("debug_") and not types:
             return []
         params = telling_parameters(eqn)
-        whole = _joined(name, self._parameter(name, params), _joined(*types), *operands)
+        whole = _hash_parts(name, self._parameter(name, params), _hash_parts(*types), *operands)
         if has_side_effect(eqn):
-            whole = self._effects = _joined(whole, self._effects)
-        return [_joined(whole, str(i)) for i in range(len(types))]
+            whole = self._effects = _hash_parts(whole, self._effects)
+        return [_hash_parts(whole, str(i)) for i in range(len(types))]
 
     def _parameter(self, primitive: str, value: Any) -> bytes:
         if hasattr(value, "eqns"):
@@ -206,13 +208,13 @@ class _Hasher:
         if isinstance(value, dict):
             value = sorted(value.items())
         if isinstance(value, tuple | list):
-            return _joined("list", *(self._parameter(primitive, item) for item in value))
+            return _hash_parts("list", *(self._parameter(primitive, item) for item in value))
         if isinstance(value, enum.Enum):
-            return _joined("choice", value.name)
+            return _hash_parts("choice", value.name)
         if isinstance(value, np.generic | np.ndarray):
             return self._parameter(primitive, value.tolist())
         if value is None or isinstance(value, _PRINTABLE):
-            return _joined(str(value))
+            return _hash_parts(str(value))
         # Such as the Python function behind `pure_callback`, with whatever weights it holds.
         self.opaque.add(primitive)
-        return _joined("opaque")
+        return _hash_parts("opaque")

@@ -10,6 +10,7 @@ Like the bounds, these are compiled, broadcast their arguments, and are differen
 """
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -43,8 +44,14 @@ _PLAN = {"delta": CONFIDENCE, "risk": RATE, "risk_inside": RATE}
 _LARGEST_LOG_ODDS = 14.0
 
 
-def _between(lower: float, upper: float, like: Array) -> Bracket:
+def _bracket(lower: float, upper: float, like: Array) -> Bracket:
     return Bracket(jnp.full_like(like, lower), jnp.full_like(like, upper))
+
+
+def _best_share(cost: Callable[[Array], Array], like: Array) -> Array:
+    """The share at which a function of its log-odds stops falling."""
+    start = _bracket(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, like)
+    return 1 / (1 + jnp.exp(-first_root(lambda x: -slope(cost, x), start)))
 
 
 def _errors(n_outside: Array | float, mass: Array | float, risk: Array | float) -> Array:
@@ -96,7 +103,7 @@ def labels_needed(
         return expected_bound(n, delta, mass=mass, risk=risk, risk_inside=risk_inside) - target
 
     # A fraction of a label still rounds up to one, so the search need go no lower.
-    start = _between(math.log(1e-3), math.log(LARGEST_SAMPLE), target)
+    start = _bracket(math.log(1e-3), math.log(LARGEST_SAMPLE), target)
     log_n = first_root(excess, start)
     free = risk_inside + (1 - mass) * (1 - risk_inside) <= target
     return jnp.where(free, 0, jnp.where(log_n < start.upper, jnp.exp(log_n), jnp.inf))
@@ -127,7 +134,7 @@ def mass_needed(
         return plan - target
 
     floor = risk_inside + risk * (1 - risk_inside)
-    return jnp.where(target < floor, jnp.inf, first_root(excess, _between(0, 1, target)))
+    return jnp.where(target < floor, jnp.inf, first_root(excess, _bracket(0, 1, target)))
 
 
 def expected_with_split(
@@ -181,8 +188,7 @@ def best_mass_share(
         deltas = alpha, rest / (1 - alpha)
         return expected_with_split(n_mass, n_outside, mass, deltas, risk, risk_inside)
 
-    start = _between(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, delta)
-    return 1 / (1 + jnp.exp(-first_root(lambda x: -slope(certificate, x), start)))
+    return _best_share(certificate, delta)
 
 
 _LABELS = Domain("in (0, 1e12]", lambda n: (n > 0) & (n <= LARGEST_SAMPLE), 1, rounding=-1)
@@ -262,5 +268,4 @@ def best_outside_share(
         found = expected_stratified(*labels, mass, delta, n_pool=n_pool, **rates)
         return jnp.where(found < 1, found, 1 + (labels[0] / n_labels - mass) ** 2)
 
-    start = _between(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, delta)
-    return 1 / (1 + jnp.exp(-first_root(lambda x: -slope(expected, x), start)))
+    return _best_share(expected, delta)

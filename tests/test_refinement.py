@@ -37,6 +37,26 @@ def test_the_bounds_rise_past_crown_and_hold(seed):
     assert (seen - found[-1]).sum() < 0.95 * (seen - crown).sum()
 
 
+@pytest.mark.slow
+def test_a_deep_network_skips_the_later_layers_and_gets_the_same_bounds(monkeypatch):
+    def refined(inputs):
+        """With any further inputs unread, which only keeps the compiled programs apart."""
+        model = mlp(random_layers(0, (4, 8, 8, 8, 3)), lambda x: jax.nn.softplus(3 * x))
+        graph = verify.trace(lambda x: model(x[:4]), np.zeros(inputs))
+        box = Interval(-np.ones(inputs) / 2, np.ones(inputs) / 2)
+        *_, lowest = _refinement.refinements(graph, box, ROWS, everything)
+        assert (lowest <= (jax.vmap(graph)(points_in(*box)) @ ROWS.T).min(axis=0)).all()
+        return Network.of(graph).is_deep, lowest
+
+    was_deep, straight = refined(5)
+    monkeypatch.setattr("pacjax.verify._engine.network._MOST_STEPS", 0)
+    is_deep, branching = refined(6)
+    assert (was_deep, is_deep) == (False, True)
+    assert np.isfinite(straight).all()
+    # Their sums are in other orders, and a hundred steps of Adam carry that on.
+    np.testing.assert_allclose(branching, straight, rtol=1e-6)
+
+
 def convolutional(order):
     """Uneven strides, padding and dilation, a skip, a pooled sum, scales and a change of layout."""
     rng = np.random.default_rng(0)

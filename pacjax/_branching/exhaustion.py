@@ -23,7 +23,7 @@ def unrefuted_clauses(problem: Problem) -> Iterator[np.ndarray]:
     for root, box in enumerate(map(Interval, *problem.roots[:2])):
 
         def left(lowest: np.ndarray, root: int = root) -> np.ndarray:
-            return applies[root] & ~problem.constraints.refuted(lowest > limits)
+            return applies[root] & ~problem.constraints.refuted_clauses(lowest > limits)
 
         def still_open(lowest: np.ndarray) -> np.ndarray:
             return np.isin(np.arange(len(rows)), clauses[left(lowest)])

@@ -34,16 +34,16 @@ _SMALLEST = 1e-100
 Part = tuple[Callable[[Array], Array], int]  # a flat function of the value with this number
 
 
-def _then(graph: Graph, function: Callable[[Array], Array], source: int) -> Graph:
+def _append_function(graph: Graph, function: Callable[[Array], Array], source: int) -> Graph:
     """The graph, and after it a function of its value `source`."""
     tail = trace(function, np.zeros(graph.shapes[source]))
 
-    def moved(varies: bool, position: int) -> Operand:
+    def renumber(varies: bool, position: int) -> Operand:
         if varies:
             return Operand(True, position + len(graph.nodes) if position else source)
         return Operand(False, position + len(graph.constants))
 
-    nodes = (replace(n, operands=tuple(moved(*o) for o in n.operands)) for n in tail.nodes)
+    nodes = (replace(n, operands=tuple(renumber(*o) for o in n.operands)) for n in tail.nodes)
     return Graph((*graph.constants, *tail.constants), (*graph.nodes, *nodes), graph.input_shape)
 
 
@@ -52,14 +52,14 @@ def _scores(graph: Graph) -> Graph:
     if graph.head is None or graph.is_continuous:
         return graph.scores
     with double_precision():
-        return _then(graph.scores, lambda z: z + 0 * z.sum(), len(graph.scores.nodes))
+        return _append_function(graph.scores, lambda z: z + 0 * z.sum(), len(graph.scores.nodes))
 
 
-def _joined(graph: Graph, parts: list[Part]) -> Graph:
+def _join_outputs(graph: Graph, parts: list[Part]) -> Graph:
     """The graph whose output is these flat functions of its values, end to end."""
     ends = []
     for function, source in parts:
-        before, graph = len(graph.nodes), _then(graph, function, source)
+        before, graph = len(graph.nodes), _append_function(graph, function, source)
         ends.append(Operand(True, len(graph.nodes) if len(graph.nodes) > before else source))
     shape = (sum(graph.shapes[end.position][0] for end in ends),)
     last = Node(lax.concatenate_p, (("dimension", 0),), tuple(ends), shape, None)
@@ -128,5 +128,5 @@ def with_outputs_for(
         parts.append((lambda x: x.ravel()[read], 0))
         columns.append(on_inputs[:, read])
     with double_precision():
-        graph = _joined(scores, parts).astype(np.dtype(np.float64))
+        graph = _join_outputs(scores, parts).astype(np.dtype(np.float64))
     return graph, np.concatenate(columns, axis=1), np.where(by_odds, 0, limits)

@@ -29,7 +29,7 @@ class Cell(NamedTuple):
     cases: tuple[int, ...] = ()
 
 
-def _divided(cell: Cell, index: int, case: Case, outside: bool) -> list[Cell]:
+def _divide(cell: Cell, index: int, case: Case, outside: bool) -> list[Cell]:
     """The parts of a cell that are `outside` a case's box, if wanted, and the part inside."""
     low, high = np.maximum(cell.lower, case.lower), np.minimum(cell.upper, case.upper)
     if not np.where(cell.lower < cell.upper, low < high, low <= high).all():
@@ -45,7 +45,7 @@ def _divided(cell: Cell, index: int, case: Case, outside: bool) -> list[Cell]:
     return [*parts, Cell(low, high, (*cell.cases, index))]
 
 
-def _limited(cells: list[Cell]) -> list[Cell]:
+def _check_cell_count(cells: list[Cell]) -> list[Cell]:
     if len(cells) > _MOST_CELLS:
         raise ValueError(
             f"the input boxes and the distribution's components overlap in over {_MOST_CELLS:,} "
@@ -62,8 +62,8 @@ def _cells(
     for index, case in enumerate(cases):
         # Around an image's box are two parts for each pixel, so they are not made in vain.
         may_matter = not covered or index < len(cases) - 1
-        parts = (_divided(cell, index, case, may_matter or bool(cell.cases)) for cell in cells)
-        cells = _limited([part for some in parts for part in some])
+        parts = (_divide(cell, index, case, may_matter or bool(cell.cases)) for cell in cells)
+        cells = _check_cell_count([part for some in parts for part in some])
     return [cell for cell in cells if bool(cell.cases) == covered]
 
 
@@ -77,7 +77,9 @@ def uniform_over(unsafe: Property) -> Distribution:
         )
     cells: list[Cell] = []
     for i, case in enumerate(unsafe.cases):
-        cells = _limited(cells + _cells(case.lower, case.upper, unsafe.cases[:i], covered=False))
+        cells = _check_cell_count(
+            cells + _cells(case.lower, case.upper, unsafe.cases[:i], covered=False)
+        )
     lower, upper = np.array([cell[:2] for cell in cells]).swapaxes(0, 1)
     volumes = np.log((upper - lower)[:, varying[0]]).sum(axis=1)
     weights = np.exp(volumes - volumes.max()).clip(min=1e-300)
@@ -102,7 +104,7 @@ class Constraints(NamedTuple):
         rows, limits = (xp.concat([part, -part]) for part in (self.rows, self.limits))
         return Claims(rows, limits, xp.concat([~self.strict, self.strict]))
 
-    def refuted(self, broken: np.ndarray) -> np.ndarray:
+    def refuted_clauses(self, broken: np.ndarray) -> np.ndarray:
         """Which clauses have one of these broken constraints."""
         return (broken[self.clauses] & (self.clauses >= 0)).any(axis=1)
 
@@ -158,7 +160,7 @@ def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
     components, (_, owners) = [], _constraints(unsafe)
     for i, support in enumerate(zip(distribution.lower, distribution.upper, strict=True)):
         found = _cells(*support, unsafe.cases, covered=True)
-        cells = _limited(cells + found)
+        cells = _check_cell_count(cells + found)
         components += [i] * len(found)
     if not cells:
         raise ValueError(f"the distribution has no mass in the property's input boxes; {_ALIGN}")
@@ -168,7 +170,7 @@ def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
     )
 
 
-def _held(roots: Roots, distribution: Distribution) -> tuple[float, float]:
+def _mass_held(roots: Roots, distribution: Distribution) -> tuple[float, float]:
     """Limits on the share of a distribution that lies in these cells."""
     mass, error = map(math.fsum, masses(distribution, roots.component, roots.lower, roots.upper))
     return max(mass - 2 * error, 0), mass + 2 * error
@@ -180,14 +182,14 @@ def partly_held(unsafe: Property, distribution: Distribution) -> float | None:
     if np.isfinite([lower, upper]).all():
         # By volume, since a far tail has too little mass to be missed.
         uniform = np.zeros_like(lower), np.full_like(lower, np.inf)
-        if _held(roots, Distribution(np.ones(len(lower)), lower, upper, *uniform))[1] >= 1:
+        if _mass_held(roots, Distribution(np.ones(len(lower)), lower, upper, *uniform))[1] >= 1:
             return None
-    return _held(roots, distribution)[0]
+    return _mass_held(roots, distribution)[0]
 
 
 def check_held(roots: Roots, distribution: Distribution) -> None:
     """Inputs outside the boxes pass, so if most are there, a small probability means nothing."""
-    if (most := _held(roots, distribution)[1]) < 0.5:
+    if (most := _mass_held(roots, distribution)[1]) < 0.5:
         raise ValueError(
             f"the property's boxes hold at most {rounded(most, up=True)} of the distribution, and "
             f"the inputs outside them would count as passing; they must hold half, so {_ALIGN}"
@@ -204,7 +206,9 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, unsafe: Property, distribution: Distribution) -> "Problem":
-        return cls(*cls._posed(graph, unsafe), distribution, roots_of(unsafe, distribution))
+        return cls(
+            *cls._graph_and_constraints(graph, unsafe), distribution, roots_of(unsafe, distribution)
+        )
 
     @classmethod
     def by_case(cls, graph: Graph, unsafe: Property) -> "Problem":
@@ -214,10 +218,10 @@ class Problem(NamedTuple):
         uniform = np.zeros_like(lower), np.full_like(lower, np.inf)
         distribution = Distribution(np.ones(len(cases)), lower, upper, *uniform)
         roots = Roots(lower, upper, cases, cases[:, None] == _constraints(unsafe)[1])
-        return cls(*cls._posed(graph, unsafe), distribution, roots)
+        return cls(*cls._graph_and_constraints(graph, unsafe), distribution, roots)
 
     @staticmethod
-    def _posed(graph: Graph, unsafe: Property) -> tuple[Graph, Constraints]:
+    def _graph_and_constraints(graph: Graph, unsafe: Property) -> tuple[Graph, Constraints]:
         sizes = math.prod(graph.input_shape), math.prod(graph.shapes[-1])
         if sizes != (unsafe.n_inputs, unsafe.n_outputs):
             raise ValueError(

@@ -94,10 +94,10 @@ class PointVerifier:
         size = 1 if len(x) == 1 else size
         for first in range(0, len(doubtful), size):
             rows = np.resize(doubtful[first : first + size], size)
-            verdicts[:, rows] = self._closely(x[rows], roots[rows], drawn)
+            verdicts[:, rows] = self._decide_closely(x[rows], roots[rows], drawn)
         return verdicts
 
-    def _closely(self, x: np.ndarray, roots: np.ndarray, drawn: bool) -> np.ndarray:
+    def _decide_closely(self, x: np.ndarray, roots: np.ndarray, drawn: bool) -> np.ndarray:
         constraints, cells = self._problem.constraints, self._problem.roots
         applies = cells.applies[roots].T
         holds, broken = jax.device_get(_by_intervals(self._graph, constraints, x))
@@ -137,7 +137,7 @@ def running_counts(
     lower, upper, root = (np.ascontiguousarray(boxes[name]) for name in ("lower", "upper", "root"))
     component = problem.roots.component[root]
 
-    def started(count: int) -> tuple[np.ndarray, np.ndarray, Array]:
+    def start_batch(count: int) -> tuple[np.ndarray, np.ndarray, Array]:
         # Sorting changes no count, and makes the look-ups run in order through memory.
         tickets = np.sort((bits.random_raw(count) >> np.uint64(2)).astype(np.int64))
         chosen = np.resize(shares.searchsorted(tickets, "right").clip(max=len(boxes) - 1), size)
@@ -146,11 +146,11 @@ def running_counts(
         roots = root[chosen]
         return x[:count], roots[:count], verifier.start(x, roots)
 
-    so_far, running = DrawCounts(0, 0, 0, lower[:0]), started(min(size, n))
+    so_far, running = DrawCounts(0, 0, 0, lower[:0]), start_batch(min(size, n))
     while so_far.n < n:
         x, roots, run = running
         if left := n - so_far.n - len(x):
-            running = started(min(size, left))  # drawn while the last batch runs
+            running = start_batch(min(size, left))  # drawn while the last batch runs
         sure, possible = verifier.finish(x, roots, run, drawn=True)
         kept = so_far.failing_points
         if len(kept) < _KEPT:

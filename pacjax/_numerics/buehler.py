@@ -69,7 +69,7 @@ def _product(subscripts: str, *operands: Array | np.ndarray) -> Array:
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
 
 
-def _spaced(start: Array, stop: Array, count: int) -> Array:
+def _linspace(start: Array, stop: Array, count: int) -> Array:
     return start + (stop - start) * np.linspace(0, 1, count, dtype=start.dtype)
 
 
@@ -212,7 +212,7 @@ def _search_tile(problem: _Problem, angles: Array, from_zero: Array, open_ended:
     heavy = jnp.maximum(masses.p, negligible(depth))
     bottom = jnp.where(open_ended, 0, ((problem.estimate - masses.q * seconds.p[-1]) / heavy).min())
     top = ((problem.ceiling - masses.q * seconds.p[0]) / heavy).max()
-    firsts = at_angles(_spaced(_angle(bottom), _angle(top), _FIRSTS), sizes.first)
+    firsts = at_angles(_linspace(_angle(bottom), _angle(top), _FIRSTS), sizes.first)
 
     one, two = slack(sizes.first, firsts, depth), slack(sizes.second, seconds, depth)
     excess = log(_probabilities(problem, firsts, seconds) / problem.level)
@@ -231,7 +231,7 @@ def _search_tile(problem: _Problem, angles: Array, from_zero: Array, open_ended:
     return jnp.maximum(_largest_risk(risk, excess), jnp.maximum(*under))
 
 
-def _prepared(
+def _set_up(
     errors: tuple[Array, Array], sizes: Sizes, mass: Rates, hits: Rates | None, delta: Array
 ) -> _Problem:
     """Find t and the nodes in p. `hits` has the pool's counts on each side, if there is a pool."""
@@ -252,7 +252,7 @@ def _prepared(
         mass_slack = Slack(jnp.zeros_like(moved), moved, moved)
     else:
         least, most = Rates(lower[-1], upper[-1]).angle, Rates(upper[-2], lower[-2]).angle
-        angles = _spaced(least * (1 - 4 * eps), most * (1 + 4 * eps), _MASSES)
+        angles = _linspace(least * (1 - 4 * eps), most * (1 + 4 * eps), _MASSES)
         masses, level = at_angles(angles, sizes.pool), delta * (1 - MASS_SHARE)
         mass_slack = slack(sizes.pool, masses, depth)
 
@@ -299,7 +299,7 @@ def upper_limit(
     sizes = Sizes(jnp.maximum(jnp.floor(n1), 1), jnp.floor(n2), pool)
     errors = jnp.minimum(e1, sizes.first), jnp.minimum(e2, sizes.second)
     hits = None if n_pool is None else Rates(part1, part2)
-    problem = _prepared(errors, sizes, Rates(part1 / whole, part2 / whole), hits, delta)
+    problem = _set_up(errors, sizes, Rates(part1 / whole, part2 / whole), hits, delta)
 
     # Under this range of q2, R is below the estimate. Over it, R is above the ceiling.
     lightest = jnp.maximum(problem.masses.q[-1], negligible(delta))

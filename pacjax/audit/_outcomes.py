@@ -32,7 +32,7 @@ _SIDE, _KEPT_TILES = 128, 1024  # 128 MiB
 _NEGLIGIBLE = 2.0**-54
 
 
-def evaluated(bound: Callable[..., ArrayLike], **outcomes: np.ndarray) -> np.ndarray:
+def evaluate_bound(bound: Callable[..., ArrayLike], **outcomes: np.ndarray) -> np.ndarray:
     """The bound at every outcome, given as arrays of one shape."""
     shape = np.broadcast(*outcomes.values()).shape
     bounds = np.asarray(bound(*outcomes.values()), np.float64)
@@ -75,7 +75,9 @@ def _tile(bound: Bound, n: int, shape: tuple[int, int], tile: Tile) -> np.ndarra
     """The bound over a tile, and NaN where m + e > n. It is only ever given real outcomes."""
     inside, errors = np.indices(shape) + np.reshape(tile, (2, 1, 1))
     outside = np.maximum(n - inside, 0)
-    bounds = evaluated(bound, errors=np.minimum(errors, outside).ravel(), n_outside=outside.ravel())
+    bounds = evaluate_bound(
+        bound, errors=np.minimum(errors, outside).ravel(), n_outside=outside.ravel()
+    )
     return np.where(inside + errors <= n, bounds.reshape(shape), np.nan)
 
 

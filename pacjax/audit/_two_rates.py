@@ -10,7 +10,7 @@ from scipy import special
 
 from pacjax._arguments import require
 from pacjax._domains import PROBABILITY
-from pacjax.audit._outcomes import evaluated
+from pacjax.audit._outcomes import evaluate_bound
 from pacjax.audit._worst_case import WorstCase
 
 # The most outcomes, and the pairs of rates tried for each true value.
@@ -100,7 +100,7 @@ def _stratified(
     outcomes = {"errors_inside": e1, "errors_outside": e2} | ({"hits": hits} if pool else {})
     log_weights = _log_orders(e1, n1 - e1) + _log_orders(e2, n2 - e2)
     return _Experiment(
-        evaluated(bound, **outcomes),
+        evaluate_bound(bound, **outcomes),
         np.stack([e1, n1 - e1, e2, n2 - e2], axis=1).astype(float),
         log_weights + scipy.stats.binom.logpmf(hits, pool, mass),
         cells=lambda q1, q2: [q1, 1 - q1, q2, 1 - q2],
@@ -177,7 +177,7 @@ def _difference(
     ).T
     counts = a, b, sizes[d] - a - b
     return _Experiment(
-        evaluated(bound, worse=a, better=b, n=sizes[d], disagreements=d),
+        evaluate_bound(bound, worse=a, better=b, n=sizes[d], disagreements=d),
         np.stack(counts, axis=1).astype(float),
         _log_orders(*counts) + scipy.stats.binom.logpmf(d, pool, disagreement),
         cells=lambda worse, better: [worse, better, 1 - worse - better],

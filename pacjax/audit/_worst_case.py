@@ -49,7 +49,7 @@ class _Sorted(NamedTuple):
         return self.log_factors + error * self.errors + correct * self.correct
 
 
-def _gathered(
+def _missing_outcomes(
     outcomes: Outcomes, low: float, high: float, negligible: float
 ) -> tuple[_Sorted, float, np.ndarray]:
     """The outcomes that miss at a risk in [low, high], but for a negligible probability.
@@ -106,7 +106,7 @@ def _ceiling(listed: _Sorted, low: float, high: float, scale: float) -> tuple[fl
 
 def _search(outcomes: Outcomes, low: float, high: float, best: WorstCase) -> WorstCase:
     """The worse of `best` and all between two risks, which have been tried themselves."""
-    listed, scale, weights = _gathered(outcomes, low, high, best.probability * _NEGLIGIBLE)
+    listed, scale, weights = _missing_outcomes(outcomes, low, high, best.probability * _NEGLIGIBLE)
     pending = [(low, high, listed)]
     while pending:
         low, high, listed = pending.pop()

@@ -21,8 +21,8 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import ModelUnderTest
 from pacjax.certificates._quantify.cells import FEW, varying_features
 from pacjax.certificates._quantify.counterexamples import (
-    as_deployed,
-    confirmed,
+    confirm_counterexamples,
+    deployed_model,
     in_single_precision,
 )
 from pacjax.certificates._quantify.record import Counterexample
@@ -113,7 +113,9 @@ class _Attempt:
             return None
         tries = np.r_[in_single_precision(self.problem, points), points]
         late = self._deadline.at(self._deadline.seconds + _GRACE)
-        found = late.run(confirmed, self.problem, self._tested, self._unsafe, tries, 1)
+        found = late.run(
+            confirm_counterexamples, self.problem, self._tested, self._unsafe, tries, 1
+        )
         self._near_miss = True
         return Verdict("sat", found[0], "gradient search") if found else None
 
@@ -223,7 +225,7 @@ def prove(
     with deferred_interrupts() as pressed:
         deadline = Deadline(seconds, pressed)
         tested = ModelUnderTest.against(model, unsafe, shape)
-        problem, deployed = Problem.by_case(tested.graph, unsafe), as_deployed(tested)
+        problem, deployed = Problem.by_case(tested.graph, unsafe), deployed_model(tested)
         with double_precision():
             attempt = _Attempt(problem, deployed, unsafe, seed, deadline)
             try:

@@ -88,7 +88,7 @@ def _summary(values: Any) -> dict[str, Any]:
     return {"not_finite": failed, "least": ends[0], "greatest": ends[1]}
 
 
-def _listed(array: Any) -> list:
+def _json_values(array: Any) -> list:
     """JSON has no NaN or infinity."""
     values = array.values.astype(object)
     if array.dtype.kind != "U":
@@ -179,7 +179,7 @@ def sweep(
         _check_plot(plot, style, grid)
         # The same command, run again, finds its own plot. Only drawing it can show that.
         require_new(plot, overwrite=overwrite or out is None or out.exists())
-    fn = _chosen(built_in) if built_in else load_function(function)
+    fn = _function_of_bound(built_in) if built_in else load_function(function)
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress, _explaining(grid):
@@ -216,8 +216,8 @@ def sweep(
         _print(dataset, record, summaries)
         return DONE
     if record["cells"] <= _MOST_JSON_CELLS:
-        record["axes"] = {name: _listed(values[name]) for name in values.dims}
-        variables = {name: _listed(array) for name, array in dataset.items()}
+        record["axes"] = {name: _json_values(values[name]) for name in values.dims}
+        variables = {name: _json_values(array) for name, array in dataset.items()}
         record |= {"variables": variables} if outputs else variables
     print_json(record)
     return DONE
@@ -238,7 +238,7 @@ def _explaining(axes: dict[str, np.ndarray]) -> Iterator[None]:
         ) from None
 
 
-def _chosen(functions: Functions) -> Callable[..., Any]:
+def _function_of_bound(functions: Functions) -> Callable[..., Any]:
     """The one function, or one that picks among them by its argument `bound`."""
 
     def bounds(bound: str, **arguments: Any) -> Any:

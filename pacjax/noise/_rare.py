@@ -16,7 +16,7 @@ from pacjax.verify.internal import (
     NOTHING,
     Goal,
     Law,
-    Shares,
+    Placement,
     Unsafe,
     best_z,
     check_domain,
@@ -28,7 +28,7 @@ from pacjax.verify.internal import (
     largest_multiple,
     log_mass,
     prepare_classifier,
-    tuned,
+    tune_placement,
 )
 
 Noise = Literal["gaussian", "uniform"]
@@ -140,9 +140,9 @@ def failure_bound(
         check_size("deviations", deviations, 2)
         z = as_float(deviations, noisy.centre.dtype)
         valid &= (z >= 0) & (z < jnp.inf)
-    found = log_mass(*query, Shares(z))
+    found = log_mass(*query, Placement(z))
     if steps:
-        found = jnp.fmin(found, log_mass(*query, tuned(*query, z, steps)))
+        found = jnp.fmin(found, log_mass(*query, tune_placement(*query, z, steps)))
     found = jnp.where(found < NOTHING / 2, -jnp.inf, found) if log else probability(found)
     return jnp.where(valid, found, jnp.nan)
 

@@ -20,7 +20,7 @@ from pacjax.properties.internal import check_classifier
 from pacjax.verify import Graph, Interval, Model, trace
 from pacjax.verify.internal import (
     Outside,
-    Shares,
+    Placement,
     Unsafe,
     best_z,
     can_sample,
@@ -44,7 +44,7 @@ class FailureInterval(_Limits):
         return f"FailureInterval(lower={self.lower}, upper={self.upper}, seed={self.seed})"
 
 
-def _recorded(lower: float, upper: float, seed: int) -> FailureInterval:
+def _interval_with_seed(lower: float, upper: float, seed: int) -> FailureInterval:
     found = FailureInterval(float(lower), float(upper))
     found.seed = int(seed)
     return found
@@ -111,10 +111,10 @@ def failure_interval(
         if not valid:
             raise ValueError("x and sigma are too large: |x| + 50 sigma must be under 1e154")
         z = best_z(graph, law, unsafe)
-        certain = float(probability(log_mass(graph, law, unsafe, Shares(z))))
+        certain = float(probability(log_mass(graph, law, unsafe, Placement(z))))
         outside = Outside.of(graph, law, unsafe, float(z))
         if not (samples and len(outside.z)):
-            return _recorded(0, certain, seed)
+            return _interval_with_seed(0, certain, seed)
         run, n = functools.partial(_verdicts, jax.device_put(graph), unsafe), int(samples)
         bits = _random.stream(int(seed), "outside the polytope")
         for counts in outside.running_counts(n, bits, lambda points: np.asarray(run(points))):
@@ -123,4 +123,4 @@ def failure_interval(
         most = float(bounds.clopper_pearson(counts[2], n, delta / 2))
     lower = outside.mass * least * (1 - 1e-9)
     upper = (outside.mass * most + outside.rest) * (1 + 1e-9)
-    return _recorded(min(lower, certain), min(upper, certain), seed)
+    return _interval_with_seed(min(lower, certain), min(upper, certain), seed)

@@ -114,7 +114,7 @@ def rounded_towards(anchor: AnyArray, value: np.ndarray) -> np.ndarray:
     return np.where(beyond, np.nextafter(near, anchor), near)
 
 
-def _moved(start: np.ndarray, by: np.ndarray) -> np.ndarray:
+def _add_inward(start: np.ndarray, by: np.ndarray) -> np.ndarray:
     """start + by in float64, rounded towards the start."""
     end, short = two_sum(start, by)
     return np.where(np.sign(short) * np.sign(by) < 0, np.nextafter(end, start), end)
@@ -129,7 +129,7 @@ def _per_feature(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndar
         ) from None
 
 
-def _contested(design: Design) -> np.ndarray:
+def _has_rival_label(design: Design) -> np.ndarray:
     """Which points also occur with another label, so that no box may hold them."""
     rows = np.ascontiguousarray(flat(design.x) + 0)  # the sum turns -0 into 0
     _, group = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)
@@ -159,15 +159,15 @@ class Sites:
         self.design = design
         self.std = np.where(most > least, design.x.std(axis=0, dtype=np.float64), 0)
         inside = flat((lower <= design.x) & (design.x <= upper)).all(axis=1)
-        self.allowed = inside & ~_contested(design)
+        self.allowed = inside & ~_has_rival_label(design)
 
     def anchors(self, rows: np.ndarray) -> Anchors:
         points, labels = self.design.select(rows)
         exact = points.astype(np.float64)
         lowest, highest = np.minimum(self._lower, exact), np.maximum(self._upper, exact)
         if self._radius is not None:
-            lowest = np.maximum(lowest, _moved(exact, -self._radius))
-            highest = np.minimum(highest, _moved(exact, self._radius))
+            lowest = np.maximum(lowest, _add_inward(exact, -self._radius))
+            highest = np.minimum(highest, _add_inward(exact, self._radius))
         # A point outside the domain anchors an empty box.
         labels = np.where(self.allowed[rows], labels, -1)
         lowest, highest = rounded_towards(points, lowest), rounded_towards(points, highest)

@@ -114,7 +114,7 @@ def _search(
     return good
 
 
-def _trimmed(
+def _trim(
     scalable: ScalableBoxes, growth: np.ndarray, counter: PointCounter
 ) -> tuple[np.ndarray, np.ndarray]:
     """Growths cut back to avoid points of other classes, and the points that cut them."""
@@ -140,10 +140,10 @@ def largest_growth(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each box's largest valid growth, or -inf, and the points of other classes that limit them."""
     holds = functools.partial(_verifies, graph, method, precision(graph, counter.design))
-    return _trimmed(scalable, _search(scalable, holds, tolerance), counter)
+    return _trim(scalable, _search(scalable, holds, tolerance), counter)
 
 
-def finished(
+def final_boxes(
     scalable: ScalableBoxes, graph: Graph, method: Method, counter: PointCounter
 ) -> tuple[Boxes, float]:
     """The boxes to keep, the most useful first, and the share of the design points in them."""
@@ -183,4 +183,4 @@ def finish_boxes(
     design, graph = check_design(model, x, y, method)
     check_sizes(sizes, anchors, design.x)
     check_finite(**{"sizes.shape": sizes.shape, "sizes.scale": sizes.scale})
-    return finished(ScalableBoxes(sizes, anchors), graph, method, PointCounter(design))[0]
+    return final_boxes(ScalableBoxes(sizes, anchors), graph, method, PointCounter(design))[0]

@@ -27,7 +27,13 @@ from pacjax.regions._anchors import (
     precision,
 )
 from pacjax.regions._boxes import AnyArray, Boxes
-from pacjax.regions._finish import Coverage, PointCounter, ScalableBoxes, finished, largest_growth
+from pacjax.regions._finish import (
+    Coverage,
+    PointCounter,
+    ScalableBoxes,
+    final_boxes,
+    largest_growth,
+)
 from pacjax.regions._loss import LOG_RANGE, in_precision, per_box, soft_mass
 from pacjax.regions._objectives import CompiledObjective, Objective, negative_log
 from pacjax.regions._weights import Weights
@@ -55,7 +61,7 @@ class _State(NamedTuple):
     def start(cls, sizes: Sizes, weights: list[Array]) -> "_State":
         return cls(sizes, weights, _ADAM.init((sizes.shape, weights)))
 
-    def restarted(self, boxes: np.ndarray, scales: np.ndarray) -> "_State":
+    def restart(self, boxes: np.ndarray, scales: np.ndarray) -> "_State":
         """The state with some boxes begun afresh."""
 
         def put(old: AnyArray, new: ArrayLike) -> np.ndarray:
@@ -201,7 +207,7 @@ def _better(old: _Stage | None, new: _Stage, compiled: CompiledObjective | None)
     return (new, old)[masses.argmax() if compiled is None else compiled.ranking(masses)[0]]
 
 
-def _frozen(graph: Graph, weights: list[Array]) -> Graph:
+def _fixed_graph(graph: Graph, weights: list[Array]) -> Graph:
     return graph
 
 
@@ -220,7 +226,7 @@ class _Search:
         design = sites.design
         self._sites, self._method, self._rng = sites, method, np.random.default_rng(seed)
         self._dtype, self.counter = precision(graph, design), PointCounter(design)
-        self._graph_of, self._magnitudes = Partial(_frozen, jax.device_put(graph)), []
+        self._graph_of, self._magnitudes = Partial(_fixed_graph, jax.device_put(graph)), []
         if weights is not None:
             self._graph_of = Partial(lambda values: design.graph(weights.model(values), method))
             self._magnitudes = jax.device_put(weights.magnitudes)
@@ -251,7 +257,7 @@ class _Search:
         idle = np.flatnonzero(coverage.gains <= max(1, len(free) / (20 * len(self._rows))))
         idle = idle[np.argsort(coverage.gains[idle], kind="stable")][: len(free)]
         self._rows[idle] = free[: len(idle)]
-        self._state = self._state.restarted(idle, self._scales[self._rows[idle]])
+        self._state = self._state.restart(idle, self._scales[self._rows[idle]])
 
     def advance(self, schedule: list[_Settings]) -> None:
         design = self._sites.design
@@ -354,7 +360,7 @@ def fit(
 
     assert best is not None
     progress("Verifying the boxes", 0, 1)
-    boxes, mass = finished(best.scalable, best.graph, method, search.counter)
+    boxes, mass = final_boxes(best.scalable, best.graph, method, search.counter)
     progress("Verifying the boxes", 1, 1)
     return Fit(
         boxes,

@@ -72,7 +72,7 @@ def guessed_errors(scores: np.ndarray, *, may_be_probabilities: bool) -> np.ndar
     return 0.01 + 0.4 * np.exp(-below / 0.1)
 
 
-def _binned(scores: np.ndarray, errors: np.ndarray) -> tuple[Bins, np.ndarray]:
+def _bin_by_score(scores: np.ndarray, errors: np.ndarray) -> tuple[Bins, np.ndarray]:
     """The bins, and the least score in each. Tied scores share a bin, as no ε can part them."""
     values, which, counts = np.unique(scores, return_inverse=True, return_counts=True)
     logits = special.logit((counts.cumsum() - counts / 2) / len(scores))
@@ -84,7 +84,7 @@ def _binned(scores: np.ndarray, errors: np.ndarray) -> tuple[Bins, np.ndarray]:
     return Bins(*map(jnp.asarray, (edges[1:] / 2 + edges[:-1] / 2, rows, wrong))), least
 
 
-def _expected(
+def _plan_objective(
     bins: Bins, inside: Array, split: Array, sizes: Array
 ) -> tuple[Array, tuple[Array, Array, Array]]:
     """The log of the gap that a plan should leave, plus a penalty if the pool may be too small.
@@ -124,7 +124,7 @@ def _expected(
 def _descend(bins: Bins, sizes: Array) -> tuple[Array, tuple[Array, Array, Array]]:
     """Where descent puts ε from each start; and the best split for a sharp cut at every bin."""
 
-    def minimised(objective: Callable[[Array], Array], start: Array) -> Array:
+    def minimise(objective: Callable[[Array], Array], start: Array) -> Array:
         optimiser = optax.adam(optax.cosine_decay_schedule(0.2, _STEPS))
 
         def step(_: int, state: tuple) -> tuple:
@@ -135,15 +135,15 @@ def _descend(bins: Bins, sizes: Array) -> tuple[Array, tuple[Array, Array, Array
 
     def soft(both: Array) -> Array:
         inside = jax.nn.sigmoid((bins.place - both[0]) / _SOFTNESS)
-        return _expected(bins, inside, both[1], sizes)[0]
+        return _plan_objective(bins, inside, both[1], sizes)[0]
 
     def sharp(cut: Array) -> tuple[Array, Array, Array]:
         inside = (bins.place >= cut).astype(cut.dtype)
-        split = minimised(lambda split: _expected(bins, inside, split, sizes)[0], 0 * cut)
-        return _expected(bins, inside, split, sizes)[1]
+        split = minimise(lambda split: _plan_objective(bins, inside, split, sizes)[0], 0 * cut)
+        return _plan_objective(bins, inside, split, sizes)[1]
 
     starts = jnp.array([(place, 0.0) for place in _STARTS])
-    return jax.vmap(lambda start: minimised(soft, start))(starts)[:, 0], jax.vmap(sharp)(bins.place)
+    return jax.vmap(lambda start: minimise(soft, start))(starts)[:, 0], jax.vmap(sharp)(bins.place)
 
 
 def _roundest(below: float, least: float) -> float:
@@ -163,7 +163,7 @@ def choose_strata(
     guessed: bool,
 ) -> Strata:
     """Plan on design rows, each with its score and its error, known or guessed. Use float64."""
-    bins, least = _binned(scores, errors)
+    bins, least = _bin_by_score(scores, errors)
     sizes = jnp.array([max(n_labels, 2), n_pool, delta, _MOST_WASTED if guessed else 1e6], float)
     places, (limits, n_outside, short) = jax.tree.map(np.asarray, _descend(bins, sizes))
     cuts = np.flatnonzero(np.isfinite(least))[1:]

@@ -20,7 +20,15 @@ from pacjax._outputs import explaining_failures, rename_to_new, write_pieces
 from pacjax._progress import Progress, silent
 from pacjax.sweeps._grid import Chunk, Grid
 from pacjax.sweeps._kernel import Kernel
-from pacjax.sweeps._store import KEPT, Store, as_result, check_space, described, holds, open_sweep
+from pacjax.sweeps._store import (
+    KEPT,
+    Store,
+    as_result,
+    check_space,
+    holds,
+    open_sweep,
+    result_attributes,
+)
 
 _Chunks = Iterable[tuple[int, Chunk]]
 
@@ -147,7 +155,7 @@ def _in_memory(path: Path | None, kernel: Kernel, progress: Progress) -> Any:
         _write_csv(path, work / "table.csv", _csv_pieces(grid, arrays, saved))
         shutil.rmtree(work)
     variables = {variable: (list(grid.axes), array) for variable, array in arrays.items()}
-    attributes = described(kernel.name, kernel.outputs)
+    attributes = result_attributes(kernel.name, kernel.outputs)
     return as_result(optional("xarray").Dataset(variables, grid.axes, attributes))
 
 

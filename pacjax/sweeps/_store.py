@@ -55,7 +55,7 @@ def _open_group(path: Path, mode: str) -> Any:
     return group
 
 
-def described(function: str, outputs: Sequence[str]) -> dict[str, Any]:
+def result_attributes(function: str, outputs: Sequence[str]) -> dict[str, Any]:
     """The attributes of a result."""
     return {"function": function} | ({"outputs": [*outputs]} if outputs else {})
 
@@ -70,7 +70,7 @@ def _create(path: Path, kernel: Kernel) -> None:
             attributes={
                 "pacjax_sweep": 2 if kernel.outputs or grid.names else 1,
                 "pacjax_version": __version__,
-                **described(kernel.name, kernel.outputs),
+                **result_attributes(kernel.name, kernel.outputs),
                 "fingerprint": kernel.fingerprint,
                 "variables": [*kernel.variables],
                 "every_chunk_stored": True,
@@ -264,7 +264,7 @@ def open_sweep(path: str | os.PathLike[str]) -> Any:
             *(path, len(missing), total),
         )
     dataset = optional("xarray").open_zarr(path, chunks=None, consolidated=False)
-    dataset.attrs = described(
+    dataset.attrs = result_attributes(
         contents.attributes["function"], contents.attributes.get("outputs", ())
     )
     # As in memory: the variables in their order, and names as NumPy's plain strings.

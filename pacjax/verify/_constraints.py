@@ -20,9 +20,9 @@ from pacjax.verify._engine.backward import (
     inner,
     lower_bound,
     read,
-    summed,
+    sum_to_shape,
 )
-from pacjax.verify._engine.batching import chunked
+from pacjax.verify._engine.batching import run_in_chunks
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate
 from pacjax.verify._graph import Graph
@@ -62,7 +62,7 @@ def half_spaces(graph: Graph, box: Interval, rows: Array, limits: Array) -> Half
     by 16 (n + 8) u (|d| + |limit| + |a| · max |x|), which covers those sums and the rounding of x.
     """
     query = _query(graph, box, rows)
-    at_middle, gradient, by_ibp, scores = chunked(_linear_bounds, _CROWN, graph, query)
+    at_middle, gradient, by_ibp, scores = run_in_chunks(_linear_bounds, _CROWN, graph, query)
     slopes = gradient * (box.upper - box.lower)[None]
     size = abs(at_middle) + abs(limits) + abs(gradient) @ box.magnitude + _FLOOR
     error = 8 * (box.lower.size + 8) * epsilon(size) * size
@@ -79,7 +79,7 @@ def half_spaces(graph: Graph, box: Interval, rows: Array, limits: Array) -> Half
 def _linear_bounds(settings: Settings, network: Network, query: tuple[Interval, Array]) -> tuple:
     """For each row: d, a, IBP's bound, and the branching scores."""
     bounds, last = propagate(network, query[0], settings), network.output
-    centre, among_inputs = bounds.enclosures[last].centre, _sharing(bounds)
+    centre, among_inputs = bounds.enclosures[last].centre, _branching_scorer(bounds)
 
     def one(row: Array) -> tuple[Array, ...]:
         constant, slopes, gaps = back_substitute(bounds, last, Row(row), "crown")
@@ -91,7 +91,7 @@ def _linear_bounds(settings: Settings, network: Network, query: tuple[Interval, 
     return for_each_row(bounds, one, query[1])
 
 
-def _sharing(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
+def _branching_scorer(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
     """A function that shares each neuron's gap among the inputs, by how far they move that neuron.
 
     If input i moves neuron j by m[i, j], its score is Σ_j gap[j] m[i, j] / Σ_k m[k, j]. Finding m
@@ -110,11 +110,13 @@ def _sharing(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
             radius * backwards({v: gaps.get(v, 0) / nonzero(totals[v]) for v in totals})[0]
         ).ravel()
 
-    steps, shares = jnp.diag(radius.ravel()).reshape(-1, *radius.shape), {}
+    steps, fractions = jnp.diag(radius.ravel()).reshape(-1, *radius.shape), {}
     for value, moves in jax.vmap(functools.partial(_moves, bounds, signed=True))(steps).items():
         moves = moves.reshape(radius.size, -1)
-        shares[value] = moves / nonzero(moves.sum(axis=0))[None]
-    return lambda gaps: sum((shares[v] @ gaps[v].ravel() for v in shares), jnp.zeros(radius.size))
+        fractions[value] = moves / nonzero(moves.sum(axis=0))[None]
+    return lambda gaps: sum(
+        (fractions[v] @ gaps[v].ravel() for v in fractions), jnp.zeros(radius.size)
+    )
 
 
 def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
@@ -134,8 +136,10 @@ def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
             for slopes, _, picks in bounds.lines[value]
             for slope, move in zip(slopes, moved, strict=False)
         ]
-        tangents.append(jnp.asarray(sum(summed(s * move, node.shape) for s, move in reads)) / 2)
-        moves[value] = jnp.asarray(sum(summed(abs(move), node.shape) for _, move in reads))
+        tangents.append(
+            jnp.asarray(sum(sum_to_shape(s * move, node.shape) for s, move in reads)) / 2
+        )
+        moves[value] = jnp.asarray(sum(sum_to_shape(abs(move), node.shape) for _, move in reads))
     return moves
 
 
@@ -144,7 +148,9 @@ def proved_above(graph: Graph, box: Interval, rows: Array, limits: Array) -> Arr
     """Whether one call of alpha-CROWN proves row · model(x) > limit in all of a flat box."""
     query, tuned = _query(graph, box, rows), _CROWN._replace(method="alpha-crown")
     # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
-    found = jnp.fmax(*(chunked(_lowest, settings, graph, query) for settings in (tuned, _CROWN)))
+    found = jnp.fmax(
+        *(run_in_chunks(_lowest, settings, graph, query) for settings in (tuned, _CROWN))
+    )
     return (found > limits) & (found < jnp.inf)
 
 

@@ -13,7 +13,12 @@ from jax import Array, lax
 from pacjax.verify._engine.backward import STEPS, Row, back_substitute, inner
 from pacjax.verify._engine.batching import Kernel, differentiable
 from pacjax.verify._engine.network import Network, Settings
-from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate, tightened
+from pacjax.verify._engine.propagation import (
+    for_each_row,
+    lower_bounds,
+    propagate,
+    tighten_interval,
+)
 from pacjax.verify._inputs import class_count, cube, is_label
 from pacjax.verify._ops.rule import Interval
 
@@ -49,7 +54,7 @@ class Region(NamedTuple):
         return cls(cube(centre, radius, domain), Ball(centre, radius) if norm == 2 else None)
 
 
-def masked(region: Region) -> tuple[Region, Array]:
+def mask_invalid(region: Region) -> tuple[Region, Array]:
     """A region that is safe to compute with, and whether it is the one given."""
     (lower, upper), ball = region
     valid = (jnp.isfinite(lower) & jnp.isfinite(upper) & (lower <= upper)).all()
@@ -85,20 +90,20 @@ def _never_looser(better: Callable[[Any, Any], Any]) -> Callable[[Callable[..., 
 
 @_never_looser(Interval.meet)
 def _output_bounds(settings: Settings, network: Network, region: Region, steps: Steps) -> Interval:
-    (box, ball), valid = masked(region)
+    (box, ball), valid = mask_invalid(region)
     bounds = propagate(
         network, box, settings, concretise=ball.concretise if ball else None, steps=steps
     )
     shape = network.shapes[-1]
     if network.head is None:
-        found = tightened(bounds, network.output)
+        found = tighten_interval(bounds, network.output)
     else:
         identity = np.eye(network.sizes[-1], dtype=box.lower.dtype)
         if len(identity) <= _MOST_PAIRED:
             rows = jnp.asarray((identity[:, None] - identity).reshape(-1, *shape))
             differences = lower_bounds(bounds, rows).reshape(identity.shape)
         else:
-            lower, upper = (end.ravel() for end in tightened(bounds, network.output))
+            lower, upper = (end.ravel() for end in tighten_interval(bounds, network.output))
             differences = jnp.where(identity, 0, lower[:, None] - upper[None])
         found = network.head.bounds(differences, settings.round_outward)
     found = Interval(*(_or_nan(end.reshape(shape), valid) for end in found))
@@ -117,7 +122,7 @@ def _linear_bounds(
     settings: Settings, network: Network, given: Interval, steps: Steps
 ) -> tuple[Array, ...]:
     """Flat slopes, offsets and minima of bounds below each output, and then below its negative."""
-    (box, _), valid = masked(Region(given))
+    (box, _), valid = mask_invalid(Region(given))
     size, last = network.sizes[-1], network.output
     bounds = propagate(network, box, settings, steps=steps)
     (middle, radius, _), centre = bounds.enclosures[0], bounds.enclosures[last].centre
@@ -161,7 +166,7 @@ def competing_classes(label: Array, classes: int) -> Array:
 def one_margin(
     settings: Settings, network: Network, query: tuple[Region, Array], steps: Steps
 ) -> Array:
-    ((box, ball), valid), label = masked(query[0]), query[1]
+    ((box, ball), valid), label = mask_invalid(query[0]), query[1]
     classes, dtype = class_count(network.graph), box.lower.dtype
     others, scores = competing_classes(label, classes), jnp.arange(classes)[None]
     rows = (scores == label).astype(dtype) - (scores == others[:, None]).astype(dtype)

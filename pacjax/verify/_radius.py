@@ -11,12 +11,12 @@ from jax.custom_derivatives import SymbolicZero
 
 from pacjax._numerics.elementary import epsilon
 from pacjax._numerics.roots import last_positive
-from pacjax.verify._engine.batching import Kernel, chunked, differentiable
+from pacjax.verify._engine.batching import Kernel, differentiable, run_in_chunks
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._graph import Graph
 from pacjax.verify._inputs import class_count, is_label
 from pacjax.verify._ops.rule import Interval
-from pacjax.verify._queries import Region, masked, one_margin, score_margin
+from pacjax.verify._queries import Region, mask_invalid, one_margin, score_margin
 
 
 class Family(NamedTuple):
@@ -101,14 +101,14 @@ def _(settings: Settings, primals: tuple, tangents: tuple) -> tuple[Array, Array
 def radius(
     settings: Settings, graph: Graph, family: Family, label: Array, max_radius: Array
 ) -> Array:
-    _, valid = masked(family.at(jnp.zeros_like(max_radius)))
+    _, valid = mask_invalid(family.at(jnp.zeros_like(max_radius)))
     valid &= is_label(label, class_count(graph)) & (max_radius >= 0) & (max_radius < jnp.inf)
     if family.widths is not None:
         valid &= (family.widths >= 0).all()
     given = family.x, family.widths, max_radius
     x, widths, max_radius = jax.tree.map(lambda value: jnp.where(valid, value, 0), given)
     family, cautious = Family(x, widths, family.domain), settings._replace(cautious=True)
-    root, crosses = chunked(_search, cautious, graph, (family, label, max_radius))
+    root, crosses = run_in_chunks(_search, cautious, graph, (family, label, max_radius))
     moving = _crossing(settings, graph, family, label, jnp.where(crosses, root, 0), crosses)
     found = jnp.where(crosses, moving, jnp.where(root == max_radius, max_radius, root))
     return jnp.where(valid, found, jnp.nan)

@@ -17,7 +17,7 @@ from pacjax.verify._inputs import (
     prepare_classifier,
 )
 from pacjax.verify._ops.softmax import log_softmax_p
-from pacjax.verify._polytope.faces import Polytope, Shares, Unsafe
+from pacjax.verify._polytope.faces import Placement, Unsafe
 from pacjax.verify._polytope.laws import NOTHING, Kind, Law
 from pacjax.verify._polytope.sampling import Outside, can_sample
 from pacjax.verify._polytope.search import (
@@ -25,8 +25,7 @@ from pacjax.verify._polytope.search import (
     best_z,
     largest_multiple,
     log_mass,
-    tuned,
-    with_slopes,
+    tune_placement,
 )
 from pacjax.verify._queries import competing_classes, score_margin
 from pacjax.verify._refinement import is_large, multiplications, refinements

@@ -74,7 +74,7 @@ def _sums_to_one(name: str) -> _Condition:
     return {rule: lambda given: (jnp.abs(given[name].sum(-1) - 1) <= 0.01).all()}
 
 
-def _normalised(weights: Array) -> Array:
+def _normalise(weights: Array) -> Array:
     return weights / accurate_sum(weights)
 
 
@@ -98,7 +98,7 @@ class Statistics(NamedTuple):
 def _shares(posterior: Array, ballots: Array) -> Array:
     """Each class's share of the vote, of shape (n, classes)."""
     ballots = ballots / ballots.sum(-1, keepdims=True)
-    return jnp.einsum("v,nvc->nc", _normalised(posterior), ballots, precision=lax.Precision.HIGHEST)
+    return jnp.einsum("v,nvc->nc", _normalise(posterior), ballots, precision=lax.Precision.HIGHEST)
 
 
 def _relative_error(ballots: Array) -> float:
@@ -202,7 +202,7 @@ def categorical_divergence(posterior: Array, prior: Array | float = 1.0) -> Arra
         >>> print(f"{categorical_divergence([0.5, 0.5, 0, 0], prior=[1, 1, 1, 1]):.4f}")
         0.6931
     """
-    q, p = _normalised(posterior), _normalised(jnp.asarray(prior))
+    q, p = _normalise(posterior), _normalise(jnp.asarray(prior))
     used, possible = q >= smallest(q), p >= smallest(p)
     log_q, log_p = (jnp.log(jnp.where(used & possible, x, 1)) for x in (q, p))
     terms = q * (log_q - log_p)

@@ -183,7 +183,7 @@ def _stated_range(domain: Any, shape: tuple[int, ...]) -> Range:
     return _as_range(*np.broadcast_arrays(*ends))
 
 
-def _listed(name: str, values: Any) -> np.ndarray:
+def _check_levels(name: str, values: Any) -> np.ndarray:
     levels = np.unique(np.asarray(as_numbers(name, values), np.float64))
     if not levels.size:
         raise ValueError(f"{name} must list one or more levels")
@@ -198,14 +198,14 @@ def _sigma_levels(sigmas: Any, limits: Range) -> tuple[float, ...]:
         widths = widths[widths > 0] if widths.any() else np.ones(1)
         grid = np.geomspace(max(widths.min() / 2**14, 1e-300), widths.max(), _SIGMAS)
         sigmas = [float(rounded(sigma, up=False, digits=3)) for sigma in grid]
-    levels = _listed("sigmas", sigmas)
+    levels = _check_levels("sigmas", sigmas)
     require(levels > 0, "sigmas must be above 0", one=levels)
     return tuple(levels.tolist())
 
 
 def _rate_levels(bits: Any, *, of_a_quantiser: bool) -> tuple[float, ...]:
     """Falling."""
-    levels = _listed("bits", np.arange(1, _MOST_BITS + 1) if bits is None else bits)
+    levels = _check_levels("bits", np.arange(1, _MOST_BITS + 1) if bits is None else bits)
     if of_a_quantiser:
         BITS.check("bits", levels)
     return tuple(levels[::-1].tolist())

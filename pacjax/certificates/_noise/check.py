@@ -52,7 +52,7 @@ def _flips(c: NoiseCertificate, claim: Claim, counter: Counter) -> Claim:
     return again
 
 
-def _recounted(c: NoiseCertificate, points: Points, counter: Counter, lacking: dict) -> Finding:
+def _recount(c: NoiseCertificate, points: Points, counter: Counter, lacking: dict) -> Finding:
     again = replace(
         c,
         **counter.totals(),
@@ -116,7 +116,7 @@ def check(
             yield Finding("test", "failed", "It is not the data certified.")
         elif not any(found.status == "failed" for found in first):
             counter = Counter(c, model, counted_points(c, points), codec, noise, progress)
-            yield _recounted(c, points, counter, lacking)
+            yield _recount(c, points, counter, lacking)
             if design is not None and c.range_from == "design":
                 yield from base.overlap_findings(Points.of("design", design).x, test=points.x)
 

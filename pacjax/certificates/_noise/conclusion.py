@@ -51,7 +51,7 @@ def _points_needed(rate: float, target: float, delta: float, most: float | None)
     return math.ceil(needed) if needed < math.inf else None
 
 
-def _tested(c: NoiseCertificate, claim: Claim) -> Claim:
+def _test_levels(c: NoiseCertificate, claim: Claim) -> Claim:
     if len(claim.flips) != len(claim.levels) or c.n < 1:
         raise ValueError(f"each level of {claim.name} needs a count of flips among some points")
     most = ceiling(c.n_classes) if claim.name == "sigma" and c.closed_form else None
@@ -124,7 +124,7 @@ def concluded(c: NoiseCertificate) -> NoiseCertificate:
     c = replace(c, delta_each=delta_share(c))
     clean = noisy = None
     with double_precision():
-        c = replace(c, claims=tuple(_tested(c, claim) for claim in c.claims))
+        c = replace(c, claims=tuple(_test_levels(c, claim) for claim in c.claims))
         if c.errors is not None:
             clean = float(bounds.clopper_pearson(c.errors, c.n, c.delta_each))
     if clean is not None and any(claim.certified is not None for claim in c.claims):

@@ -130,7 +130,7 @@ class Counter:
             changed[row] = result
         return changed
 
-    def _exactly_changed(self, claim: Claim) -> Iterator[np.ndarray]:
+    def _changed_points(self, claim: Claim) -> Iterator[np.ndarray]:
         """At each level, the points after noise or the user's codec."""
         x, seed = self.points.x, self.plan.seed
         draws = functools.cache(lambda: _stream(seed, "noise").standard_normal(x.shape))
@@ -174,13 +174,13 @@ class Counter:
         as_run = () if self.plan.precision == "float64" else self.quantiser.as_run(x, bits)
         return ~too_many & self._kept_at(itertools.chain(corners, as_run, mixtures))
 
-    def _observed(self, claim: Claim) -> tuple[float, ...]:
+    def _observed_flips(self, claim: Claim) -> tuple[float, ...]:
         stage, counts = f"Counting flips under {what_changes(self.plan, claim)}", []
         if claim.name == "bits" and self.codec is None:
             outcomes: Iterable[np.ndarray] = map(self._kept_by_the_quantiser, claim.levels)
         else:
             rows = np.arange(len(self.points.x))
-            outcomes = (self._kept_at([Images(rows, x)]) for x in self._exactly_changed(claim))
+            outcomes = (self._kept_at([Images(rows, x)]) for x in self._changed_points(claim))
         for kept in outcomes:
             counts.append(float((~kept).sum()))
             self.progress(stage, len(counts), len(claim.levels))
@@ -200,7 +200,7 @@ class Counter:
             "edges miss your values, or give your own quantiser as the codec.",
         )
 
-    def _unproved(self, claim: Claim) -> tuple[float, ...]:
+    def _unproved_counts(self, claim: Claim) -> tuple[float, ...]:
         """The boxes are nested, so a proof at one level serves the milder ones, and we bisect."""
         x, quantiser = self.points.x, self.quantiser
         reach = np.stack([quantiser.step(bits + 1) + quantiser.rounding() for bits in claim.levels])
@@ -217,7 +217,7 @@ class Counter:
     def flips(self, claim: Claim) -> Claim:
         if claim.name == "sigma" and self.plan.closed_form:
             return replace(claim, flips=self.margins.flips(claim.levels))
-        count = self._unproved if claim.name == "verified" else self._observed
+        count = self._unproved_counts if claim.name == "verified" else self._observed_flips
         return replace(claim, flips=count(claim))
 
     def totals(self) -> dict[str, Any]:

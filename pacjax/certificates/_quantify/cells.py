@@ -20,7 +20,7 @@ from pacjax.verify.internal import (
     Kind,
     Law,
     Outside,
-    Shares,
+    Placement,
     Unsafe,
     best_z,
     can_sample,
@@ -83,7 +83,7 @@ def are_safe(problem: Problem, until: Deadline = NEVER) -> bool:
     (rows, limits, *_), graph = problem.constraints, jax.device_put(problem.graph)
     for lower, upper, _, applies in zip(*problem.roots, strict=True):
         broken = np.asarray(until.run(proved_above, graph, Interval(lower, upper), rows, limits))
-        if not problem.constraints.refuted(broken)[applies].all():
+        if not problem.constraints.refuted_clauses(broken)[applies].all():
             return False
     return True
 
@@ -153,7 +153,7 @@ def failing_mass(problem: Problem, deviations: Sequence[float]) -> float:
     each = np.where(applies.any(axis=1), each, 0)
     for cell, z in enumerate(deviations):
         if 0 <= z <= _MOST_Z and (asked := _question(problem, cell)):
-            found = float(probability(log_mass(graph, *asked[:2], Shares(jnp.float64(z)))))
+            found = float(probability(log_mass(graph, *asked[:2], Placement(jnp.float64(z)))))
             each[cell] = min(each[cell], asked.most * max(found, 1e-300))
     return min(math.fsum(each) * (1 + _ROUNDING) + 1e-300, 1.0)
 

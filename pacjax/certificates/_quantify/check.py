@@ -12,7 +12,7 @@ from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Finding, ModelUnderTest, finding
 from pacjax.certificates._quantify import cells
-from pacjax.certificates._quantify.counterexamples import confirmed
+from pacjax.certificates._quantify.counterexamples import confirm_counterexamples
 from pacjax.certificates._quantify.draws import Sampler
 from pacjax.certificates._quantify.record import Draws, Quantification, concluded, masses_of
 from pacjax.distributions import Distribution
@@ -113,7 +113,7 @@ def _findings(q: Quantification, model: Model, progress: Progress) -> Iterator[F
     )
     if q.counterexamples:
         points = np.array([example.x for example in q.counterexamples])
-        again = confirmed(problem, tested, unsafe, points, len(points))
+        again = confirm_counterexamples(problem, tested, unsafe, points, len(points))
         stated, run = ([example.y for example in found] for found in (q.counterexamples, again))
         real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
         yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")

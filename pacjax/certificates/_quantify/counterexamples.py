@@ -25,7 +25,7 @@ def in_single_precision(problem: Problem, points: np.ndarray) -> np.ndarray:
     return moved
 
 
-def as_deployed(tested: ModelUnderTest) -> ModelUnderTest:
+def deployed_model(tested: ModelUnderTest) -> ModelUnderTest:
     """The model in float32 if its weights are, as an ONNX file's mostly are; or else as it is."""
     kinds = {str(getattr(leaf, "dtype", "")) for leaf in jax.tree.leaves(tested.function)}
     if "float32" not in kinds or "float64" in kinds or tested.example.dtype == np.float32:
@@ -33,7 +33,7 @@ def as_deployed(tested: ModelUnderTest) -> ModelUnderTest:
     return ModelUnderTest.of(tested.function, tested.example.shape, np.float32, verified=False)
 
 
-def confirmed(
+def confirm_counterexamples(
     problem: Problem,
     model: ModelUnderTest,
     unsafe: Property,

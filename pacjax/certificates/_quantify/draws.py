@@ -53,7 +53,7 @@ class Sampler:
         found = self._verifier.finish(inside, roots, run, drawn=True)
         return found & (inside == x).all(axis=1)
 
-    def _running(self, where: np.ndarray | Outside, n: int, name: str) -> Running:
+    def _batch_counts(self, where: np.ndarray | Outside, n: int, name: str) -> Running:
         """Draws from rows of a partition's table, or from beyond a polytope's faces."""
         if isinstance(where, Outside):
             kept = self.failing_points[:0]
@@ -65,13 +65,13 @@ class Sampler:
         elif where["mass"].sum() > 0:
             yield from running_counts(self._problem, self._verifier, where, n, self._bits(name))
 
-    def _counted(self, where: np.ndarray | Outside, n: int, name: str, until: Deadline) -> Draws:
+    def _count(self, where: np.ndarray | Outside, n: int, name: str, until: Deadline) -> Draws:
         """All n draws; or if they are cut short, those up to the last of `CHECKPOINTS` passed.
 
         The moment of stopping could depend on the draws. The checkpoints cannot: each is the end
         of the first batch that reaches a fixed share of n.
         """
-        counts, passed, batches = Draws(), 0, until.each(self._running(where, n, name))
+        counts, passed, batches = Draws(), 0, until.each(self._batch_counts(where, n, name))
         with contextlib.suppress(OutOfTimeError):
             for done, sure, possible, points in batches if n else ():
                 self._progress(_STAGES[name], done, n)
@@ -83,10 +83,10 @@ class Sampler:
         return counts
 
     def undecided(self, partition: Partition, n: int, until: Deadline = NEVER) -> Draws:
-        return self._counted(partition[partition.open()], n, "undecided", until)
+        return self._count(partition[partition.open()], n, "undecided", until)
 
     def outside(self, faces: Outside, n: int, until: Deadline = NEVER) -> Draws:
-        return self._counted(faces, n, "outside", until)
+        return self._count(faces, n, "outside", until)
 
     def compile(self) -> None:
         """Run each kernel once, on a corner."""
@@ -113,13 +113,13 @@ class Sampler:
         require(0 <= n <= MOST_PLAIN, f"the plain sample is at most {MOST_PLAIN:,} draws", it=n)
         whole = Partition(self._problem.roots, self._problem.distribution)
         inside = int((uniform(self._bits("share"), (n,)) < whole.masses().undecided).sum())
-        found = self._counted(whole[whole.open()], inside, "plain", until)
+        found = self._count(whole[whole.open()], inside, "plain", until)
         return Draws(n, found.sure, found.possible) if found.n == inside else Draws()
 
     def rate(self, where: np.ndarray | Outside, seconds: float, until: Deadline) -> float:
         """Draws a second, from a trial that counts for nothing."""
         times = []
-        for done, *_ in until.each(self._running(where, 10**12, "trial")):
+        for done, *_ in until.each(self._batch_counts(where, 10**12, "trial")):
             times.append(time.monotonic())
             # The two slowest batches may have waited for a compilation.
             usual = np.sort(np.diff(times))[:-2]

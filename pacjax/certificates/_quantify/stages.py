@@ -20,8 +20,8 @@ from pacjax._random import stream
 from pacjax.certificates._base import ModelUnderTest
 from pacjax.certificates._quantify import cells
 from pacjax.certificates._quantify.counterexamples import (
-    as_deployed,
-    confirmed,
+    confirm_counterexamples,
+    deployed_model,
     in_single_precision,
 )
 from pacjax.certificates._quantify.draws import CHECKPOINTS, MOST_PLAIN, Sampler
@@ -143,11 +143,11 @@ class Run:
         boxes = self.partition[self.partition.open()]
         where = boxes["lower"], boxes["upper"], problem.roots.applies[boxes["root"]]
         descent = Descent(problem, stream(self._seed, "descent"))
-        deployed = as_deployed(self._model)
+        deployed = deployed_model(self._model)
         for done in range(_SEARCHES):
             self._progress("Searching for a counterexample", done, _SEARCHES)
             points = in_single_precision(problem, until.run(descent.candidates, *where))
-            found = until.run(confirmed, problem, deployed, self._unsafe, points, 1)
+            found = until.run(confirm_counterexamples, problem, deployed, self._unsafe, points, 1)
             self._searched = np.reshape([example.x for example in found], (-1, points.shape[1]))
             if found or until.elapsed > until.seconds / 10:
                 break
@@ -229,4 +229,4 @@ class Run:
         late = self._for_draws.at(self._for_draws.seconds + _GRACE / 2)
         with self._stage("the test of counterexamples"):
             if len(points):
-                self._fields["counterexamples"] = late.run(confirmed, *arguments)
+                self._fields["counterexamples"] = late.run(confirm_counterexamples, *arguments)

@@ -28,7 +28,7 @@ from pacjax._numerics.elementary import epsilon, is_double
 from pacjax._precision import multiplies_vectors_slowly, platform
 from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._graph import NARROW
-from pacjax.verify._ops.rule import Affine, Interval, Line, Relaxation
+from pacjax.verify._ops.rule import Affine, Interval, Line, Relaxation, row_sums
 
 # For each nonlinear value, the alphas of its lower and upper lines.
 Alphas = Mapping[int, tuple[Array | None, ...]]
@@ -111,7 +111,7 @@ class Bounds(NamedTuple):
         undefined: For the network's `partial` values, the elements that may be undefined in the
             region. Their intervals are infinite. Their enclosures and lines are 0, which no bound
             on a defined element reads, and which keeps 0 times infinity out of every sum.
-        shares: Those of the relaxations that have any.
+        probabilities: Those of the relaxations that have any.
         steps: How many alpha-CROWN takes for each row. With none, it is CROWN.
     """
 
@@ -125,7 +125,7 @@ class Bounds(NamedTuple):
     lines: dict[int, tuple[Line, ...]]
     supports: dict[int, Support]
     undefined: dict[int, Array]
-    shares: dict[int, Array]
+    probabilities: dict[int, Array]
     steps: int | Array = STEPS
 
 
@@ -171,8 +171,8 @@ def step_back(
     while max(pending, default=stop) > stop:
         value = max(pending)
         row, enclosure = pending.pop(value), bounds.enclosures[value]
-        if value in bounds.shares and method != "ibp":
-            row, constant, terms = _less_its_mean(row, bounds.shares[value], enclosure)
+        if value in bounds.probabilities and method != "ibp":
+            row, constant, terms = _subtract_mean(row, bounds.probabilities[value], enclosure)
             total, size = total + constant, size + terms
         if rounding is not None and enclosure.magnitude is not None:
             size += _long_inner(abs(row.coefficients) + rounding.floor, enclosure.magnitude)
@@ -196,14 +196,16 @@ def step_back(
     return Substituted(total - (0 if rounding is None else rounding.gamma * size), slopes, gaps)
 
 
-def _less_its_mean(row: Row, shares: Array, enclosure: Enclosure) -> tuple[Row, Array, Array]:
+def _subtract_mean(
+    row: Row, probabilities: Array, enclosure: Enclosure
+) -> tuple[Row, Array, Array]:
     """Where Σ p = 1, a · p = (a - m) · p + m for any m: that row, the constant, and its size.
 
-    With m the mean of a under the shares, what the relaxations of all the p have in common cancels.
+    With m the mean of a under estimates of p, what all their relaxations have in common cancels.
     """
-    mean = (row.coefficients * shares).sum(axis=-1, keepdims=True)
-    constant = inner(mean, 1 - enclosure.centre.sum(axis=-1, keepdims=True))
-    terms = inner(abs(mean), 1 + abs(enclosure.centre).sum(axis=-1, keepdims=True))
+    mean = row_sums(row.coefficients * probabilities)
+    constant = inner(mean, 1 - row_sums(enclosure.centre))
+    terms = inner(abs(mean), 1 + row_sums(abs(enclosure.centre)))
     return Row(row.coefficients - mean), constant, terms
 
 
@@ -239,11 +241,8 @@ def back_substitute_from(
             pending[values[i]] = Row(own + reached.get(values[i], 0))
             constant += at_undefined(bounds, values[i], own)
         found = step_back(bounds, pending, values[first - 1] if first else 0, "crown")
-        return (
-            constant + found.constant,
-            {v: r.coefficients for v, r in pending.items()},
-            found.gaps,
-        )
+        earlier = {v: row.coefficients for v, row in pending.items()}
+        return constant + found.constant, earlier, found.gaps
 
     state: Any = jnp.zeros((), bounds.enclosures[0].centre.dtype), {}
     gaps: dict[int, Array] = {}
@@ -344,9 +343,9 @@ def centred_lines(bounds: Bounds, value: int, alphas: tuple[Array | None, ...]) 
     for side, alpha, outward in zip(sides, alphas, (-1, 1), strict=True):
         slopes, offset, picks = side.line(alpha)
         for slope, (centre, _, magnitude) in zip(slopes, sources, strict=False):
-            offset += summed(slope * read(centre, picks, slope.shape), offset.shape)
+            offset += sum_to_shape(slope * read(centre, picks, slope.shape), offset.shape)
             if bounds.rounding is not None and magnitude is not None:
-                reach = summed(abs(slope) * read(magnitude, picks, slope.shape), offset.shape)
+                reach = sum_to_shape(abs(slope) * read(magnitude, picks, slope.shape), offset.shape)
                 offset += outward * bounds.rounding.gamma * reach
         lines.append(Line(slopes, offset - bounds.enclosures[value].centre, picks))
     return tuple(lines)
@@ -405,9 +404,9 @@ def _long_inner(a: Array, b: Array) -> Array:
     return lax.dot(terms, jnp.ones_like(terms), precision=lax.Precision.HIGHEST)
 
 
-def summed(terms: Array, shape: tuple[int, ...]) -> Array:
+def sum_to_shape(terms: Array, shape: tuple[int, ...]) -> Array:
     """A line's terms in its result's shape, which may have reduced the last axis."""
-    return terms if terms.shape == shape else terms.sum(axis=-1, keepdims=True)
+    return terms if terms.shape == shape else row_sums(terms)
 
 
 def read(operand: Array, picks: Array | None, shape: tuple[int, ...]) -> Array:

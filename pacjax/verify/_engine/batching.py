@@ -1,6 +1,6 @@
 """What `vmap` does to the verifier: any number of regions are worked through in bounded memory.
 
-`chunked` splits the regions. Within a chunk, `where_wanted` shares out the unstable neurons.
+`run_in_chunks` splits the regions. Within a chunk, `where_wanted` shares out the unstable neurons.
 """
 
 import functools
@@ -35,7 +35,7 @@ def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
     return jax.tree.map(lambda y: y.reshape(order.size, *y.shape[2:])[:total], results)
 
 
-def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
+def run_in_chunks(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
     """The kernel's result, which has no derivative. Axes added by `vmap` are split into chunks."""
 
     # Each level of `vmap` calls `stacked` again, and JAX's own cache would not know the kernel.
@@ -49,7 +49,7 @@ def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> An
         planned = settings._replace(packed=True, alone=alone)
         if not traced:
             first = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), regions)
-            run = functools.partial(_traced(kernel), planned)
+            run = functools.partial(_jit_once(kernel), planned)
             traced.extend(jax.make_jaxpr(run, return_shape=True)(network, first))
         program, like = traced
 
@@ -85,15 +85,15 @@ def chunked(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> An
 
 
 @functools.cache
-def _traced(kernel: Kernel) -> Kernel:
+def _jit_once(kernel: Kernel) -> Kernel:
     """So that calls from different places share one trace."""
     return jax.jit(kernel, static_argnums=0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def differentiable(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
-    """`chunked`, with the derivatives of the kernel run on every neuron and all regions at once."""
-    return chunked(kernel, settings, graph, region)
+    """`run_in_chunks`, with the derivatives of a run on every neuron and all regions at once."""
+    return run_in_chunks(kernel, settings, graph, region)
 
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
@@ -103,7 +103,7 @@ def _(kernel: Kernel, settings: Settings, primals: Any, tangents: Any) -> Any:
 
     def of_the_moving(moved: dict[int, Any]) -> Any:
         graph, region = jax.tree.unflatten(tree, [moved.get(*item) for item in enumerate(leaves)])
-        return _traced(kernel)(settings, Network.of(graph), region)
+        return _jit_once(kernel)(settings, Network.of(graph), region)
 
     return jax.jvp(of_the_moving, ({i: leaves[i] for i in moving},), (moving,))
 
@@ -113,17 +113,17 @@ def _at(array: Array, indices: Array) -> Array:
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _placed(wanted: Array, places: Array, length: int, filler: int) -> Array:
+def _scatter_indices(wanted: Array, places: Array, length: int, filler: int) -> Array:
     """A list that has the flat index of each wanted element at its place."""
     indices = jnp.arange(wanted.size, dtype=jnp.int32).reshape(wanted.shape)
     slots = jnp.full(length, filler, jnp.int32).at[jnp.where(wanted, places, length)]
     return slots.set(indices, mode="drop", wrap_negative_indices=False)
 
 
-def listed(mask: Array) -> tuple[Array, Array]:
+def true_indices(mask: Array) -> tuple[Array, Array]:
     """The flat indices at which a mask is True, padded with its size, and how many they are."""
     counts = jnp.cumsum(mask.ravel(), dtype=jnp.int32)
-    return _placed(mask.ravel(), counts - 1, mask.size, mask.size), counts[-1]
+    return _scatter_indices(mask.ravel(), counts - 1, mask.size, mask.size), counts[-1]
 
 
 def where_wanted(
@@ -152,7 +152,8 @@ def where_wanted(
         used = lax.div(counts[:, -1:] + (group - 1), np.int32(group))
         ends = jnp.cumsum(used, axis=0)
         places = (ends - used) * group + counts - 1
-        queue = _placed(wanted, places, passes * width * group, 0).reshape(passes, width, group)
+        queue = _scatter_indices(wanted, places, passes * width * group, 0)
+        queue = queue.reshape(passes, width, group)
 
         def one_pass(i: Array, found: Array) -> Array:
             jobs = _at(queue, i)
@@ -190,7 +191,7 @@ def where_wanted_smoothly(
     past the work. The backward pass computes each group again, in place of storing it.
     """
     size = len(wanted)
-    groups = listed(jnp.pad(wanted, (0, -size % group)))[0].reshape(-1, group)
+    groups = true_indices(jnp.pad(wanted, (0, -size % group)))[0].reshape(-1, group)
     function = jax.jit(function)  # traced once, for both its result's shape and the branch
     like = function.eval_shape(groups[0])
 

@@ -54,7 +54,7 @@ class Frame(NamedTuple):
         corner = jnp.maximum(place * np.array(self.stride) + np.add(self.shift, self.window), 0)
         return lax.dynamic_slice(padded, (*corner, 0 * corner[0]), (*self.window, image.shape[2]))
 
-    def joined(self, other: "Frame") -> "Frame":
+    def union(self, other: "Frame") -> "Frame":
         """The least frame around both."""
         shift = np.minimum(self.shift, other.shift)
         end = np.maximum(np.add(self.shift, self.window), np.add(other.shift, other.window))
@@ -176,15 +176,15 @@ def frames(network: Network, start: int) -> dict[int, Frame] | None:
             other = found.get(source, frame)
             if not (frame and other and (*frame[:2], frame.stride) == (*other[:2], other.stride)):
                 return None
-            found[source] = frame.joined(other)
+            found[source] = frame.union(other)
     return found if math.prod(found[0].window) <= math.prod(found[0].size) else None
 
 
-def _convolved_back(row: Array, kernel: Array, sliding: Sliding) -> Array:
+def _convolve_back(row: Array, kernel: Array, sliding: Sliding) -> Array:
     """For a kernel of shape (*taps, out, in), by the operator's own transpose, with no padding."""
     taps, stride, _, spacing = map(np.array, sliding)
     window = _pair((np.array(row.shape[:2]) - 1) * stride + (taps - 1) * spacing + 1)
-    found = convolution.transposed(
+    found = convolution.transpose_convolution(
         row[None],
         jax.ShapeDtypeStruct((1, *window, kernel.shape[-1]), row.dtype),
         kernel,
@@ -200,29 +200,29 @@ def _convolved_back(row: Array, kernel: Array, sliding: Sliding) -> Array:
     return found[0]
 
 
-def _transposed(network: Network, value: int, sliding: Sliding, row: Array) -> Array:
+def _through_window(network: Network, value: int, sliding: Sliding, row: Array) -> Array:
     """A patch of a convolution or a pooled sum, as one of its source: each tap's share, shifted."""
     node = network.node(value)
-    shares = [row] * math.prod(sliding.taps)
+    terms = [row] * math.prod(sliding.taps)
     if node.primitive is lax.conv_general_dilated_p:
         outputs, inputs, *space = dict(node.params)["dimension_numbers"][1]
         kernel = network.graph.constants[node.operands[1].position].transpose(
             *space, outputs, inputs
         )
         if not is_double(row):
-            return _convolved_back(row, kernel, sliding)
+            return _convolve_back(row, kernel, sliding)
         # In float64, XLA's matrix products are several times as fast as its convolutions.
-        shares = [
+        terms = [
             jnp.matmul(row, tap, precision=lax.Precision.HIGHEST)
             for tap in kernel.reshape(-1, *kernel.shape[2:])
         ]
 
-    def shifted(share: Array, tap: tuple[int, ...]) -> Array:
+    def shift_tap(term: Array, tap: tuple[int, ...]) -> Array:
         edges = zip(tap, sliding.taps, sliding.spacing, sliding.stride, strict=True)
         padding = [(t * gap, (taps - 1 - t) * gap, stride - 1) for t, taps, gap, stride in edges]
-        return lax.pad(share, jnp.zeros((), row.dtype), [*padding, (0, 0, 0)])
+        return lax.pad(term, jnp.zeros((), row.dtype), [*padding, (0, 0, 0)])
 
-    return functools.reduce(jnp.add, map(shifted, shares, np.ndindex(sliding.taps)))
+    return functools.reduce(jnp.add, map(shift_tap, terms, np.ndindex(sliding.taps)))
 
 
 def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Array) -> Array:
@@ -243,7 +243,7 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
             bounds.enclosures[value],
         )
 
-        def seen(x: Array, frame: Frame = frame) -> Array:
+        def patch_of(x: Array, frame: Frame = frame) -> Array:
             return frame.patch(frame.image(x), at)
 
         # The largest magnitude stands for each, which spares reading a patch of them.
@@ -254,25 +254,28 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
         node = network.node(value)
         if isinstance(node.rule, Nonlinear):
             lower, upper = bounds.lines[value]
-            total += inner(row, jnp.where(row > 0, seen(lower.offset), seen(upper.offset)))
+            total += inner(row, jnp.where(row > 0, patch_of(lower.offset), patch_of(upper.offset)))
             pairs = zip(lower.slopes, upper.slopes, strict=True)
-            earlier = [row * jnp.where(row > 0, seen(low), seen(high)) for low, high in pairs]
+            earlier = [
+                row * jnp.where(row > 0, patch_of(low), patch_of(high)) for low, high in pairs
+            ]
         elif sliding := _sliding(network, value, frame):
             # Over the edge is the padding that a later step read, which is no result of this one.
             inside = frame.patch(jnp.ones((*frame.size, 1), bool), at)
-            earlier = [_transposed(network, value, sliding[0], jnp.where(inside, row, 0))]
+            earlier = [_through_window(network, value, sliding[0], jnp.where(inside, row, 0))]
         elif node.primitive in UNSCALED:
             earlier = [row] * len(node.sources)
         else:
             centres = [bounds.enclosures[source].centre for source in node.sources]
             _, transpose = jax.vjp(functools.partial(network.apply, value), *centres)
-            earlier = [row * seen(scale) for scale in transpose(jnp.ones(node.shape, row.dtype))]
+            earlier = [
+                row * patch_of(scale) for scale in transpose(jnp.ones(node.shape, row.dtype))
+            ]
         for source, part in zip(node.sources, earlier, strict=True):
             own, whole = _source_frame(network, value, source, frame), found[source]
             assert own is not None
             before = np.subtract(own.shift, whole.shift)
             edges = zip(before, np.subtract(whole.window, own.window) - before, strict=True)
             pending[source] = pending.get(source, 0) + jnp.pad(part, [*edges, (0, 0)])
-    return (
-        total - inner(abs(row), seen(radius)) - (0 if rounding is None else rounding.gamma * size)
-    )
+    error = 0 if rounding is None else rounding.gamma * size
+    return total - inner(abs(row), patch_of(radius)) - error

@@ -22,7 +22,7 @@ from pacjax.verify._engine.backward import (
     Row,
     Support,
 )
-from pacjax.verify._engine.batching import listed, where_wanted, where_wanted_smoothly
+from pacjax.verify._engine.batching import true_indices, where_wanted, where_wanted_smoothly
 from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._graph import NARROW
 from pacjax.verify._ops.rule import Interval, Relaxation
@@ -52,7 +52,7 @@ def propagate(
             round outward, it must err by at most a few dot products of |a| with |x| over the box.
         known: Bounds on values that nonlinearities read, by number, such as an earlier result's
             `intervals` with a neuron split at 0. They take the place of back-substitution there.
-        tighten: In place of `tightened`, for a way to concretise that differs by neuron.
+        tighten: In place of `tighten_interval`, for a way to concretise that differs by neuron.
         alphas: The slopes of the lines that all rows share, in place of CROWN's.
         steps: Of alpha-CROWN's search.
     """
@@ -60,7 +60,7 @@ def propagate(
     bounds = Bounds(network, settings, concretise, rounding, {}, {}, {}, {}, {}, {}, {}, steps)
     known = known or {}
     if network.is_deep and settings.packed and settings.method != "ibp" and not (tighten or alphas):
-        known = _tightened_in_a_loop(bounds, box, known)
+        known = _tighten_in_a_loop(bounds, box, known)
     settled = set(known)
     for value in range(network.output + 1):
         if value == 0:
@@ -71,7 +71,7 @@ def propagate(
             for source in network.read_closely(value):
                 if source not in settled:
                     settled.add(source)
-                    bounds.intervals[source] = (tighten or tightened)(bounds, source, value)
+                    bounds.intervals[source] = (tighten or tighten_interval)(bounds, source, value)
             _add_nonlinear(bounds, value, alphas)
         if value in known:
             bounds.intervals[value] = bounds.intervals[value].meet(known[value])
@@ -95,7 +95,7 @@ def lower_bounds(bounds: Bounds, rows: Array) -> Array:
     return for_each_row(bounds, one, rows)
 
 
-def for_each_row(bounds: Bounds, function: Callable[[Array], Any], rows: Array) -> Any:
+def for_each_row(bounds: Bounds, function: Callable[[Any], Any], rows: Any) -> Any:
     most = bounds.network.rows_per_pass(bounds.settings.method)
     return lax.map(function, rows, batch_size=max(most, 16))
 
@@ -155,9 +155,9 @@ def _add_affine(bounds: Bounds, value: int) -> None:
 
 
 def _add_nonlinear(bounds: Bounds, value: int, given: Alphas | None) -> None:
-    found = relaxed(bounds.network, value, bounds.intervals)
+    found = relaxation_of(bounds.network, value, bounds.intervals)
     if value in bounds.network.partial:
-        undefined = bounds.undefined[value] = _undefined(bounds, value, found)
+        undefined = bounds.undefined[value] = _where_undefined(bounds, value, found)
         found = found._replace(
             range=found.range.replaced(undefined, 0, 0),
             lower=found.lower.flattened(undefined, 0),
@@ -165,17 +165,17 @@ def _add_nonlinear(bounds: Bounds, value: int, given: Alphas | None) -> None:
             size=jnp.where(undefined, 0, found.size),
         )
     bounds.relaxations[value] = found
-    if found.shares is not None:
-        bounds.shares[value] = found.shares
+    if found.probabilities is not None:
+        bounds.probabilities[value] = found.probabilities
     _add_interval(bounds, value, found.range, found.range.magnitude + found.size)
     alphas = given[value] if given else (found.lower.start, found.upper.start)
     bounds.lines[value] = backward.centred_lines(bounds, value, alphas)
     sparse = bounds.settings.alone and bounds.settings.packed
     if sparse and found.inactive is not None and found.inactive.size > NARROW:
-        bounds.supports[value] = Support(*listed(~found.inactive))
+        bounds.supports[value] = Support(*true_indices(~found.inactive))
 
 
-def _undefined(bounds: Bounds, value: int, found: Relaxation) -> Array:
+def _where_undefined(bounds: Bounds, value: int, found: Relaxation) -> Array:
     """Where a nonlinear value leaves its own domain, overflows, or reads what is undefined."""
     network, elementwise = bounds.network, bounds.network.rule(value).elementwise
     undefined = ~(found.range.is_finite & jnp.isfinite(found.size))
@@ -189,7 +189,7 @@ def _undefined(bounds: Bounds, value: int, found: Relaxation) -> Array:
     return undefined if elementwise else jnp.broadcast_to(undefined.any(), undefined.shape)
 
 
-def relaxed(network: Network, value: int, intervals: Mapping[int, Interval]) -> Relaxation:
+def relaxation_of(network: Network, value: int, intervals: Mapping[int, Interval]) -> Relaxation:
     """A value's relaxation. An operand that may be undefined is taken to be 1."""
     node, rule = network.node(value), network.rule(value)
     partial = {source: intervals[source] for source in network.partial.intersection(node.sources)}
@@ -201,7 +201,7 @@ def relaxed(network: Network, value: int, intervals: Mapping[int, Interval]) -> 
     return rule.relax(*operands, **node.static)
 
 
-def tightened(bounds: Bounds, value: int, reader: int | None = None) -> Interval:
+def tighten_interval(bounds: Bounds, value: int, reader: int | None = None) -> Interval:
     """A value's bounds after back-substitution, of those neurons that matter to its `reader`."""
     network, interval = bounds.network, bounds.intervals[value]
     if _gains_nothing(bounds, value):
@@ -213,11 +213,11 @@ def tightened(bounds: Bounds, value: int, reader: int | None = None) -> Interval
         # CROWN proves many neurons stable at a small part of what optimising them would cost.
         methods.insert(0, "crown")
     for method in methods:
-        interval = _back_substituted(bounds, value, reader, interval, method)
+        interval = _tighten_by(bounds, value, reader, interval, method)
     return interval
 
 
-def _back_substituted(
+def _tighten_by(
     bounds: Bounds, value: int, reader: int | None, interval: Interval, method: Method
 ) -> Interval:
     network, centre = bounds.network, bounds.enclosures[value].centre
@@ -225,7 +225,7 @@ def _back_substituted(
     def relaxation_over(interval: Interval) -> Relaxation | None:
         if reader is None or network.shapes[reader] != centre.shape:
             return None
-        return relaxed(network, reader, bounds.intervals | {value: interval})
+        return relaxation_of(network, reader, bounds.intervals | {value: interval})
 
     frames = _small_frames(bounds, value) if method == "crown" else None
 
@@ -235,7 +235,7 @@ def _back_substituted(
         return backward.lower_bound(bounds, value, row, method)
 
     first, wanted = relaxation_over(interval), jnp.ones(centre.size, bool)
-    if first and (skipped := _skipped(network, reader, first)) is not None:
+    if first and (skipped := _neurons_to_skip(network, reader, first)) is not None:
         wanted = ~skipped.ravel()
     in_turn = bounds.settings.alone and bounds.settings.packed and not network.follows_images(value)
     # Another reader would need the lower bounds of the neurons that are inactive for this one.
@@ -271,16 +271,16 @@ def _small_frames(bounds: Bounds, value: int) -> dict[int, patches.Frame] | None
     return found if found and 4 * math.prod(found[0].window) <= math.prod(found[0].size) else None
 
 
-def _skipped(network: Network, reader: int | None, relaxation: Relaxation) -> Array | None:
+def _neurons_to_skip(network: Network, reader: int | None, relaxation: Relaxation) -> Array | None:
     # An active neuron's bounds reach only later intervals: a small gain, for half the work.
     thrifty = network.is_wide and reader not in network.read_nonlinearly
     return relaxation.stable if thrifty else relaxation.inactive
 
 
-def _tightened_in_a_loop(
+def _tighten_in_a_loop(
     empty: Bounds, box: Interval, given: Mapping[int, Interval]
 ) -> Mapping[int, Interval]:
-    """What `tightened` finds by CROWN for every value that is not given, from one compiled pass.
+    """What `tighten_interval` finds by CROWN for each value not given, from one compiled pass.
 
     A pass of its own for each value makes a program that grows as the square of the depth. Here a
     loop takes the values in turn. Each turn propagates intervals from what is known so far, and
@@ -303,7 +303,7 @@ def _tightened_in_a_loop(
         )
         masks = []
         for value in values:
-            skipped = _skipped(network, readers[value], bounds.relaxations[readers[value]])
+            skipped = _neurons_to_skip(network, readers[value], bounds.relaxations[readers[value]])
             mask = jnp.ones(network.sizes[value], bool)
             if skipped is not None and skipped.shape == network.shapes[value]:
                 mask = ~skipped.ravel()
@@ -322,13 +322,13 @@ def _tightened_in_a_loop(
         groups = 1 if settings.alone else max(1, network.rows_per_pass("crown") // (4 * _GROUP))
         found = where_wanted(both_sides, jnp.stack(masks)[k], group=_GROUP, most_groups=groups)
 
-        def updated(i: int, value: int) -> Interval:
+        def update(i: int, value: int) -> Interval:
             centre = bounds.enclosures[value].centre
             down, up = found[: centre.size].T.reshape(2, *centre.shape)
             new = Interval(centre + down, centre - up)
             return jax.tree.map(functools.partial(jnp.where, k == i), new, known[value])
 
-        return {value: updated(i, value) for i, value in enumerate(values)}
+        return {value: update(i, value) for i, value in enumerate(values)}
 
     far = {value: jnp.full(network.shapes[value], jnp.inf, box.lower.dtype) for value in values}
     start = {value: Interval(-end, end) for value, end in far.items()}

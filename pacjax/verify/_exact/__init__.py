@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pacjax.verify._engine.batching import chunked
+from pacjax.verify._engine.batching import run_in_chunks
 from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._engine.propagation import propagate
 from pacjax.verify._exact.operations import ONE, Operations, form
@@ -44,7 +44,7 @@ def _read(settings: Settings, network: Network, box: Interval) -> dict[int, Arra
 def _ends(method: Method, graph: Graph, regions: Array) -> dict[int, Array]:
     def one(box: Array) -> dict[int, Array]:
         shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-        return chunked(_read, Settings(method, round_outward=True), graph, shaped)
+        return run_in_chunks(_read, Settings(method, round_outward=True), graph, shaped)
 
     return jax.vmap(one, in_axes=1, out_axes=-1)(regions)
 

@@ -56,25 +56,25 @@ class Bend(NamedTuple):
         x = x.replaced(undefined & x.is_finite, 1, 1)
         ends, width = [self._at(end) for end in x], x.upper - x.lower
 
-        def touching(alpha: Array | float) -> Array:
+        def tangent_point(alpha: Array | float) -> Array:
             """Tangents keep off the ends, where a root is infinitely steep."""
             at = between(*x, 1 / 64 + alpha * (62 / 64))
             return jnp.maximum(at, negligible(at)) if self.closed else at
 
         def tangent(alpha: Array) -> Line:
-            at = touching(alpha)
+            at = tangent_point(alpha)
             return Line((self.slope(at),), self.value(at) - self.slope(at) * at)
 
         # The chord's slope would cancel over a short interval. Any slope is sound with its offset.
         scale = 1 if self.edge == -math.inf else x.upper - self.edge
         wide = width > epsilon(width) ** (1 / 3) * scale + negligible(width)
         chord = jnp.where(
-            wide, (ends[1] - ends[0]) / jnp.where(wide, width, 1), self.slope(touching(0.5))
+            wide, (ends[1] - ends[0]) / jnp.where(wide, width, 1), self.slope(tangent_point(0.5))
         )
         outer = jnp.maximum if self.convex else jnp.minimum
         across = Line((chord,), outer(ends[0] - chord * x.lower, ends[1] - chord * x.upper))
         sides = Side(tangent, jnp.full_like(chord, 0.5)), Side(lambda _: across)
-        steepest = jnp.maximum(abs(self.slope(touching(0))), abs(self.slope(touching(1))))
+        steepest = jnp.maximum(abs(self.slope(tangent_point(0))), abs(self.slope(tangent_point(1))))
         found = Interval(jnp.minimum(*ends), jnp.maximum(*ends))
         steepest += abs(chord) + smallest(chord) / epsilon(chord)  # a slope may underflow
         return Relaxation(
@@ -114,7 +114,7 @@ def _is_partial(exponent: float, least: float) -> bool:
     return not _power(exponent).holds(least if least > 1e-30 else min(least, 0))
 
 
-def _turned(x: Interval) -> tuple[Array, Interval]:
+def _mirror_negatives(x: Interval) -> tuple[Array, Interval]:
     """Where an interval is negative, and the interval with those parts negated."""
     negative = x.upper < 0
     return negative, jax.tree.map(functools.partial(jnp.where, negative), x.negated(), x)
@@ -122,7 +122,7 @@ def _turned(x: Interval) -> tuple[Array, Interval]:
 
 def _relax_reciprocal(x: Interval) -> Relaxation:
     """It is odd, so over negative numbers each side is the other's mirror image."""
-    negative, turned = _turned(x)
+    negative, turned = _mirror_negatives(x)
     found, choose = _power(-1).relax(turned), functools.partial(jnp.where, negative)
 
     def side(own: Side, other: Side) -> Side:
@@ -154,7 +154,7 @@ RULES = {
     reciprocal_p: Nonlinear(
         jnp.reciprocal,
         _relax_reciprocal,
-        lambda errors, x: _power(-1).error(errors, _turned(x)[1]),
+        lambda errors, x: _power(-1).error(errors, _mirror_negatives(x)[1]),
         partial=lambda: True,
     ),
     lax.log_p: _logarithm(lax.log, 0),

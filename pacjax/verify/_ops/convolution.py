@@ -68,7 +68,7 @@ def _convolve(x: Array, kernel: Array, *, dimension_numbers: Any, **params: Any)
     return _from_channels_last(y, result)
 
 
-def transposed(
+def transpose_convolution(
     row: Array, like: Any, kernel: Array, *, dimension_numbers: Any, **params: Any
 ) -> Array | None:
     """The transpose of `_convolve` in its image, if that is what varies and it is not grouped."""
@@ -98,5 +98,7 @@ def transposed(
 
 
 RULES = {
-    lax.conv_general_dilated_p: Affine(_convolve, one_operand, scales=True, transpose=transposed)
+    lax.conv_general_dilated_p: Affine(
+        _convolve, one_operand, scales=True, transpose=transpose_convolution
+    )
 }

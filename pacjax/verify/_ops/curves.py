@@ -67,8 +67,8 @@ class Curve(NamedTuple):
         lowest, place = sign * (self.value(x.lower) - slope * x.lower), x.lower
         candidates = [(sign * (self.value(x.upper) - slope * x.upper), x.upper)]
         for start, end, touch in self.convex if sign > 0 else self.concave:
-            a, b = _clipped(start, *x), _clipped(end, *x)
-            t = _clipped(touch(lax.stop_gradient(slope)), a, b)
+            a, b = _clip(start, *x), _clip(end, *x)
+            t = _clip(touch(lax.stop_gradient(slope)), a, b)
             tilt, height = sign * (self.slope(t) - slope), sign * (self.value(t) - slope * t)
             # At a minimum, the gradient is that of g with the place held.
             bound = height + jnp.minimum(tilt * (a - t), tilt * (b - t))
@@ -83,7 +83,7 @@ class Curve(NamedTuple):
         found = jnp.where(wide, quotient, self.slope(left / 2 + right / 2))
         return jnp.where(abs(found) > self.steepest, jnp.sign(found) * self.steepest, found)
 
-    def _touching(self, x: Interval, sign: int) -> tuple[Array, Array]:
+    def _envelope_lines(self, x: Interval, sign: int) -> tuple[Array, Array]:
         """Slopes and offsets by anchor: of the lower side if `sign` is 1, and of the upper if -1.
 
         At an anchor, the envelope is either the function or a bridge between two points of it. The
@@ -111,7 +111,7 @@ class Curve(NamedTuple):
 
     def relax(self, x: Interval) -> Relaxation:
         ends = _both_sides(lambda sign: sign * self._support(x, 0 * x.lower, sign)[0])
-        slopes, offsets = _both_sides(functools.partial(self._touching, x))
+        slopes, offsets = _both_sides(functools.partial(self._envelope_lines, x))
         lower, upper = map(_mixtures, slopes, offsets)
         return Relaxation(Interval(*ends), lower, upper, size=2 + 4 * self.steepest * x.magnitude)
 
@@ -129,16 +129,16 @@ def _mixtures(slopes: Array, offsets: Array) -> Side:
     """Any mixture of valid lines is valid. These run from the first of three to the last."""
 
     def line(alpha: Array) -> Line:
-        def mixed(three: Array) -> Array:
+        def mix(three: Array) -> Array:
             outer = jnp.where(alpha < 0.5, three[0], three[2])
             return between(three[1], outer, jnp.where(alpha < 0.5, 1 - 2 * alpha, 2 * alpha - 1))
 
-        return Line((mixed(slopes),), mixed(offsets))
+        return Line((mix(slopes),), mix(offsets))
 
     return Side(line, jnp.full_like(slopes[0], 0.5))
 
 
-def _clipped(x: Array | float, lower: Array, upper: Array) -> Array:
+def _clip(x: Array | float, lower: Array, upper: Array) -> Array:
     """`jnp.clip`, which at a tie would halve the gradient."""
     return jnp.where(x <= lower, lower, jnp.where(x >= upper, upper, x))
 
@@ -161,7 +161,7 @@ def _relax_wave(x: Interval, phase: Array) -> Relaxation:
     width = x.upper - x.lower
     found = _SINE.relax(Interval(phase, phase + jnp.minimum(width, 2 * math.pi)))
 
-    def moved(side: Side, level: float) -> Side:
+    def shift(side: Side, level: float) -> Side:
         def line(alpha: Array) -> Line:
             (slope,), offset, _ = side.line(alpha)
             return Line((slope,), offset + slope * (phase - x.lower))
@@ -169,7 +169,7 @@ def _relax_wave(x: Interval, phase: Array) -> Relaxation:
         return Side(line, side.start).flattened(width > 2 * math.pi, level)
 
     size = found.size + 2 * x.magnitude
-    return Relaxation(found.range, moved(found.lower, -1), moved(found.upper, 1), size)
+    return Relaxation(found.range, shift(found.lower, -1), shift(found.upper, 1), size)
 
 
 def _relax_sin(x: Interval) -> Relaxation:

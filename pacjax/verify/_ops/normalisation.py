@@ -20,18 +20,15 @@ from pacjax.verify._ops.rule import (
     Side,
     own_primitive,
     plain,
+    row_sums,
 )
 from pacjax.verify._ops.smooth import product_error, relax_product
 
 norm_p, normalised_p = own_primitive("norm", reduces=True), own_primitive("normalised")
 
 
-def _total(x: Array) -> Array:
-    return x.sum(axis=-1, keepdims=True)
-
-
 def _norm(x: Array, *, weight: float, offset: float) -> Array:
-    squares = weight * _total(x * x) + offset
+    squares = weight * row_sums(x * x) + offset
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
@@ -52,8 +49,8 @@ def _relax_norm(x: Interval, *, weight: float, offset: float) -> Relaxation:
     tiny = negligible(lowest) * math.sqrt(1 + weight * x.lower.shape[-1])
     at_middle = _norm(x.middle, weight=weight, offset=offset) + tiny
     below = Line((weight * x.middle / at_middle,), offset / at_middle)
-    t = jnp.sqrt(weight * _total(x.lower**2 + x.upper**2) / 2 + offset + tiny**2)
-    constant = offset - weight * _total(x.lower * x.upper)
+    t = jnp.sqrt(weight * row_sums(x.lower**2 + x.upper**2) / 2 + offset + tiny**2)
+    constant = offset - weight * row_sums(x.lower * x.upper)
     above = Line((weight * x.middle / t,), (constant / t + t) / 2 + tiny)
     return Relaxation(
         Interval(lowest, highest + tiny),
@@ -66,7 +63,7 @@ def _relax_norm(x: Interval, *, weight: float, offset: float) -> Relaxation:
 def _norm_error(errors: list[Array], x: Interval, *, weight: float, offset: float) -> Array:
     """By the triangle inequality. Squares may underflow in a run, or overflow."""
     tiny = negligible(errors[0]) * math.sqrt(1 + weight * x.lower.shape[-1])
-    overflow = 0 * _total((x.magnitude + errors[0]) ** 2)
+    overflow = 0 * row_sums((x.magnitude + errors[0]) ** 2)
     return _norm(errors[0], weight=weight, offset=0) + tiny + overflow
 
 
@@ -84,7 +81,7 @@ def _relax_normalised(
 
     def others(squares: Array, outward: int) -> Array:
         """The difference may cancel, so it is moved by the rounding of the sum."""
-        total = _total(squares) * (1 + outward * (count + 4) * epsilon(squares))
+        total = row_sums(squares) * (1 + outward * (count + 4) * epsilon(squares))
         return jnp.maximum(total - squares, 0)
 
     least, most = others(_nearest_zero(x) ** 2, -1), others(x.magnitude**2, 1)

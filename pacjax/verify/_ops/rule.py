@@ -98,7 +98,7 @@ class Relaxation(NamedTuple):
         undefined: Where an operand may leave the domain. All else there must be finite, for the
             sake of gradients, and is ignored.
         unread: For each varying operand, where the result does not depend on it.
-        shares: If the results sum to 1 along the last axis, an estimate of them.
+        probabilities: If the results sum to 1 along the last axis, an estimate of them.
     """
 
     range: Interval
@@ -110,7 +110,7 @@ class Relaxation(NamedTuple):
     kink: Array | None = None
     undefined: Array | None = None
     unread: tuple[Array, ...] | None = None
-    shares: Array | None = None
+    probabilities: Array | None = None
 
 
 # Given which operands depend on the input, what the rule cannot handle, if anything.
@@ -204,6 +204,10 @@ def own_primitive(name: str, *, reduces: bool = False) -> Primitive:
 
 def between(start: Array, end: Array, share: Array | float) -> Array:
     return start + share * (end - start)
+
+
+def row_sums(x: Array) -> Array:
+    return x.sum(axis=-1, keepdims=True)
 
 
 def plain(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -30,6 +30,7 @@ from pacjax.verify._ops.rule import (
     Side,
     lipschitz,
     own_primitive,
+    row_sums,
 )
 from pacjax.verify._ops.smooth import exp_error, relax_exp
 
@@ -50,10 +51,6 @@ def _bounds(differences: Array, round_outward: bool) -> Interval:
     lower, upper = _log_bounds(differences, round_outward)
     underflow = negligible(lower) if round_outward else 0
     return Interval(jnp.exp(lower), jnp.minimum(jnp.exp(upper) + underflow, 1))
-
-
-def _total(x: Array) -> Array:
-    return x.sum(axis=-1, keepdims=True)
 
 
 def _logsumexp(x: Array) -> Array:
@@ -79,7 +76,7 @@ def _chords(x: Interval) -> tuple[Array, Array]:
     log_chords = x.upper + jnp.where(wide, jnp.log(-jnp.expm1(-safe) / safe), -width / 2)
     slopes, t = jax.nn.softmax(log_chords), _logsumexp(log_chords)
     tops = jnp.maximum(*(jnp.exp(end - t) - slopes * (end - t) for end in x))
-    return slopes, _total(tops) - 1
+    return slopes, row_sums(tops) - 1
 
 
 def _relax_logsumexp(_: Interval, frames: Interval) -> Relaxation:
@@ -94,41 +91,43 @@ def _relax_logsumexp(_: Interval, frames: Interval) -> Relaxation:
     slack = 4 * epsilon(z.lower) * frames.magnitude
     frames = Interval(frames.lower - slack, frames.upper + slack)
     top = jnp.broadcast_to(_is_top(z.middle), frames.lower.shape)
-    low, high = (_total(jnp.where(top, end, 0)) for end in frames)
+    low, high = (row_sums(jnp.where(top, end, 0)) for end in frames)
     led = Interval((frames.lower - high).max(axis=0), (frames.upper - low).min(axis=0))
     led = led.replaced(top[0], 0, 0)
     boxes = Interval(*(jnp.concatenate([a, b[None]]) for a, b in zip(frames, led, strict=True)))
 
     slopes, offsets = _chords(boxes)
-    best = (_total(slopes * led.middle[None]) + offsets).argmin(axis=0, keepdims=True)
+    best = (row_sums(slopes * led.middle[None]) + offsets).argmin(axis=0, keepdims=True)
     slope, offset = (jnp.take_along_axis(part, best, axis=0)[0] for part in (slopes, offsets))
     logs = jax.nn.log_softmax(led.middle)
-    shares = jnp.exp(logs)
-    below, above = Line((shares,), -_total(shares * logs)), Line((slope,), offset)
+    probabilities = jnp.exp(logs)
+    below, above = Line((probabilities,), -row_sums(probabilities * logs)), Line((slope,), offset)
 
     found = Interval(*map(_logsumexp, z))
     # A masked logit is huge, but has no weight in any term. exp(upper - t) <= s (1 + width).
     reach = 1 + boxes.magnitude.max(axis=0)
-    weights = shares + slope * (1 + 2 * jnp.take_along_axis(boxes.half_width, best, axis=0)[0])
-    size = 4 * (found.magnitude + _total(weights * reach) + abs(offset))
+    weights = probabilities + slope * (
+        1 + 2 * jnp.take_along_axis(boxes.half_width, best, axis=0)[0]
+    )
+    size = 4 * (found.magnitude + row_sums(weights * reach) + abs(offset))
     return Relaxation(found, Side(lambda _: below), Side(lambda _: above), size)
 
 
-def _log_shares(own: Array, others: Array) -> Array:
+def _log_probabilities(own: Array, others: Array) -> Array:
     """own_i - log(exp(own_i) + Σ_{j≠i} exp(others_j)), without forming every pair."""
     if own.shape[-1] == 1:
         return 0 * own
     top, peak = _is_top(others), others.max(axis=-1, keepdims=True)
     terms = jnp.exp(others - peak)
     # Taking any term but the greatest from the sum leaves at least half of it, so cannot cancel.
-    rest = peak + jnp.log(jnp.where(top, 1, _total(terms) - terms))
+    rest = peak + jnp.log(jnp.where(top, 1, row_sums(terms) - terms))
     rest = jnp.where(top, _logsumexp(jnp.where(top, -jnp.inf, others)), rest)
     return -jax.nn.softplus(rest - own)
 
 
 def _log_range(q: Interval, frames: Interval) -> Interval:
     """The interval of q = log p, within each frame's exact range moved outward by its rounding."""
-    lower, upper = _log_shares(*frames), _log_shares(frames.upper, frames.lower)
+    lower, upper = _log_probabilities(*frames), _log_probabilities(frames.upper, frames.lower)
     peaks = Interval(*(end.max(axis=-1, keepdims=True) for end in frames))
     slack = 4 * (lower.shape[-1] + 8) * epsilon(lower) * (1 + frames.magnitude + peaks.magnitude)
     return q.meet(Interval((lower - slack).max(axis=0), (upper + slack).min(axis=0, initial=0)))
@@ -149,7 +148,7 @@ def _relax_probability(q: Interval, frames: Interval) -> Relaxation:
     found = relax_exp(_log_range(q, frames))
     # Midway between the slopes of the two sides, which are what multiply a row.
     weights = found.lower.line(found.lower.start).slopes[0] + found.upper.line(None).slopes[0]
-    return found._replace(shares=weights / (_total(weights) + negligible(weights)))
+    return found._replace(probabilities=weights / (row_sums(weights) + negligible(weights)))
 
 
 def _probability_error(errors: list[Array], q: Interval, _: Interval) -> Array:
@@ -164,7 +163,7 @@ def _highest_mean(p: Interval, values: Array) -> Array:
     held, fixed = jax.lax.stop_gradient((p, values))
 
     def halve(_: Array, ends: Interval) -> Interval:
-        heavy = _total(jnp.where(fixed > ends.middle, held.upper, held.lower)) > 1
+        heavy = row_sums(jnp.where(fixed > ends.middle, held.upper, held.lower)) > 1
         return Interval(
             jnp.where(heavy, ends.middle, ends.lower), jnp.where(heavy, ends.upper, ends.middle)
         )
@@ -172,7 +171,7 @@ def _highest_mean(p: Interval, values: Array) -> Array:
     start = Interval(fixed.min(axis=-1, keepdims=True), fixed.max(axis=-1, keepdims=True))
     limit = jax.lax.fori_loop(0, 12, halve, start).upper
     c = jnp.where(fixed <= limit, values, -jnp.inf).max(axis=-1, keepdims=True)
-    found = c + _total(jnp.where(values > c, p.upper, p.lower) * (values - c))
+    found = c + row_sums(jnp.where(values > c, p.upper, p.lower) * (values - c))
     return jnp.minimum(found[..., 0], values.max(axis=-1))
 
 

@@ -22,7 +22,12 @@ from jax import Array
 from pacjax._numerics.elementary import epsilon
 from pacjax.verify._engine.backward import Alphas, Bounds, Row, back_substitute, inner
 from pacjax.verify._engine.network import Network, Settings
-from pacjax.verify._engine.propagation import for_each_neuron, propagate, relaxed
+from pacjax.verify._engine.propagation import (
+    for_each_neuron,
+    for_each_row,
+    propagate,
+    relaxation_of,
+)
 from pacjax.verify._ops.rule import Interval
 from pacjax.verify._polytope.laws import NOTHING, Law, Tail
 
@@ -38,8 +43,8 @@ class Unsafe(NamedTuple):
     clauses: Array | None = None
 
 
-class Shares(NamedTuple):
-    """The choices in a pass. Any give a valid bound.
+class Placement(NamedTuple):
+    """Where a pass puts its faces. Any choice gives a valid bound.
 
     Attributes:
         z: How many deviations out the neurons' faces are.
@@ -111,7 +116,7 @@ def _distance(level: Array, offset: Array, limit: Array) -> Array:
 
 
 def _neuron_faces(
-    law: Law, shares: Shares, far: Array, keep: bool, bounds: Bounds, value: int, reader: int
+    law: Law, placement: Placement, far: Array, keep: bool, bounds: Bounds, value: int, reader: int
 ) -> tuple[Interval, Faces]:
     """Arrays here have shape (neurons, 2), for the lower bounds on v and on -v."""
     network, interval = bounds.network, bounds.intervals[value]
@@ -123,10 +128,10 @@ def _neuron_faces(
     wanted, kink = jnp.ones(network.sizes[value], bool), None
     readers = [v for v in network.nonlinear if value in network.node(v).sources]
     if readers == [reader] and network.shapes[reader] == shape:
-        relaxation = relaxed(network, reader, bounds.intervals)
+        relaxation = relaxation_of(network, reader, bounds.intervals)
         wanted = wanted if relaxation.inactive is None else ~relaxation.inactive.ravel()
         kink = None if reader in network.read_nonlinearly else relaxation.kink
-    z = jnp.broadcast_to(shares.z + (shares.shifts or {}).get(value, 0), (len(wanted), 2))
+    z = jnp.broadcast_to(placement.z + (placement.shifts or {}).get(value, 0), (len(wanted), 2))
 
     def one(row: Row, neuron: Array, side: Array) -> Array:
         offset, slopes, certain = _linear_bound(bounds, law, value, row)
@@ -176,8 +181,7 @@ def _output_faces(
         faces = Faces(log_mass, distance, slopes.ravel()[: None if keep else 0])
         return faces, jnp.where(safe, 1e3, z)
 
-    most = max(bounds.network.rows_per_pass("crown"), 16)
-    faces, z = jax.lax.map(one, (unsafe.rows, unsafe.limits, alphas), batch_size=most)
+    faces, z = for_each_row(bounds, one, (unsafe.rows, unsafe.limits, alphas))
     if unsafe.clauses is not None:
         # A clause needs all its rows, so the least likely of them will do.
         best = jnp.where(unsafe.clauses, faces.log_mass[None], jnp.inf).argmin(axis=1)
@@ -191,22 +195,22 @@ def polytope(
     network: Network,
     law: Law,
     unsafe: Unsafe,
-    shares: Shares,
+    placement: Placement,
     keep: bool = False,
 ) -> Polytope:
     """With `keep`, the faces have their slopes."""
     # Beyond this, all the features and neurons together weigh next to nothing beside one face at z.
-    far = jnp.sqrt(shares.z**2 + 2 * math.log(sum(network.sizes)) + 40)
+    far = jnp.sqrt(placement.z**2 + 2 * math.log(sum(network.sizes)) + 40)
     (box, log_box), neurons = law.box(far), {}
 
     def tighten(bounds: Bounds, value: int, reader: int) -> Interval:
         if not network.sizes[value] or network.has_own_range(value):
             return bounds.intervals[value]
-        found = functools.partial(_neuron_faces, law, shares, far, keep)
+        found = functools.partial(_neuron_faces, law, placement, far, keep)
         interval, neurons[value] = found(bounds, value, reader)
         return interval
 
-    bounds = propagate(network, box, settings, tighten=tighten, alphas=shares.alphas)
+    bounds = propagate(network, box, settings, tighten=tighten, alphas=placement.alphas)
     starts = {v: (r.lower.start, r.upper.start) for v, r in bounds.relaxations.items()}
-    outputs, nearest = _output_faces(bounds, law, unsafe, shares.last, far, keep)
+    outputs, nearest = _output_faces(bounds, law, unsafe, placement.last, far, keep)
     return Polytope(log_box, neurons, outputs, nearest, starts)

@@ -8,6 +8,7 @@ References:
     Karp and Luby (1983), Monte-Carlo Algorithms for Enumeration and Reliability Problems.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -34,9 +35,8 @@ Verdicts = Callable[[np.ndarray], np.ndarray]
 
 
 def can_sample(graph: Graph) -> bool:
-    sizes = [int(np.prod(shape)) for shape in graph.shapes]
-    neurons = sum(sizes[v] for v in graph.neurons)
-    return 2 * neurons * sizes[0] <= _MOST_SLOPES
+    neurons = sum(math.prod(graph.shapes[v]) for v in graph.neurons)
+    return 2 * neurons * math.prod(graph.input_shape) <= _MOST_SLOPES
 
 
 class Outside(NamedTuple):

@@ -16,10 +16,10 @@ from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, is_double, log1p
 from pacjax._numerics.roots import last_positive, with_implicit_gradient
-from pacjax.verify._engine.batching import chunked, differentiable
+from pacjax.verify._engine.batching import differentiable, run_in_chunks
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._graph import Graph
-from pacjax.verify._polytope.faces import Polytope, Shares, Unsafe, polytope, total
+from pacjax.verify._polytope.faces import Placement, Polytope, Unsafe, polytope, total
 from pacjax.verify._polytope.laws import Law
 
 _MOST_Z = 40.0
@@ -61,7 +61,7 @@ def _excess(settings: Settings, network: Network, query: tuple[Law, Unsafe, Arra
     neurons' faces then weigh about |dy/dz| = 2 (y0 - y) / z times as much as the output's.
     """
     law, unsafe, z = query
-    found = polytope(settings, network, law, unsafe, Shares(z))
+    found = polytope(settings, network, law, unsafe, Placement(z))
     steepness = 2 * abs(_by_tangent(network, law, unsafe) - found.nearest) / jnp.maximum(z, 1)
     wanted = _deviations(found.log_inner - jnp.log(jnp.minimum(steepness, 8) + 1e-6))
     y = _deviations(total(found.outputs.log_mass)) + jnp.minimum(found.nearest, 0)
@@ -85,14 +85,16 @@ def _best_z(settings: Settings, network: Network, query: tuple[Law, Unsafe]) -> 
     return z, (z > 0) & (z < most) & (left < 4)
 
 
-def _given(settings: Settings, network: Network, query: tuple[Law, Unsafe, Shares]) -> Array:
+def _log_mass(settings: Settings, network: Network, query: tuple[Law, Unsafe, Placement]) -> Array:
     return polytope(settings, network, *query).log_mass
 
 
-def _tuned(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array, Array]) -> Shares:
-    """The best shares that projected Adam visits, from one z and CROWN's slopes."""
+def _tune_placement(
+    settings: Settings, network: Network, query: tuple[Law, Unsafe, Array, Array]
+) -> Placement:
+    """The best placement that projected Adam visits, from one z and CROWN's slopes."""
     (law, unsafe, z, steps), dense = query, Settings("crown")
-    first = polytope(dense, network, law, unsafe, Shares(z))
+    first = polytope(dense, network, law, unsafe, Placement(z))
     shifts = {
         v: jnp.zeros_like(faces.log_mass).reshape(-1, 2) for v, faces in first.neurons.items()
     }
@@ -100,7 +102,7 @@ def _tuned(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array
     start, adam = (shifts, first.starts, last), optax.scale_by_adam(b1=0.5, b2=0.9, eps=1e-12)
 
     def objective(free: tuple) -> Array:
-        return polytope(dense, network, law, unsafe, Shares(z, *free)).log_mass
+        return polytope(dense, network, law, unsafe, Placement(z, *free)).log_mass
 
     def step(i: Array, carry: tuple) -> tuple:
         free, state, best, least = carry
@@ -113,13 +115,13 @@ def _tuned(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array
         return (shifts, *alphas), state, best, jnp.fmin(found, least)
 
     carry = start, adam.init(start), start, jnp.full_like(z, jnp.inf)
-    return Shares(z, *lax.fori_loop(0, steps + 1, step, carry)[2])
+    return Placement(z, *lax.fori_loop(0, steps + 1, step, carry)[2])
 
 
 @jax.jit
 def best_z(graph: Graph, law: Law, unsafe: Unsafe) -> Array:
     """It has gradients, so that those of the bound follow it."""
-    z, crosses = chunked(_best_z, _settings(law), graph, (law, unsafe))
+    z, crosses = run_in_chunks(_best_z, _settings(law), graph, (law, unsafe))
 
     def excess(z: Array) -> Array:
         return differentiable(_excess, _settings(law), graph, (law, unsafe, z))
@@ -128,41 +130,41 @@ def best_z(graph: Graph, law: Law, unsafe: Unsafe) -> Array:
 
 
 @jax.jit
-def log_mass(graph: Graph, law: Law, unsafe: Unsafe, shares: Shares) -> Array:
-    return differentiable(_given, _settings(law), graph, (law, unsafe, shares))
+def log_mass(graph: Graph, law: Law, unsafe: Unsafe, placement: Placement) -> Array:
+    return differentiable(_log_mass, _settings(law), graph, (law, unsafe, placement))
 
 
 @jax.jit
-def tuned(graph: Graph, law: Law, unsafe: Unsafe, z: Array, steps: Array) -> Shares:
-    return chunked(_tuned, _settings(law), graph, (law, unsafe, z, steps))
+def tune_placement(graph: Graph, law: Law, unsafe: Unsafe, z: Array, steps: Array) -> Placement:
+    return run_in_chunks(_tune_placement, _settings(law), graph, (law, unsafe, z, steps))
 
 
 @jax.jit
 def with_slopes(graph: Graph, law: Law, unsafe: Unsafe, z: Array) -> Polytope:
-    return polytope(_settings(law), Network.of(graph), law, unsafe, Shares(z), keep=True)
+    return polytope(_settings(law), Network.of(graph), law, unsafe, Placement(z), keep=True)
 
 
 class Goal(NamedTuple):
     """The largest multiple of the law's scale, up to `most`, at which the bound meets a target.
 
-    Any `shares` are for a multiple of 1.
+    A `placement` is for a multiple of 1.
     """
 
     law: Law
     unsafe: Unsafe
     log_target: Array
     most: Array
-    shares: Shares | None = None
+    placement: Placement | None = None
 
     def at(self, multiple: Array) -> Law:
         return replace(self.law, scale=multiple * self.law.scale)
 
-    def shares_at(self, multiple: Array) -> Shares | None:
+    def placement_at(self, multiple: Array) -> Placement | None:
         """The same faces, which are fewer deviations out when the noise is larger."""
-        if self.shares is None:
+        if self.placement is None:
             return None
-        z, shifts = jax.tree.map(lambda z: z / multiple, self.shares[:2])
-        return self.shares._replace(z=z, shifts=shifts)
+        z, shifts = jax.tree.map(lambda z: z / multiple, self.placement[:2])
+        return self.placement._replace(z=z, shifts=shifts)
 
 
 def _search(settings: Settings, network: Network, goal: Goal) -> Array:
@@ -172,8 +174,8 @@ def _search(settings: Settings, network: Network, goal: Goal) -> Array:
 
     def excess(multiple: Array) -> Array:
         query = goal.at(multiple), goal.unsafe
-        shares = goal.shares_at(multiple) or Shares(_best_z(settings, network, query)[0])
-        found = _given(settings, network, (*query, shares))
+        placement = goal.placement_at(multiple) or Placement(_best_z(settings, network, query)[0])
+        found = _log_mass(settings, network, (*query, placement))
         # Deviations go roughly as 1 / multiple, so this is nearly a line. Only its sign decides.
         size = abs(1 - _deviations(wanted) / jnp.maximum(_deviations(found), 1e-3)) + 1e-20
         return jnp.where(found <= wanted, size, jnp.where(found < -1, -size, -jnp.inf))
@@ -188,18 +190,19 @@ def _search(settings: Settings, network: Network, goal: Goal) -> Array:
 def largest_multiple(graph: Graph, goal: Goal, steps: int) -> Array:
     """One at which the bound was seen to meet the target, or else 0. Each row is a clause."""
     settings = _settings(goal.law)
-    root = chunked(_search, settings, graph, goal)
+    root = run_in_chunks(_search, settings, graph, goal)
     if steps:
         law = goal.at(root)
-        shares = tuned(graph, law, goal.unsafe, best_z(graph, law, goal.unsafe), steps)
-        z, shifts = jax.tree.map(lambda z: z * root, shares[:2])
-        goal = goal._replace(shares=shares._replace(z=z, shifts=shifts))
-        root = jnp.maximum(root, chunked(_search, settings, graph, goal))
+        placement = tune_placement(graph, law, goal.unsafe, best_z(graph, law, goal.unsafe), steps)
+        z, shifts = jax.tree.map(lambda z: z * root, placement[:2])
+        goal = goal._replace(placement=placement._replace(z=z, shifts=shifts))
+        root = jnp.maximum(root, run_in_chunks(_search, settings, graph, goal))
 
     def excess(multiple: Array) -> Array:
         query = graph, goal.at(multiple), goal.unsafe
         return (
-            log_mass(*query, goal.shares_at(multiple) or Shares(best_z(*query))) - goal.log_target
+            log_mass(*query, goal.placement_at(multiple) or Placement(best_z(*query)))
+            - goal.log_target
         )
 
     crosses = (root > 0) & (root < goal.most)

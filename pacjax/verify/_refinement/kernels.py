@@ -35,7 +35,7 @@ class Family(NamedTuple):
     last: Line
     start: Array
 
-    def mixed(self, usual: Line, alpha: Array) -> Line:
+    def line_at(self, usual: Line, alpha: Array) -> Line:
         """A mean of two of the three lines, which holds since they do.
 
         That is the line of this alpha itself for a ReLU or a product, and just under it for a
@@ -64,7 +64,7 @@ class Relaxed(NamedTuple):
     enclosures: dict[int, Enclosure]
     lines: dict[int, tuple[Line, ...]]
     undefined: dict[int, Array]
-    shares: dict[int, Array]
+    probabilities: dict[int, Array]
     families: dict[int, tuple[Family | None, ...]]
     stable: dict[int, Array]
     known: dict[int, Array]
@@ -95,7 +95,7 @@ def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxe
         bounds.enclosures,
         bounds.lines,
         bounds.undefined,
-        bounds.shares,
+        bounds.probabilities,
         families,
         stable,
         met,
@@ -105,10 +105,10 @@ def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxe
 
 def _as_bounds(graph: Graph, relaxed: Relaxed) -> Bounds:
     """As much of `Bounds` as a backward pass reads."""
-    network, (enclosures, lines, undefined, shares, *_) = Network.of(graph), relaxed
+    network, (enclosures, lines, undefined, probabilities, *_) = Network.of(graph), relaxed
     rounding = Rounding.of(network, relaxed.output.lower)
     return Bounds(
-        network, _SETTINGS, None, rounding, {}, enclosures, {}, lines, {}, undefined, shares
+        network, _SETTINGS, None, rounding, {}, enclosures, {}, lines, {}, undefined, probabilities
     )
 
 
@@ -149,7 +149,7 @@ def by_alpha_crown(
     def bound(job: Array, alphas: backward.Alphas) -> Array:
         lines = {
             value: tuple(
-                usual if family is None or alpha is None else family.mixed(usual, alpha)
+                usual if family is None or alpha is None else family.line_at(usual, alpha)
                 for family, usual, alpha in zip(
                     sides, relaxed.lines[value], alphas[value], strict=True
                 )

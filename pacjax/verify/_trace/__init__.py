@@ -31,7 +31,7 @@ class UnsupportedPrimitiveError(NotImplementedError, ValueError):
     """The model applies to its input an operation that the verifier has no rule for."""
 
 
-def _widened(operand: Value, aval: Aval) -> Value:
+def _as_float_weights(operand: Value, aval: Aval) -> Value:
     """Integer weights as floats. A product takes them raw, and abs(-128) is -128 in int8."""
     if isinstance(operand, Constant) and not jnp.issubdtype(operand.value.dtype, jnp.inexact):
         return Constant(operand.value.astype(aval.dtype))
@@ -46,7 +46,7 @@ def _apply(
     constants = [operand for operand in operands if isinstance(operand, Constant)]
     if len(constants) < len(operands):
         if primitive is lax.dot_general_p:
-            operands = [_widened(operand, avals[0]) for operand in operands]
+            operands = [_as_float_weights(operand, avals[0]) for operand in operands]
         if not several and (plain := rewrites.plain_form(primitive, operands, avals[0])):
             return _apply(*plain, {}, avals)
         if simpler := rewrites.decomposition(primitive, len(operands) - len(constants), params):
@@ -76,7 +76,7 @@ def _apply(
     return [Constant(result) for result in (results if several else [results])]
 
 
-def _unrolled(eqn: Any, operands: Sequence[Value]) -> list[Value]:
+def _unroll_scan(eqn: Any, operands: Sequence[Value]) -> list[Value]:
     """A `scan`, step by step. What it stacks or unstacks has one more axis outside than inside."""
     body = eqn.params["jaxpr"]
     body = getattr(body, "jaxpr", body)
@@ -113,7 +113,7 @@ def _interpret(closed: Any, arguments: Sequence[Value]) -> list[Value]:
         if eqn.primitive in CALLS:
             results = _interpret(eqn.params[CALLS[eqn.primitive]], operands)
         elif eqn.primitive is primitives.scan_p and eqn.params["length"] > 0:
-            results = _unrolled(eqn, operands)
+            results = _unroll_scan(eqn, operands)
         elif has_side_effect(eqn) and any(isinstance(v, Varying) for v in operands):
             # The input could reach the output by a way that the graph does not show.
             raise UnsupportedPrimitiveError(

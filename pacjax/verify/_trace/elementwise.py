@@ -115,7 +115,7 @@ def _exported_hard_sigmoid_of(view: View) -> View | None:
     return _before(view, (lax.min_p, 1), (lax.max_p, 0), (lax.add_p, 0.5), (lax.div_p, 6))
 
 
-def gated(view: View) -> Rewrite | None:
+def gated_activation(view: View) -> Rewrite | None:
     """Mish and hard-swish, which are x times a function of x."""
     for x, gate in both_orders(view.operands(product_p)):
         inner = gate.inside(lax.tanh_p)

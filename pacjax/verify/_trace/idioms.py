@@ -34,7 +34,7 @@ _IDIOMS = (
     rows.logsumexp,
     rows.normalisation,
     rows.norm,
-    elementwise.gated,
+    elementwise.gated_activation,
     elementwise.softplus,
     elementwise.elu,
 )

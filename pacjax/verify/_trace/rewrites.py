@@ -169,11 +169,11 @@ def factors(a: Array, b: Array, dimension_numbers: Any) -> list[Array]:
     """A `dot_general`'s operands, to broadcast to the result's axes and then the summed ones."""
     summed, batch = dimension_numbers
 
-    def arranged(x: Array, side: int) -> Array:
+    def arrange(x: Array, side: int) -> Array:
         free = [axis for axis in range(x.ndim) if axis not in (*batch[side], *summed[side])]
         return x.transpose(*batch[side], *free, *summed[side])
 
-    a, b = arranged(a, 0), arranged(b, 1)
+    a, b = arrange(a, 0), arrange(b, 1)
     shared, end_a, end_b = len(batch[0]), a.ndim - len(summed[0]), b.ndim - len(summed[0])
     end = end_a + end_b - shared
     return [jnp.expand_dims(a, range(end_a, end)), jnp.expand_dims(b, range(shared, end_a))]

@@ -52,7 +52,7 @@ def _has_same_rows(a: Reduction, b: Reduction) -> bool:
     return a.rows.base is b.rows.base and np.array_equal(first[pairs[0]], second[pairs[1]])
 
 
-def _squared(view: View) -> View | None:
+def _root_of_square(view: View) -> View | None:
     x = view.inside(lax.square_p) or view.without(lax.pow_p, 2)
     if (pair := view.operands(product_p)) and pair[0].is_same(pair[1]):
         x = pair[0]
@@ -79,12 +79,12 @@ class Norm(NamedTuple):
         view = view.without(lax.max_p, 0) or view
         first, *second = view.operands(lax.sub_p) or [view]
         squares = (_mean if second else Reduction.of)(first)
-        x = squares and _squared(squares.rows)
+        x = squares and _root_of_square(squares.rows)
         if not (squares and x and 0 <= offset < math.inf):
             return None
         found = squares._replace(rows=x)
         if second:
-            mean = (root := _squared(second[0])) and _mean(root)
+            mean = (root := _root_of_square(second[0])) and _mean(root)
             return cls(found, offset, True) if mean and _has_same_rows(mean, found) else None
         if parts := _less_its_mean(x):
             own_row = np.broadcast_to(np.arange(len(x.index))[:, None], x.index.shape)
@@ -119,7 +119,7 @@ class Norm(NamedTuple):
     def params(self) -> dict[str, float]:
         return {"weight": float(self.of.scale), "offset": float(self.offset)}
 
-    def prepared(self, rows: Array) -> Array:
+    def centre_rows(self, rows: Array) -> Array:
         return rows - rows.sum(axis=1, keepdims=True) / rows.shape[1] if self.centred else rows
 
     def inverse(self, rows: Array) -> Array:
@@ -136,11 +136,11 @@ def norm(view: View) -> Rewrite | None:
         function = found.inverse
     else:
         return None
-    return Rewrite(lambda x: take(function(found.prepared(x)), found.of.which), [found.of.rows])
+    return Rewrite(lambda x: take(function(found.centre_rows(x)), found.of.which), [found.of.rows])
 
 
-def _normalised(found: Norm, places: np.ndarray, rows: Array, *gains: Array) -> Array:
-    rows = found.prepared(rows)
+def _normalise(found: Norm, places: np.ndarray, rows: Array, *gains: Array) -> Array:
+    rows = found.centre_rows(rows)
     y = normalised_p.bind(rows, found.inverse(rows), centred=found.centred, **found.params)
     return functools.reduce(jnp.multiply, gains, take(y, places))
 
@@ -156,7 +156,7 @@ def normalisation(view: View) -> Rewrite | None:
             readings.append((x, Norm.inverted_at(a), [b]))
     for x, found, gains in readings:
         if found and (places := found.places(x)) is not None:
-            return Rewrite(functools.partial(_normalised, found, places), [found.of.rows, *gains])
+            return Rewrite(functools.partial(_normalise, found, places), [found.of.rows, *gains])
     return None
 
 
@@ -216,7 +216,7 @@ def _is_peak(shift: View, z: View) -> bool:
     return bool(peak and peak.places(z) is not None and (peak.which == peak.which[:, :1]).all())
 
 
-def _unshifted(exponents: View) -> View:
+def _without_shift(exponents: View) -> View:
     pair = exponents.operands(lax.sub_p)
     return pair[0] if pair and _is_peak(pair[1], pair[0]) else exponents
 
@@ -228,17 +228,17 @@ def _exponentials(total: View) -> Reduction | None:
     return found._replace(rows=exponents) if found and exponents else None
 
 
-def _shares(view: View) -> tuple[View, np.ndarray] | None:
+def _softmax_logits(view: View) -> tuple[View, np.ndarray] | None:
     """The rows of logits, and where each element is among them, if this is a softmax."""
     pair = view.operands(lax.div_p)
     total, own = (_exponentials(pair[1]), pair[0].inside(lax.exp_p)) if pair else (None, None)
     if total and own and (places := total.places(own)) is not None:
-        return _unshifted(total.rows), places
+        return _without_shift(total.rows), places
     return None
 
 
 def softmax(view: View) -> Rewrite | None:
-    if not (found := _shares(view)):
+    if not (found := _softmax_logits(view)):
         return None
     z, places = found
     cases, terms = z.operands(lax.select_n_p), z.operands(lax.add_p)
@@ -281,7 +281,7 @@ def log_softmax(view: View) -> Rewrite | None:
     pair = view.operands(lax.sub_p)
     total = _logarithm(pair[1]) if pair else None
     if total and (places := total.places(pair[0])) is not None:
-        return Rewrite(lambda z: take(_log_softmax(z), places), [_unshifted(total.rows)])
+        return Rewrite(lambda z: take(_log_softmax(z), places), [_without_shift(total.rows)])
     return None
 
 
@@ -293,7 +293,7 @@ def attention(view: View) -> Rewrite | None:
         return None
     (summed, _), side = params["dimension_numbers"], None
     for i, operand in enumerate(operands):
-        if summed[i] and (found := _shares(View.of(operand))):
+        if summed[i] and (found := _softmax_logits(View.of(operand))):
             count = found[0].index.shape[1]
             terms = np.sort(found[1].ravel()[axis_windows(shape_of(operand), axes=summed[i])])
             first = terms[..., :1]
