@@ -241,6 +241,17 @@ def test_a_check_finds_changed_numbers(certificate, linear):
     assert (found["bound"], found["test"]) == ("passed", "failed")
 
 
+@pytest.mark.parametrize(("change", "status"), [(1, "passed"), (-1, "failed")])
+def test_a_check_may_prove_more_points_than_were_stated_but_not_fewer(
+    certificate, linear, change, status
+):
+    stated = claim(certificate, "verified")
+    other = replace(stated, flips=(stated.flips[0] + change, *stated.flips[1:]))
+    claims = tuple(other if one is stated else one for one in certificate.claims)
+    changed = concluded(replace(certificate, claims=claims))
+    assert statuses(pacjax.check(changed, linear, test=(X, Y)))["test"] == status
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
