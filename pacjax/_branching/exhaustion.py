@@ -42,7 +42,6 @@ class OpenBoxes(Frontier):
     from all sides. A cut keeps its faces, so not even a single failing point is lost.
 
     Attributes:
-        waiting: How many are open.
         stuck: How many no step could shrink, as at a tie. They are neither kept nor proved safe.
     """
 
@@ -56,7 +55,11 @@ class OpenBoxes(Frontier):
         self._batch = min(batch_size(problem), 32 if platform() == "cpu" else 256)
         root = np.flatnonzero(applies.any(axis=1))
         self.add(np.ones(len(root)), lower=lower[root], upper=upper[root], root=root)
-        self.waiting, self.stuck = len(root), 0
+        self.stuck = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self.open())
 
     def boxes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The corners of the open ones, and the clauses that apply to each."""
@@ -88,5 +91,4 @@ class OpenBoxes(Frontier):
             self.drop_closed()
         lower, upper = ends[parent, half].swapaxes(0, 1)
         self.add(np.ones(len(parent)), lower=lower, upper=upper, root=parents["root"][parent])
-        self.waiting += len(parent) - len(numbers)
         self.stuck += int((is_open & ~shrank).sum())

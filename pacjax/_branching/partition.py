@@ -129,10 +129,8 @@ class Partition(Frontier):
         self.failing_points = np.zeros((0, features))  # the middles of some unsafe boxes
         self._steps: list[Tree] = []
         self._unsafe: list[tuple[float, float]] = []
-        every = np.ones(count, bool)
-        self._add_boxes(
-            np.stack([roots.lower, roots.upper], axis=1), np.arange(count), every, every
-        )
+        ends, every = np.stack([roots.lower, roots.upper], axis=1), np.ones(count, bool)
+        self._add_boxes(ends, np.arange(count), every, every)
 
     def _add_boxes(
         self,

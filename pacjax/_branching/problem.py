@@ -45,7 +45,7 @@ def _divide(cell: Cell, index: int, case: Case, outside: bool) -> list[Cell]:
     return [*parts, Cell(low, high, (*cell.cases, index))]
 
 
-def _check_cell_count(cells: list[Cell]) -> list[Cell]:
+def _check_count(cells: list[Cell]) -> list[Cell]:
     if len(cells) > _MOST_CELLS:
         raise ValueError(
             f"the input boxes and the distribution's components overlap in over {_MOST_CELLS:,} "
@@ -63,8 +63,13 @@ def _cells(
         # Around an image's box are two parts for each pixel, so they are not made in vain.
         may_matter = not covered or index < len(cases) - 1
         parts = (_divide(cell, index, case, may_matter or bool(cell.cases)) for cell in cells)
-        cells = _check_cell_count([part for some in parts for part in some])
+        cells = _check_count([part for some in parts for part in some])
     return [cell for cell in cells if bool(cell.cases) == covered]
+
+
+def _uniform(weights: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Distribution:
+    """A mixture of uniform boxes."""
+    return Distribution(weights, lower, upper, np.zeros_like(lower), np.full_like(lower, np.inf))
 
 
 def uniform_over(unsafe: Property) -> Distribution:
@@ -77,13 +82,12 @@ def uniform_over(unsafe: Property) -> Distribution:
         )
     cells: list[Cell] = []
     for i, case in enumerate(unsafe.cases):
-        cells = _check_cell_count(
-            cells + _cells(case.lower, case.upper, unsafe.cases[:i], covered=False)
-        )
+        new = _cells(case.lower, case.upper, unsafe.cases[:i], covered=False)
+        cells = _check_count(cells + new)
     lower, upper = np.array([cell[:2] for cell in cells]).swapaxes(0, 1)
     volumes = np.log((upper - lower)[:, varying[0]]).sum(axis=1)
     weights = np.exp(volumes - volumes.max()).clip(min=1e-300)
-    return Distribution(weights, lower, upper, np.zeros_like(lower), np.full_like(lower, np.inf))
+    return _uniform(weights, lower, upper)
 
 
 class Constraints(NamedTuple):
@@ -160,7 +164,7 @@ def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
     components, (_, owners) = [], _constraints(unsafe)
     for i, support in enumerate(zip(distribution.lower, distribution.upper, strict=True)):
         found = _cells(*support, unsafe.cases, covered=True)
-        cells = _check_cell_count(cells + found)
+        cells = _check_count(cells + found)
         components += [i] * len(found)
     if not cells:
         raise ValueError(f"the distribution has no mass in the property's input boxes; {_ALIGN}")
@@ -179,11 +183,10 @@ def _mass_held(roots: Roots, distribution: Distribution) -> tuple[float, float]:
 def partly_held(unsafe: Property, distribution: Distribution) -> float | None:
     """A lower bound on the share that the property's boxes hold, unless they hold all of it."""
     roots, lower, upper = roots_of(unsafe, distribution), distribution.lower, distribution.upper
-    if np.isfinite([lower, upper]).all():
-        # By volume, since a far tail has too little mass to be missed.
-        uniform = np.zeros_like(lower), np.full_like(lower, np.inf)
-        if _mass_held(roots, Distribution(np.ones(len(lower)), lower, upper, *uniform))[1] >= 1:
-            return None
+    # By volume, since a far tail has too little mass to be missed.
+    is_finite, weights = np.isfinite([lower, upper]).all(), np.ones(len(lower))
+    if is_finite and _mass_held(roots, _uniform(weights, lower, upper))[1] >= 1:
+        return None
     return _mass_held(roots, distribution)[0]
 
 
@@ -206,22 +209,19 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, unsafe: Property, distribution: Distribution) -> "Problem":
-        return cls(
-            *cls._graph_and_constraints(graph, unsafe), distribution, roots_of(unsafe, distribution)
-        )
+        return cls(*cls._pose(graph, unsafe), distribution, roots_of(unsafe, distribution))
 
     @classmethod
     def by_case(cls, graph: Graph, unsafe: Property) -> "Problem":
         """With each input box whole, however they overlap: for asking about points, not masses."""
         lower, upper = np.array([case[:2] for case in unsafe.cases]).swapaxes(0, 1)
         cases = np.arange(len(lower))
-        uniform = np.zeros_like(lower), np.full_like(lower, np.inf)
-        distribution = Distribution(np.ones(len(cases)), lower, upper, *uniform)
+        distribution = _uniform(np.ones(len(cases)), lower, upper)
         roots = Roots(lower, upper, cases, cases[:, None] == _constraints(unsafe)[1])
-        return cls(*cls._graph_and_constraints(graph, unsafe), distribution, roots)
+        return cls(*cls._pose(graph, unsafe), distribution, roots)
 
     @staticmethod
-    def _graph_and_constraints(graph: Graph, unsafe: Property) -> tuple[Graph, Constraints]:
+    def _pose(graph: Graph, unsafe: Property) -> tuple[Graph, Constraints]:
         sizes = math.prod(graph.input_shape), math.prod(graph.shapes[-1])
         if sizes != (unsafe.n_inputs, unsafe.n_outputs):
             raise ValueError(

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +18,9 @@ from pacjax.distributions.internal import quantiles
 from pacjax.verify import Graph, Interval, output_bounds
 from pacjax.verify.internal import compare, forward_error, proved_exactly
 
-_DOUBTFUL_BATCH, _KEPT = 256, 64
+_DOUBTFUL_BATCH = 256
 # Ties are of few kinds. A batch that needs more than this many long exact proofs has other doubts.
 _EFFORT = 4
-
-
-class DrawCounts(NamedTuple):
-    """Of `n` draws, `sure` are proved to fail, and `possible` are not proved to pass."""
-
-    n: int
-    sure: int
-    possible: int
-    failing_points: np.ndarray
 
 
 def _verdicts(clauses: Any, holds: Any, broken: Any, applies: Any) -> Any:
@@ -129,8 +120,12 @@ def draws_per_batch(problem: Problem) -> int:
 
 def running_counts(
     problem: Problem, verifier: PointVerifier, boxes: np.ndarray, n: int, bits: np.random.PCG64
-) -> Iterator[DrawCounts]:
-    """The running counts of `n` draws from rows of a partition's table, a batch at a time."""
+) -> Iterator[tuple[int, int, int, np.ndarray]]:
+    """Make `n` draws from rows of a partition's table, a batch at a time.
+
+    After each come the draws so far, those proved to fail, those not proved to pass, and the
+    batch's failing inputs.
+    """
     size = draws_per_batch(problem)
     # In float64, a running sum's rounding would add up over a million boxes.
     shares = (boxes["mass"] / boxes["mass"].sum() * 2.0**62).astype(np.int64).cumsum()
@@ -146,15 +141,12 @@ def running_counts(
         roots = root[chosen]
         return x[:count], roots[:count], verifier.start(x, roots)
 
-    so_far, running = DrawCounts(0, 0, 0, lower[:0]), start_batch(min(size, n))
-    while so_far.n < n:
+    done, sure, possible, running = 0, 0, 0, start_batch(min(size, n))
+    while done < n:
         x, roots, run = running
-        if left := n - so_far.n - len(x):
-            running = start_batch(min(size, left))  # drawn while the last batch runs
-        sure, possible = verifier.finish(x, roots, run, drawn=True)
-        kept = so_far.failing_points
-        if len(kept) < _KEPT:
-            kept = np.r_[kept, x[sure][:_KEPT]]
-        counts = so_far.sure + int(sure.sum()), so_far.possible + int(possible.sum())
-        so_far = DrawCounts(so_far.n + len(x), *counts, kept)
-        yield so_far
+        done += len(x)
+        if done < n:
+            running = start_batch(min(size, n - done))  # drawn while the last batch runs
+        fails, may_fail = verifier.finish(x, roots, run, drawn=True)
+        sure, possible = sure + int(fails.sum()), possible + int(may_fail.sum())
+        yield done, sure, possible, x[fails]

@@ -113,9 +113,8 @@ class _Attempt:
             return None
         tries = np.r_[in_single_precision(self.problem, points), points]
         late = self._deadline.at(self._deadline.seconds + _GRACE)
-        found = late.run(
-            confirm_counterexamples, self.problem, self._tested, self._unsafe, tries, 1
-        )
+        arguments = self.problem, self._tested, self._unsafe, tries, 1
+        found = late.run(confirm_counterexamples, *arguments)
         self._near_miss = True
         return Verdict("sat", found[0], "gradient search") if found else None
 

@@ -136,9 +136,8 @@ def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
             for slopes, _, picks in bounds.lines[value]
             for slope, move in zip(slopes, moved, strict=False)
         ]
-        tangents.append(
-            jnp.asarray(sum(sum_to_shape(s * move, node.shape) for s, move in reads)) / 2
-        )
+        both_sides = sum(sum_to_shape(slope * move, node.shape) for slope, move in reads)
+        tangents.append(jnp.asarray(both_sides) / 2)
         moves[value] = jnp.asarray(sum(sum_to_shape(abs(move), node.shape) for _, move in reads))
     return moves
 
@@ -148,9 +147,7 @@ def proved_above(graph: Graph, box: Interval, rows: Array, limits: Array) -> Arr
     """Whether one call of alpha-CROWN proves row · model(x) > limit in all of a flat box."""
     query, tuned = _query(graph, box, rows), _CROWN._replace(method="alpha-crown")
     # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
-    found = jnp.fmax(
-        *(run_in_chunks(_lowest, settings, graph, query) for settings in (tuned, _CROWN))
-    )
+    found = jnp.fmax(*(run_in_chunks(_lowest, each, graph, query) for each in (tuned, _CROWN)))
     return (found > limits) & (found < jnp.inf)
 
 

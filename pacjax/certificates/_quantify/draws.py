@@ -30,7 +30,7 @@ _STAGES = {
     "outside": "Sampling outside the polytope",
 }
 
-# After each batch: the draws so far, the sure failures, the possible ones, and some failing inputs.
+# After each batch: the draws so far, the sure failures, the possible ones, and its failing inputs.
 Running = Iterator[tuple[int, int, int, np.ndarray]]
 
 
@@ -56,12 +56,7 @@ class Sampler:
     def _batch_counts(self, where: np.ndarray | Outside, n: int, name: str) -> Running:
         """Draws from rows of a partition's table, or from beyond a polytope's faces."""
         if isinstance(where, Outside):
-            kept = self.failing_points[:0]
-            for done, sure, possible, x in where.running_counts(
-                n, self._bits(name), self._verdicts
-            ):
-                kept = np.r_[kept, x[: _KEPT - len(kept)]]
-                yield done, sure, possible, kept
+            yield from where.running_counts(n, self._bits(name), self._verdicts)
         elif where["mass"].sum() > 0:
             yield from running_counts(self._problem, self._verifier, where, n, self._bits(name))
 
@@ -72,13 +67,15 @@ class Sampler:
         of the first batch that reaches a fixed share of n.
         """
         counts, passed, batches = Draws(), 0, until.each(self._batch_counts(where, n, name))
+        kept = self.failing_points[:0]
         with contextlib.suppress(OutOfTimeError):
             for done, sure, possible, points in batches if n else ():
                 self._progress(_STAGES[name], done, n)
+                kept = np.r_[kept, points[: _KEPT - len(kept)]]
                 if (reached := done * (CHECKPOINTS + 1) // n) > passed:
                     counts, passed = Draws(done, sure, possible), reached
                 if done == n:
-                    self.failing_points = np.r_[self.failing_points, points]
+                    self.failing_points = np.r_[self.failing_points, kept]
                     break
         return counts
 

@@ -106,9 +106,8 @@ def _relax_logsumexp(_: Interval, frames: Interval) -> Relaxation:
     found = Interval(*map(_logsumexp, z))
     # A masked logit is huge, but has no weight in any term. exp(upper - t) <= s (1 + width).
     reach = 1 + boxes.magnitude.max(axis=0)
-    weights = probabilities + slope * (
-        1 + 2 * jnp.take_along_axis(boxes.half_width, best, axis=0)[0]
-    )
+    width = 2 * jnp.take_along_axis(boxes.half_width, best, axis=0)[0]
+    weights = probabilities + slope * (1 + width)
     size = 4 * (found.magnitude + row_sums(weights * reach) + abs(offset))
     return Relaxation(found, Side(lambda _: below), Side(lambda _: above), size)
 

@@ -200,10 +200,8 @@ def largest_multiple(graph: Graph, goal: Goal, steps: int) -> Array:
 
     def excess(multiple: Array) -> Array:
         query = graph, goal.at(multiple), goal.unsafe
-        return (
-            log_mass(*query, goal.placement_at(multiple) or Placement(best_z(*query)))
-            - goal.log_target
-        )
+        placement = goal.placement_at(multiple) or Placement(best_z(*query))
+        return log_mass(*query, placement) - goal.log_target
 
     crosses = (root > 0) & (root < goal.most)
     moving = with_implicit_gradient(excess, jnp.where(crosses, root, 1), crosses)
