@@ -161,9 +161,11 @@ def test_the_assumptions_say_when_the_boxes_hold_less_than_all(inputs, held):
     assert (said and said[1]) == held
 
 
-def test_the_default_seed_is_fresh_and_recorded():
+def test_the_default_seed_is_fresh_and_recorded(monkeypatch):
+    from_the_system = iter([11, 12])
+    monkeypatch.setattr("secrets.randbits", lambda _: next(from_the_system))
     first, second = (pacjax.quantify(diamond, within(0.7), boxes=0, samples=0) for _ in range(2))
-    assert first.seed != second.seed  # but for a chance of 2^-32
+    assert (first.seed, second.seed) == (11, 12)
     assert first == pacjax.quantify(diamond, within(0.7), boxes=0, samples=0, seed=first.seed)
 
 
