@@ -1,5 +1,7 @@
 """Alpha-CROWN in short steps, and its patches, against whole passes and real runs."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +37,26 @@ def test_the_bounds_rise_past_crown_and_hold(seed):
     assert (seen - found[-1]).sum() < 0.95 * (seen - crown).sum()
 
 
+@pytest.mark.slow
+def test_a_deep_network_skips_the_later_layers_and_gets_the_same_bounds(monkeypatch):
+    def refined(inputs):
+        """With any further inputs unread, which only keeps the compiled programs apart."""
+        model = mlp(random_layers(0, (4, 8, 8, 8, 3)), lambda x: jax.nn.softplus(3 * x))
+        graph = verify.trace(lambda x: model(x[:4]), np.zeros(inputs))
+        box = Interval(-np.ones(inputs) / 2, np.ones(inputs) / 2)
+        *_, lowest = _refinement.refinements(graph, box, ROWS, everything)
+        assert (lowest <= (jax.vmap(graph)(points_in(*box)) @ ROWS.T).min(axis=0)).all()
+        return Network.of(graph).is_deep, lowest
+
+    was_deep, straight = refined(5)
+    monkeypatch.setattr("pacjax.verify._engine.network._MOST_STEPS", 0)
+    is_deep, branching = refined(6)
+    assert (was_deep, is_deep) == (False, True)
+    assert np.isfinite(straight).all()
+    # Their sums are in other orders, and a hundred steps of Adam carry that on.
+    np.testing.assert_allclose(branching, straight, rtol=1e-6)
+
+
 def convolutional(order):
     """Uneven strides, padding and dilation, a skip, a pooled sum, scales and a change of layout."""
     rng = np.random.default_rng(0)
@@ -67,18 +89,17 @@ def test_patches_give_the_bounds_of_whole_rows(order):
     box = Interval(middle - 0.2, middle + 0.2)
     graph = verify.trace(convolutional(order), middle)
     network = Network.of(graph)
-    values = kernels.refined(network)
-    exposed, sizes = kernels.exposing(graph, values), [network.sizes[v] for v in values]
-    known = np.full((sum(sizes), 2), -np.inf)
-    relaxed = kernels.forwards(values, exposed, box, known)
-    last, jobs = values[-1], np.arange(2 * sizes[-1])
+    values = network.tightened_over_a_box
+    known = {value: np.full((network.sizes[value], 2), -np.inf) for value in values}
+    relaxed = kernels.forward_pass(graph, box, known)
+    last, jobs = values[-1], np.arange(known[values[-1]].size)
     assert patches.frames(network, last) is not None
 
-    found = kernels.by_patches(last, exposed, relaxed, jobs)
-    whole, _ = kernels.by_crown(exposed, relaxed, ROWS, 2 * sum(sizes[:-1]) + jobs)
+    found = kernels.by_patches(last, graph, relaxed, jobs)
+    whole, _ = kernels.by_crown(graph, relaxed, ROWS, len(values) - 1, jobs)
     # They differ by their rounding margins alone.
     np.testing.assert_allclose(found, whole, rtol=0, atol=1e-7)
-    seen = jax.vmap(exposed)(points_in(*box, 200))[:, sum(sizes[:-1]) : sum(sizes)]
+    seen = jax.vmap(replace(graph, nodes=graph.nodes[:last]))(points_in(*box, 200)).reshape(200, -1)
     assert (found.reshape(-1, 2) <= np.c_[seen.min(axis=0), -seen.max(axis=0)]).all()
 
 

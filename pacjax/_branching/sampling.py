@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +18,9 @@ from pacjax.distributions.internal import quantiles
 from pacjax.verify import Graph, Interval, output_bounds
 from pacjax.verify.internal import compare, forward_error, proved_exactly
 
-_DOUBTFUL_BATCH, _KEPT = 256, 64
+_DOUBTFUL_BATCH = 256
 # Ties are of few kinds. A batch that needs more than this many long exact proofs has other doubts.
 _EFFORT = 4
-
-
-class DrawCounts(NamedTuple):
-    """Of `n` draws, `sure` are proved to fail, and `possible` are not proved to pass."""
-
-    n: int
-    sure: int
-    possible: int
-    failing_points: np.ndarray
 
 
 def _verdicts(clauses: Any, holds: Any, broken: Any, applies: Any) -> Any:
@@ -94,10 +85,10 @@ class PointVerifier:
         size = 1 if len(x) == 1 else size
         for first in range(0, len(doubtful), size):
             rows = np.resize(doubtful[first : first + size], size)
-            verdicts[:, rows] = self._closely(x[rows], roots[rows], drawn)
+            verdicts[:, rows] = self._decide_closely(x[rows], roots[rows], drawn)
         return verdicts
 
-    def _closely(self, x: np.ndarray, roots: np.ndarray, drawn: bool) -> np.ndarray:
+    def _decide_closely(self, x: np.ndarray, roots: np.ndarray, drawn: bool) -> np.ndarray:
         constraints, cells = self._problem.constraints, self._problem.roots
         applies = cells.applies[roots].T
         holds, broken = jax.device_get(_by_intervals(self._graph, constraints, x))
@@ -119,26 +110,29 @@ class PointVerifier:
 def draws_per_batch(problem: Problem) -> int:
     """It depends on the problem alone, so that a seed gives the same draws everywhere.
 
-    It sets the order in which a stream's bits are used, so it is part of version 1 of the draws.
+    It sets the order in which a stream's bits are used, so a check needs it to stay as it is.
     """
     features, constraints = problem.roots.lower.shape[1], problem.constraints
     pairs = len(constraints.rows) * len(constraints.clauses)
-    # The first rule is that of saved certificates, none of which has a larger property.
     widest = max(features, pairs // 8 if pairs * features <= 2**20 else constraints.entries)
     return 1 << min(max(2**20 // widest, 1).bit_length() - 1, 15)
 
 
 def running_counts(
     problem: Problem, verifier: PointVerifier, boxes: np.ndarray, n: int, bits: np.random.PCG64
-) -> Iterator[DrawCounts]:
-    """The running counts of `n` draws from rows of a partition's table, a batch at a time."""
+) -> Iterator[tuple[int, int, int, np.ndarray]]:
+    """Make `n` draws from rows of a partition's table, a batch at a time.
+
+    After each come the draws so far, those proved to fail, those not proved to pass, and the
+    batch's failing inputs.
+    """
     size = draws_per_batch(problem)
     # In float64, a running sum's rounding would add up over a million boxes.
     shares = (boxes["mass"] / boxes["mass"].sum() * 2.0**62).astype(np.int64).cumsum()
     lower, upper, root = (np.ascontiguousarray(boxes[name]) for name in ("lower", "upper", "root"))
     component = problem.roots.component[root]
 
-    def started(count: int) -> tuple[np.ndarray, np.ndarray, Array]:
+    def start_batch(count: int) -> tuple[np.ndarray, np.ndarray, Array]:
         # Sorting changes no count, and makes the look-ups run in order through memory.
         tickets = np.sort((bits.random_raw(count) >> np.uint64(2)).astype(np.int64))
         chosen = np.resize(shares.searchsorted(tickets, "right").clip(max=len(boxes) - 1), size)
@@ -147,15 +141,12 @@ def running_counts(
         roots = root[chosen]
         return x[:count], roots[:count], verifier.start(x, roots)
 
-    so_far, running = DrawCounts(0, 0, 0, lower[:0]), started(min(size, n))
-    while so_far.n < n:
+    done, sure, possible, running = 0, 0, 0, start_batch(min(size, n))
+    while done < n:
         x, roots, run = running
-        if left := n - so_far.n - len(x):
-            running = started(min(size, left))  # drawn while the last batch runs
-        sure, possible = verifier.finish(x, roots, run, drawn=True)
-        kept = so_far.failing_points
-        if len(kept) < _KEPT:
-            kept = np.r_[kept, x[sure][:_KEPT]]
-        counts = so_far.sure + int(sure.sum()), so_far.possible + int(possible.sum())
-        so_far = DrawCounts(so_far.n + len(x), *counts, kept)
-        yield so_far
+        done += len(x)
+        if done < n:
+            running = start_batch(min(size, n - done))  # drawn while the last batch runs
+        fails, may_fail = verifier.finish(x, roots, run, drawn=True)
+        sure, possible = sure + int(fails.sum()), possible + int(may_fail.sum())
+        yield done, sure, possible, x[fails]

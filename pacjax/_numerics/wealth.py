@@ -1,4 +1,4 @@
-"""Upper limits on the mean of losses in [0, 1], by betting. `docs/bounds.md` has the proofs.
+"""Upper limits on the mean of losses in [0, 1], by betting. `docs/proofs/bounds.md` has the proofs.
 
 Against each candidate mean m, a bettor multiplies their wealth by 1 + rate * (m - loss) at every
 point. The limit is the least m at which it has grown by a factor 1 / delta. Wealth rises with m,

@@ -87,7 +87,7 @@ def betting(
 
     Its gap follows the standard deviation of the losses, where that of `kl` follows the largest
     one that their mean allows. It is raised if they look grouped, and on sorted losses it is at
-    least `kl`. `docs/bounds.md` says what is proved of each order. Another order gives a slightly
+    least `kl`. `docs/proofs/bounds.md` covers each order. Another order gives a slightly
     different value, so the least over several shuffles is not a bound.
 
     Args:

@@ -1,4 +1,4 @@
-"""Is a new model worse than an old one, and by how much? `docs/labels.md` has the proof.
+"""Is a new model worse than an old one, and by how much? See `docs/proofs/error-rates.md`.
 
 Where the two give the same class, the difference of their losses is 0 with nothing to assume. An
 unlabelled pool measures how often they disagree, and every label goes to a disagreement.

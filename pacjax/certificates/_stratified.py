@@ -1,4 +1,4 @@
-"""An error rate from fewer labels, with no assumption. `docs/labels.md` has the proof.
+"""An error rate from fewer labels, with no assumption. `docs/proofs/error-rates.md` has the proof.
 
 A threshold on a score cuts the inputs in two. An unlabelled pool measures the mass of each side,
 and labels measure the error rate of each, with more than their share spent on the doubtful side.

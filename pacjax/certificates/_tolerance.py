@@ -1,4 +1,4 @@
-"""Noise that each of some inputs can bear, for certain. `docs/rare.md` has the proof."""
+"""Noise that each of some inputs can bear, for certain. `docs/proofs/noise.md` has the proof."""
 
 import functools
 from collections.abc import Iterator, Sequence

@@ -27,7 +27,6 @@ from pacjax.cli._output import (
     print_json,
     print_table,
     progress_bars,
-    say_notes,
     warn,
 )
 from pacjax.cli._user_code import load_function
@@ -89,7 +88,7 @@ def _summary(values: Any) -> dict[str, Any]:
     return {"not_finite": failed, "least": ends[0], "greatest": ends[1]}
 
 
-def _listed(array: Any) -> list:
+def _json_values(array: Any) -> list:
     """JSON has no NaN or infinity."""
     values = array.values.astype(object)
     if array.dtype.kind != "U":
@@ -137,7 +136,6 @@ def sweep(
     plot: Path | None = None,
     style: Literal["heat-map", "lines"] | None = None,
     chunk_size: int = 2**19,
-    coordinator: str | None = None,
     processes: int | None = None,
     process_id: int | None = None,
     as_json: Json = False,
@@ -158,17 +156,14 @@ def sweep(
         plot: An image file to draw the values in.
         style: The kind of plot; by default, lines for a second axis of up to eight values.
         chunk_size: The most cells that a device takes at once.
-        coordinator: Not needed, and ignored: processes share nothing but the .zarr folder.
         processes: How many processes share the sweep, on any machines that reach its folder.
         process_id: Which of them this is, from 0. Process 0 draws the plot.
         overwrite: Replace the file of --plot, if another is there. A sweep is never replaced.
     """
     grid = _parsed_axes(list(axes))
-    shared = any(option is not None for option in (coordinator, processes, process_id))
+    shared = processes is not None or process_id is not None
     if shared and (process_id is None or not 0 <= process_id < (processes or 0)):
         raise ValueError("give --processes, and a --process-id below that")
-    if coordinator is not None:
-        say_notes(["--coordinator is ignored, since processes share nothing but the .zarr folder."])
     names = [] if ":" in function else function.split(",")
     built_in = {
         name: named(name, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ") for name in names
@@ -184,7 +179,7 @@ def sweep(
         _check_plot(plot, style, grid)
         # The same command, run again, finds its own plot. Only drawing it can show that.
         require_new(plot, overwrite=overwrite or out is None or out.exists())
-    fn = _chosen(built_in) if built_in else load_function(function)
+    fn = _function_of_bound(built_in) if built_in else load_function(function)
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress, _explaining(grid):
@@ -221,8 +216,8 @@ def sweep(
         _print(dataset, record, summaries)
         return DONE
     if record["cells"] <= _MOST_JSON_CELLS:
-        record["axes"] = {name: _listed(values[name]) for name in values.dims}
-        variables = {name: _listed(array) for name, array in dataset.items()}
+        record["axes"] = {name: _json_values(values[name]) for name in values.dims}
+        variables = {name: _json_values(array) for name, array in dataset.items()}
         record |= {"variables": variables} if outputs else variables
     print_json(record)
     return DONE
@@ -243,7 +238,7 @@ def _explaining(axes: dict[str, np.ndarray]) -> Iterator[None]:
         ) from None
 
 
-def _chosen(functions: Functions) -> Callable[..., Any]:
+def _function_of_bound(functions: Functions) -> Callable[..., Any]:
     """The one function, or one that picks among them by its argument `bound`."""
 
     def bounds(bound: str, **arguments: Any) -> Any:

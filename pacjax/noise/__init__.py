@@ -1,4 +1,4 @@
-"""How often noise or compression changes a decision. `docs/noise.md` and `rare.md` have proofs.
+"""How often noise or compression changes a decision. `docs/proofs/noise.md` has the proofs.
 
 All but `failure_interval` are array functions: they follow the caller's precision, and work under
 `jit`, `vmap` and `grad`. `pacjax.certify_noise` makes a certificate for any model.

@@ -219,7 +219,7 @@ def flip_probability(
 
     References:
         Abbas and Andreopoulos (2022), PAC-Bayesian Bounds on Rate-Efficient Machines, slides,
-        formula (2), as corrected in `docs/noise.md`.
+        formula (2), as corrected in `docs/published.md`.
 
     Examples:
         >>> print(f"{flip_probability([0.62, -0.14], 0.0, [1.0, 0.5], sigma=0.5):.5f}")

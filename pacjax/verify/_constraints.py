@@ -1,6 +1,7 @@
 """Where rows · model(x) > limits is proved in real arithmetic: within a box, or at a point.
 
-Rows have shape (constraints, outputs), and everything is in float64.
+Rows have shape (constraints, outputs), and everything is in float64. Bounds within a box are for a
+graph with no head, since the engine would take the rows to be on the scores before it.
 """
 
 import functools
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon
-from pacjax.verify import _queries
 from pacjax.verify._engine.backward import (
     Bounds,
     Row,
@@ -20,9 +20,9 @@ from pacjax.verify._engine.backward import (
     inner,
     lower_bound,
     read,
-    summed,
+    sum_to_shape,
 )
-from pacjax.verify._engine.batching import chunked
+from pacjax.verify._engine.batching import run_in_chunks
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate
 from pacjax.verify._graph import Graph
@@ -48,19 +48,21 @@ class HalfSpaces(NamedTuple):
     lowest: Array
 
 
+def _query(graph: Graph, box: Interval, rows: Array) -> tuple[Interval, Array]:
+    """A flat box and flat rows, in the shapes of the graph's input and output."""
+    assert graph.head is None
+    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
+    return shaped, rows.reshape(-1, *graph.shapes[-1])
+
+
 def half_spaces(graph: Graph, box: Interval, rows: Array, limits: Array) -> HalfSpaces:
     """From CROWN's row · model(x) >= d + a · (x - middle), over a flat box of n inputs.
 
     In t, the slopes are a (upper - lower) and the base is d - limit - Σ slopes / 2. That is lowered
     by 16 (n + 8) u (|d| + |limit| + |a| · max |x|), which covers those sums and the rounding of x.
     """
-    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-    if graph.head is None:
-        query = shaped, rows.reshape(-1, *graph.shapes[-1])
-        at_middle, gradient, by_ibp, scores = chunked(_linear_bounds, _CROWN, graph, query)
-    else:
-        by_ibp = _by_output_bounds(_CROWN, graph, shaped, rows)
-        at_middle, (gradient, scores) = by_ibp, [jnp.zeros((len(rows), box.lower.size))] * 2
+    query = _query(graph, box, rows)
+    at_middle, gradient, by_ibp, scores = run_in_chunks(_linear_bounds, _CROWN, graph, query)
     slopes = gradient * (box.upper - box.lower)[None]
     size = abs(at_middle) + abs(limits) + abs(gradient) @ box.magnitude + _FLOOR
     error = 8 * (box.lower.size + 8) * epsilon(size) * size
@@ -77,7 +79,7 @@ def half_spaces(graph: Graph, box: Interval, rows: Array, limits: Array) -> Half
 def _linear_bounds(settings: Settings, network: Network, query: tuple[Interval, Array]) -> tuple:
     """For each row: d, a, IBP's bound, and the branching scores."""
     bounds, last = propagate(network, query[0], settings), network.output
-    centre, among_inputs = bounds.enclosures[last].centre, _sharing(bounds)
+    centre, among_inputs = bounds.enclosures[last].centre, _branching_scorer(bounds)
 
     def one(row: Array) -> tuple[Array, ...]:
         constant, slopes, gaps = back_substitute(bounds, last, Row(row), "crown")
@@ -89,7 +91,7 @@ def _linear_bounds(settings: Settings, network: Network, query: tuple[Interval, 
     return for_each_row(bounds, one, query[1])
 
 
-def _sharing(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
+def _branching_scorer(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
     """A function that shares each neuron's gap among the inputs, by how far they move that neuron.
 
     If input i moves neuron j by m[i, j], its score is Σ_j gap[j] m[i, j] / Σ_k m[k, j]. Finding m
@@ -108,11 +110,13 @@ def _sharing(bounds: Bounds) -> Callable[[dict[int, Array]], Array]:
             radius * backwards({v: gaps.get(v, 0) / nonzero(totals[v]) for v in totals})[0]
         ).ravel()
 
-    steps, shares = jnp.diag(radius.ravel()).reshape(-1, *radius.shape), {}
+    steps, fractions = jnp.diag(radius.ravel()).reshape(-1, *radius.shape), {}
     for value, moves in jax.vmap(functools.partial(_moves, bounds, signed=True))(steps).items():
         moves = moves.reshape(radius.size, -1)
-        shares[value] = moves / nonzero(moves.sum(axis=0))[None]
-    return lambda gaps: sum((shares[v] @ gaps[v].ravel() for v in shares), jnp.zeros(radius.size))
+        fractions[value] = moves / nonzero(moves.sum(axis=0))[None]
+    return lambda gaps: sum(
+        (fractions[v] @ gaps[v].ravel() for v in fractions), jnp.zeros(radius.size)
+    )
 
 
 def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
@@ -132,37 +136,23 @@ def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
             for slopes, _, picks in bounds.lines[value]
             for slope, move in zip(slopes, moved, strict=False)
         ]
-        tangents.append(jnp.asarray(sum(summed(s * move, node.shape) for s, move in reads)) / 2)
-        moves[value] = jnp.asarray(sum(summed(abs(move), node.shape) for _, move in reads))
+        both_sides = sum(sum_to_shape(slope * move, node.shape) for slope, move in reads)
+        tangents.append(jnp.asarray(both_sides) / 2)
+        moves[value] = jnp.asarray(sum(sum_to_shape(abs(move), node.shape) for _, move in reads))
     return moves
 
 
 @jax.jit
 def proved_above(graph: Graph, box: Interval, rows: Array, limits: Array) -> Array:
     """Whether one call of alpha-CROWN proves row · model(x) > limit in all of a flat box."""
-    shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-    tuned = _CROWN._replace(method="alpha-crown")
-    if graph.head is None:
-        query = shaped, rows.reshape(-1, *graph.shapes[-1])
-        # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
-        found = jnp.fmax(
-            *(chunked(_lowest, settings, graph, query) for settings in (tuned, _CROWN))
-        )
-    else:
-        found = _by_output_bounds(tuned, graph, shaped, rows)
+    query, tuned = _query(graph, box, rows), _CROWN._replace(method="alpha-crown")
+    # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
+    found = jnp.fmax(*(run_in_chunks(_lowest, each, graph, query) for each in (tuned, _CROWN)))
     return (found > limits) & (found < jnp.inf)
 
 
 def _lowest(settings: Settings, network: Network, query: tuple[Interval, Array]) -> Array:
     return lower_bounds(propagate(network, query[0], settings), query[1])
-
-
-def _by_output_bounds(settings: Settings, graph: Graph, box: Interval, rows: Array) -> Array:
-    """A lower bound on each row · model(x), from each output's own interval."""
-    ends = jnp.stack(_queries.output_bounds(settings, graph, _queries.Region(box)))
-    terms = rows[None] * ends.reshape(2, 1, -1)
-    error = 4 * rows.shape[1] * epsilon(rows) * (abs(terms).sum((0, 2)) + _FLOOR)
-    return terms.min(axis=0).sum(axis=1) - error
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Bounds on a vote, from numbers. `docs/votes.md` has the proofs."""
+"""Bounds on a vote, from numbers. `docs/proofs/bounds.md` has the proofs."""
 
 import math
 

@@ -52,7 +52,6 @@ from pacjax.certificates._base.record import (
     delta_warnings,
     of_the_class,
     record_class,
-    version_of,
 )
 from pacjax.certificates._base.report import (
     INTERVALS,

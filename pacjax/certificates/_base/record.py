@@ -21,7 +21,7 @@ SCHEMES = {
     "model_hash": 2,
     "draws": 1,
     "relaxations": 1,
-    "idioms": 2,
+    "idioms": 3,
     "cell_edges": 2,
     "comparisons": 2,
     "columns": 2,
@@ -150,10 +150,6 @@ def of_the_class(certificate: ClassifierRecord) -> str:
     """For after a noun: " of class cat", if the certificate is about one class alone."""
     label = certificate.of_class
     return "" if label is None else f" of {class_name(certificate, label)}"
-
-
-def version_of(scheme: str, certificate: Record) -> int:
-    return int(certificate.schemes.get(scheme, 1))
 
 
 def check_seed(seed: Any) -> int:

@@ -1,8 +1,8 @@
 """What the protocols for an error rate have in common, and what each must say for itself.
 
 A protocol is the way from samples to counts, and from counts to a bound. `labelled.py` has the two
-that label every test point, and `screened.py` the one with a pool. `docs/certificates.md` has the
-proofs.
+that label every test point, and `screened.py` the one with a pool. `docs/proofs/error-rates.md`
+has the proofs.
 """
 
 import math

@@ -6,7 +6,7 @@ from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Input, Sample
 from pacjax.certificates._noise.certify import range_of
-from pacjax.certificates._noise.conclusion import check_protocol, concluded
+from pacjax.certificates._noise.conclusion import check_protocol
 from pacjax.certificates._noise.counting import Counter, Points, counted_points, split
 from pacjax.certificates._noise.linear import is_linear
 from pacjax.certificates._noise.record import Claim, NoiseCertificate
@@ -24,23 +24,20 @@ def inputs(c: NoiseCertificate) -> list[Input]:
     ]
 
 
-def _supports(c: NoiseCertificate, again: Claim) -> bool:
-    """Whether these counts, in place of the stated ones, certify as much as was claimed."""
-    claims = tuple(again if one.name == again.name else one for one in c.claims)
-    stated, found = (one.certified(again.name) for one in (c, concluded(replace(c, claims=claims))))
-    at = again.levels.index
-    return stated is None or (found is not None and at(found) >= at(stated))
-
-
 def _flips(c: NoiseCertificate, claim: Claim, counter: Counter) -> Claim:
-    """Another verifier proves other boxes. Then it is enough that its counts bear a claim out."""
-    again = counter.flips(claim)
+    """The claim with its flips counted again.
+
+    Where a flip is a point that was not proved to keep its class, any proof will do. So the stated
+    counts stand if the stated method, or else alpha-CROWN, leaves no more unproved at any level.
+    """
     by_proofs = claim.name == "verified" or (claim.name == "bits" and c.codec is None)
-    if again == claim or not by_proofs or c.verifier is None:
-        return again
-    if not _supports(c, again):
-        again = replace(counter, plan=replace(c, verifier="alpha-crown")).flips(claim)
-    return claim if _supports(c, again) else again
+    if c.verifier is None or not by_proofs:
+        return counter.flips(claim)
+    for method in dict.fromkeys([c.verifier, "alpha-crown"]):
+        again = replace(counter, plan=replace(c, verifier=method)).flips(claim)
+        if all(found <= stated for found, stated in zip(again.flips, claim.flips, strict=True)):
+            return claim
+    return again
 
 
 def count(c: NoiseCertificate, given: base.Given, progress: Progress) -> NoiseCertificate:

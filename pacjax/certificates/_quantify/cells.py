@@ -1,6 +1,6 @@
 """Bounds on whole cells, with no splitting: by one call of alpha-CROWN, or by a polytope.
 
-Call all of this in float64. `docs/quantify.md` has the proofs.
+Call all of this in float64. `docs/proofs/failures.md` has the proofs.
 """
 
 import math
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacjax._branching import Problem, unrefuted
+from pacjax._branching import Problem, unrefuted_clauses
 from pacjax._deadline import NEVER, Deadline
 from pacjax.distributions.internal import is_normal, kept_mass, masses, moments
 from pacjax.noise.internal import probability
@@ -20,7 +20,7 @@ from pacjax.verify.internal import (
     Kind,
     Law,
     Outside,
-    Shares,
+    Placement,
     Unsafe,
     best_z,
     can_sample,
@@ -67,8 +67,6 @@ def varying_features(problem: Problem) -> int:
 def obstacle(problem: Problem) -> str | None:
     """Why no polytope can be made, if none can."""
     rows, _, clauses, _ = problem.constraints
-    if problem.graph.head is not None:
-        return "its softmax is bounded by intervals, as in version 1 of the probabilities"
     if len(problem.roots.lower) > MOST_CELLS:
         return f"the boxes and the distribution's components make over {MOST_CELLS} cells"
     if len(rows) * len(clauses) > _MOST_PAIRS:
@@ -81,11 +79,11 @@ def obstacle(problem: Problem) -> str | None:
 def are_safe(problem: Problem, until: Deadline = NEVER) -> bool:
     """Whether, in each cell, alpha-CROWN proves some constraint of every clause broken."""
     if is_large(problem.graph):
-        return not all(applies.any() for applies in until.each(unrefuted(problem)))
+        return not all(applies.any() for applies in until.each(unrefuted_clauses(problem)))
     (rows, limits, *_), graph = problem.constraints, jax.device_put(problem.graph)
     for lower, upper, _, applies in zip(*problem.roots, strict=True):
         broken = np.asarray(until.run(proved_above, graph, Interval(lower, upper), rows, limits))
-        if not problem.constraints.refuted(broken)[applies].all():
+        if not problem.constraints.refuted_clauses(broken)[applies].all():
             return False
     return True
 
@@ -155,7 +153,7 @@ def failing_mass(problem: Problem, deviations: Sequence[float]) -> float:
     each = np.where(applies.any(axis=1), each, 0)
     for cell, z in enumerate(deviations):
         if 0 <= z <= _MOST_Z and (asked := _question(problem, cell)):
-            found = float(probability(log_mass(graph, *asked[:2], Shares(jnp.float64(z)))))
+            found = float(probability(log_mass(graph, *asked[:2], Placement(jnp.float64(z)))))
             each[cell] = min(each[cell], asked.most * max(found, 1e-300))
     return min(math.fsum(each) * (1 + _ROUNDING) + 1e-300, 1.0)
 

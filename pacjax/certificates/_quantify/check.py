@@ -12,7 +12,7 @@ from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Finding, ModelUnderTest, finding
 from pacjax.certificates._quantify import cells
-from pacjax.certificates._quantify.counterexamples import confirmed
+from pacjax.certificates._quantify.counterexamples import confirm_counterexamples
 from pacjax.certificates._quantify.draws import Sampler
 from pacjax.certificates._quantify.record import Draws, Quantification, concluded, masses_of
 from pacjax.distributions import Distribution
@@ -76,11 +76,7 @@ def count(q: Quantification, given: base.Given, _: Progress) -> Quantification:
 
 def proofs(q: Quantification, given: base.Given, progress: Progress) -> Iterator[Finding]:
     tested, unsafe = given["model"], Property.from_dict(q.unsafe)
-    inputs, by_intervals = (
-        Distribution.from_dict(q.distribution),
-        base.version_of("probabilities", q) == 1,
-    )
-    problem = Problem.of(tested.graph, unsafe, inputs, keep_softmax=by_intervals)
+    problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(q.distribution))
     with double_precision():
         report = functools.partial(progress, "Verifying the boxes")
         unproved, partition = unproved_steps(problem, q.regions, report)
@@ -119,7 +115,7 @@ def proofs(q: Quantification, given: base.Given, progress: Progress) -> Iterator
     )
     if q.counterexamples:
         points = np.array([example.x for example in q.counterexamples])
-        again = confirmed(problem, tested, unsafe, points, len(points))
+        again = confirm_counterexamples(problem, tested, unsafe, points, len(points))
         stated, run = ([example.y for example in found] for found in (q.counterexamples, again))
         real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
         yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")

@@ -1,9 +1,8 @@
 """From a JAX function to a `Graph`.
 
-A model is first read with the idioms and decompositions of `rewrites`. What they give must never
-change: saved certificates name a function by that graph, and count what its bounds prove. If it
-needs a rule that the first release lacked, or has an activation in parts, `lowering` reads it
-again.
+The jaxpr is read once, into `values` that are either constant or vary with the input. Calls are
+looked through, loops are unrolled, and `rewrites` gives each operation its plain form on the way.
+`idioms` then puts whole functions in place of their parts.
 """
 
 import contextlib
@@ -20,10 +19,10 @@ from jax.typing import ArrayLike
 from pacjax._arguments import float_type, is_traced
 from pacjax._jaxprs import CALLS, has_side_effect, traced
 from pacjax.verify._graph import Graph, Node, Operand
-from pacjax.verify._ops import FIRST_RELEASE, RULES
+from pacjax.verify._ops import RULES
 from pacjax.verify._ops.rule import Affine
-from pacjax.verify._trace import elementwise, lowering, rewrites
-from pacjax.verify._trace.rewrites import Aval, Constant, Value, Varying, as_constant
+from pacjax.verify._trace import elementwise, idioms, rewrites
+from pacjax.verify._trace.values import Aval, Constant, Value, Varying, as_constant
 
 Model = Callable[[Array], Array]
 
@@ -32,7 +31,7 @@ class UnsupportedPrimitiveError(NotImplementedError, ValueError):
     """The model applies to its input an operation that the verifier has no rule for."""
 
 
-def _widened(operand: Value, aval: Aval) -> Value:
+def _as_float_weights(operand: Value, aval: Aval) -> Value:
     """Integer weights as floats. A product takes them raw, and abs(-128) is -128 in int8."""
     if isinstance(operand, Constant) and not jnp.issubdtype(operand.value.dtype, jnp.inexact):
         return Constant(operand.value.astype(aval.dtype))
@@ -47,9 +46,9 @@ def _apply(
     constants = [operand for operand in operands if isinstance(operand, Constant)]
     if len(constants) < len(operands):
         if primitive is lax.dot_general_p:
-            operands = [_widened(operand, avals[0]) for operand in operands]
-        if not several and (idiom := rewrites.idiom(primitive, operands, avals[0])):
-            return _apply(*idiom, {}, avals)
+            operands = [_as_float_weights(operand, avals[0]) for operand in operands]
+        if not several and (plain := rewrites.plain_form(primitive, operands, avals[0])):
+            return _apply(*plain, {}, avals)
         if simpler := rewrites.decomposition(primitive, len(operands) - len(constants), params):
             likes = [v.aval if isinstance(v, Varying) else v.value for v in operands]
             (result,) = _interpret(jax.make_jaxpr(simpler)(*likes), operands)
@@ -77,7 +76,7 @@ def _apply(
     return [Constant(result) for result in (results if several else [results])]
 
 
-def _unrolled(eqn: Any, operands: Sequence[Value]) -> list[Value]:
+def _unroll_scan(eqn: Any, operands: Sequence[Value]) -> list[Value]:
     """A `scan`, step by step. What it stacks or unstacks has one more axis outside than inside."""
     body = eqn.params["jaxpr"]
     body = getattr(body, "jaxpr", body)
@@ -114,7 +113,7 @@ def _interpret(closed: Any, arguments: Sequence[Value]) -> list[Value]:
         if eqn.primitive in CALLS:
             results = _interpret(eqn.params[CALLS[eqn.primitive]], operands)
         elif eqn.primitive is primitives.scan_p and eqn.params["length"] > 0:
-            results = _unrolled(eqn, operands)
+            results = _unroll_scan(eqn, operands)
         elif has_side_effect(eqn) and any(isinstance(v, Varying) for v in operands):
             # The input could reach the output by a way that the graph does not show.
             raise UnsupportedPrimitiveError(
@@ -164,16 +163,9 @@ def _infinite(value: Varying) -> str | None:
     )
 
 
-def _is_of_the_first_release(values: Sequence[Varying]) -> bool:
-    return all(v.primitive in FIRST_RELEASE and not _objection(v) for v in values[1:])
-
-
-def _readable(output: Varying) -> Value:
+def _with_rules(output: Varying) -> Value:
     """The same output, from operations that all have rules."""
-    values = _ancestry(output)
-    if _is_of_the_first_release(values) and not any(map(elementwise.is_in_parts, values)):
-        return output
-    found = lowering.lowered(values, _interpret)
+    found = idioms.with_idioms(_ancestry(output), _interpret)
     steps = _ancestry(found)[1:] if isinstance(found, Varying) else []
     reasons = {v: _objection(v) or _infinite(v) for v in steps}
     if objections := {f"'{v.primitive}' ({why})": None for v, why in reasons.items() if why}:
@@ -203,16 +195,6 @@ def _assemble(output: Varying) -> Graph:
     return Graph(tuple(constant.value for constant in constants), nodes, start.aval.shape)
 
 
-def first_reading(graph: Graph, program: Any) -> Graph:
-    """The graph that the first release read from this graph's jaxpr; itself if that read none."""
-    if all(node.primitive in FIRST_RELEASE for node in graph.nodes):
-        return graph
-    (output,) = _interpret(program, [Varying(program.in_avals[0])])
-    assert isinstance(output, Varying)
-    output = rewrites.with_head(output)
-    return _assemble(output) if _is_of_the_first_release(_ancestry(output)) else graph
-
-
 def trace(model: Model, example: ArrayLike) -> Graph:
     """Record a model as a `Graph`, for inputs of the shape and precision of `example`.
 
@@ -238,7 +220,7 @@ def trace(model: Model, example: ArrayLike) -> Graph:
     closed = traced(model, like)
     (output,) = _interpret(closed, [Varying(like)])
     if isinstance(output, Varying):
-        output = _readable(rewrites.with_head(output))
+        output = _with_rules(rewrites.with_head(output))
     if isinstance(output, Constant):
         graph = trace(lambda x: output.value + 0 * x.sum(), example)
     else:
