@@ -140,7 +140,7 @@ def test_a_nonlinear_model_is_counted_with_a_stable_stream():
     assert c.certified("sigma") == 0.05
     assert c.claims[0].flips == tuple(flips)
     forged = concluded(replace(c, closed_form=True))
-    assert statuses(pacjax.check(forged, curved))["model"] == "failed"
+    assert statuses(pacjax.check(forged, curved))["inputs"] == "failed"
 
 
 @pytest.mark.parametrize(

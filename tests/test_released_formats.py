@@ -170,9 +170,9 @@ def test_a_screening_of_a_function_can_still_be_finished():
 def test_no_operator_s_bounds_are_looser_than_those_that_were_released():
     """If this fails, give the relaxations a new version."""
     box = np.array([-0.5, -0.25]), np.array([0.25, 0.75])
-    for name, model in M.OPERATORS.items():
-        lower, upper = pacjax.verify.output_bounds(model, *box, round_outward=True)
-        gains = np.r_[lower - np.array(OPERATORS[name]["lower"]), OPERATORS[name]["upper"] - upper]
+    for name, saved in OPERATORS.items():
+        lower, upper = pacjax.verify.output_bounds(M.OPERATORS[name], *box, round_outward=True)
+        gains = np.r_[np.subtract(lower, saved["lower"]), np.subtract(saved["upper"], upper)]
         assert gains.min() >= -1e-12, name
 
 

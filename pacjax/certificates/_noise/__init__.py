@@ -83,6 +83,7 @@ KIND = base.Kind(
     conclude=conclusion.concluded,
     report=report.report,
     commands=(_command,),
+    proofs=check.check_model,
     outcome=report.outcome,
     least_target=None,
 )

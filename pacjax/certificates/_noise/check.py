@@ -46,10 +46,6 @@ def count(c: NoiseCertificate, given: base.Given, progress: Progress) -> NoiseCe
         return replace(c, lower=lower, upper=upper)
     check_protocol(c)
     model, test = given["model"], given["test"]
-    if model.classes != c.n_classes or (c.closed_form and not is_linear(model)):
-        raise ValueError("the model has other classes, or is not the linear vote that is stated")
-    if c.verifier is None and any(claim.name == "verified" for claim in c.claims):
-        raise ValueError("a verified claim names no verifier")
     points = Points(*test) if isinstance(test, Sample) else Points(test, None)
     noise, codec = given.get("noise"), given.get("codec")
     counter = Counter(c, model, counted_points(c, points), codec, noise, progress)
@@ -66,3 +62,12 @@ def count(c: NoiseCertificate, given: base.Given, progress: Progress) -> NoiseCe
     aside, _ = split(points, c.seed)
     lower, upper = range_of(aside)
     return replace(again, lower=lower, upper=upper, n_set_aside=len(aside))
+
+
+def check_model(c: NoiseCertificate, given: base.Given, _: Progress) -> list[base.Finding]:
+    """What the record says of the model alone. It raises if that is not so."""
+    if given["model"].classes != c.n_classes or (c.closed_form and not is_linear(given["model"])):
+        raise ValueError("the model has other classes, or is not the linear vote that is stated")
+    if c.verifier is None and any(claim.name == "verified" for claim in c.claims):
+        raise ValueError("a verified claim names no verifier")
+    return []
