@@ -84,6 +84,15 @@ def constants(closed: Any) -> Iterator[Any]:
             yield from constants(inner)
 
 
+def sizes_made_in(scope: str, closed: Any) -> Iterator[int]:
+    """Those of the arrays that a program computes in a `jax.named_scope`, at any depth."""
+    for eqn in getattr(closed, "jaxpr", closed).eqns:
+        if scope in str(eqn.source_info.name_stack):
+            yield from (var.aval.size for var in eqn.outvars)
+        for inner in _inner_jaxprs(eqn):
+            yield from sizes_made_in(scope, inner)
+
+
 def is_sharded(closed: Any) -> bool:
     """Whether a program says itself where its work is done, or holds arrays on several devices."""
     jaxpr = getattr(closed, "jaxpr", closed)

@@ -26,7 +26,7 @@ def test_a_model_that_is_only_run_multiplies_in_full_precision():
 
     with jax.default_matmul_precision("bfloat16"):
         tested = ModelUnderTest.of(model, (2,), np.float32, verified=False)
-        run = jax.jit(tested._compiled).trace(np.zeros((64, 2), np.float32))
+        run = jax.jit(tested._compiled_scores).trace(np.zeros((64, 2), np.float32))
     lines = run.lower(lowering_platforms=("tpu",)).as_text().splitlines()
     products = [line for line in lines if "dot_general" in line or "convolution" in line]
     assert [line.count("HIGHEST") for line in products] == [2, 2]

@@ -97,7 +97,7 @@ def fill_in(sheet):
 def resealed(folder, change):
     record = json.loads((path := Path(folder, "certificate.json")).read_text())
     change(record)
-    path.write_bytes(_certificates.sealed(record))
+    path.write_bytes(_certificates.seal(record))
 
 
 def slow(*values):

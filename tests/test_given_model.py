@@ -248,6 +248,15 @@ def test_the_result_of_a_version_2_property(heads, run, tmp_path):
     assert (run(f"{line} 0")[0], out.read_text()) == (3, "timed-out\n")
 
 
+def test_no_wrapper_hides_that_outputs_were_joined(heads):
+    model = load_onnx(heads("up,down"))
+    for wrapper in (lambda x: model(x / 2), jax.jit(lambda x: jax.nn.softmax(model(x)))):
+        with pytest.raises(ValueError, match="one vector of scores"):
+            pacjax.predict(wrapper, X)
+    first = pacjax.predict(lambda x: model(x)[:2], X).classes
+    np.testing.assert_array_equal(first, [model(x)[:2].argmax() for x in X])
+
+
 def test_the_array_functions_refuse_joined_outputs_as_classes(heads):
     model, x = load_onnx(heads("up,down")), X[0]
     for mistake in (

@@ -16,7 +16,7 @@ from onnx_graphs import graph, node, save
 from pacjax import certify_noise, cli
 from pacjax.certificates import Claim, NoiseCertificate
 from pacjax.certificates._noise import counting
-from pacjax.certificates._noise.conclusion import concluded
+from pacjax.certificates._noise.conclusion import conclude
 from pacjax.io import _certificates
 
 # The command sets a fifth of ROWS aside, and then shares the kernels that were compiled for X.
@@ -41,7 +41,7 @@ def from_counts(flips, **settings):
     counted = Claim("bits", tuple(range(len(flips), 0, -1)), tuple(flips))
     model = {"input_shape": (2,), "n_classes": 2, "verifier": None, "precision": "float64"}
     model["x64"] = True
-    return concluded(NoiseCertificate(claims=(counted,), n=200, seed=0, **model, **settings))
+    return conclude(NoiseCertificate(claims=(counted,), n=200, seed=0, **model, **settings))
 
 
 def decide(x):
@@ -139,7 +139,7 @@ def test_a_nonlinear_model_is_counted_with_a_stable_stream():
     assert (c.closed_form, c.n, passes.tolist()) == (False, 400, [True, True, False])
     assert c.certified("sigma") == 0.05
     assert c.claims[0].flips == tuple(flips)
-    forged = concluded(replace(c, closed_form=True))
+    forged = conclude(replace(c, closed_form=True))
     assert statuses(pacjax.check(forged, curved))["inputs"] == "failed"
 
 
@@ -236,7 +236,7 @@ def test_a_check_finds_changed_numbers(certificate, linear):
         replace(c, claims=(replace(bits, levels=bits.levels[::-1]), *others)),
     ):
         assert statuses(pacjax.check(forged, linear))["bound"] == "failed"
-    consistent = concluded(replace(c, claims=(replace(bits, flips=(0.0,) * 16), *others)))
+    consistent = conclude(replace(c, claims=(replace(bits, flips=(0.0,) * 16), *others)))
     found = statuses(pacjax.check(consistent, linear, test=(X, Y)))
     assert (found["bound"], found["test"]) == ("passed", "failed")
 
@@ -248,7 +248,7 @@ def test_a_check_may_prove_more_points_than_were_stated_but_not_fewer(
     stated = claim(certificate, "verified")
     other = replace(stated, flips=(stated.flips[0] + change, *stated.flips[1:]))
     claims = tuple(other if one is stated else one for one in certificate.claims)
-    changed = concluded(replace(certificate, claims=claims))
+    changed = conclude(replace(certificate, claims=claims))
     assert statuses(pacjax.check(changed, linear, test=(X, Y)))["test"] == status
 
 
@@ -309,7 +309,7 @@ def test_saving_and_checking(run, tmp_path):
     path = tmp_path / "saved/certificate.json"
     original = path.read_bytes()
     for change in ({"n": 3200}, {"seed": 1}, {"lower": [-1.0, -1.0]}):
-        path.write_bytes(_certificates.sealed(json.loads(original) | change))
+        path.write_bytes(_certificates.seal(json.loads(original) | change))
         assert run("check saved")[0] == 1
     path.write_bytes(original)
 

@@ -295,9 +295,9 @@ def test_a_check_finds_forgeries_and_other_predictions(plan, stratified, compare
     for change in ({"risk_upper": 0.01}, {"errors_outside": 0}, {"mass_lower": 0.5}):
         assert not_passed(replace(stratified, **change), None)["bound"] == "failed"
     for change in ({"seed": 1}, {"hits": 9000}, {"picks": stratified.labels}):
-        assert not_passed(replace(stratified, **change)._concluded(), POOL)["pool"] == "failed"
+        assert not_passed(replace(stratified, **change)._conclude(), POOL)["pool"] == "failed"
     assert not_passed(replace(compared, difference_upper=-0.5), None)["bound"] == "failed"
-    assert not_passed(replace(compared, n_pool=2000)._concluded(), (OLD, NEW))["pool"] == "failed"
+    assert not_passed(replace(compared, n_pool=2000)._conclude(), (OLD, NEW))["pool"] == "failed"
 
     each = pacjax.certify_predictions(POOL, TRUTH, per_class=True)
     assert not_passed(each, POOL, labels=POOL.classes) == {"test": "failed"}

@@ -18,7 +18,7 @@ import pacjax
 from pacjax import _random, properties
 from pacjax.certificates import CertificateWarning
 from pacjax.certificates._quantify import draws
-from pacjax.certificates._quantify.record import concluded
+from pacjax.certificates._quantify.record import conclude
 from pacjax.distributions import mixture, normal, product, truncated_normal, uniform
 
 X, Y = properties.inputs(2), properties.outputs(2)
@@ -101,7 +101,7 @@ def test_the_interval_against_its_formula(found):
         stats.beta.isf(0.025, failures + 1, n - failures),
     )
     expected = found.mass_unsafe + found.mass_undecided * np.array(rates)
-    sampled = concluded(replace(found, share_lower=0.0, share_upper=1.0))
+    sampled = conclude(replace(found, share_lower=0.0, share_upper=1.0))
     np.testing.assert_allclose([sampled.risk_lower, sampled.risk_upper], expected, rtol=1e-9)
     shares = np.array([found.share_lower, found.share_upper])
     expected = expected.clip(*(found.mass_unsafe + found.mass_undecided * shares))
@@ -333,9 +333,9 @@ def test_a_check_proves_every_step_again(found):
     assert failures(found) == []
     assert failures(replace(found, risk_upper=0.245)) == ["bound"]
     assert failures(replace(found, proved_lower=found.proved_lower + 1e-13)) == ["bound"]
-    assert failures(concluded(replace(found, mass_unsafe=0.1))) == ["masses"]
+    assert failures(conclude(replace(found, mass_unsafe=0.1))) == ["masses"]
     fewer = replace(found.draws, sure=1000, possible=1000)
-    assert failures(concluded(replace(found, draws=fewer))) == ["samples"]
+    assert failures(conclude(replace(found, draws=fewer))) == ["samples"]
 
     for kind in (0, 1):
         cuts = found.regions.cuts.copy()
@@ -354,10 +354,10 @@ def test_a_check_proves_the_shares_again():
     share = (2 * 0.7**2 / 1.9 / 1.8 - found.mass_unsafe) / found.mass_undecided
     assert found.share_lower < share - 0.01 < share + 0.01 < found.share_upper
     for false in ({"share_upper": share - 0.001}, {"share_lower": share + 0.001}):
-        assert failures(concluded(replace(found, **false))) == ["masses"]
+        assert failures(conclude(replace(found, **false))) == ["masses"]
     # Better relaxations might have given these, which are true, and take further splitting.
     true = replace(found, share_lower=share - 0.001, share_upper=share + 0.001)
-    assert failures(concluded(true)) == []
+    assert failures(conclude(true)) == []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy import special, stats
 import pacjax
 from pacjax import properties
 from pacjax.certificates import Draws
-from pacjax.certificates._quantify.record import concluded
+from pacjax.certificates._quantify.record import conclude
 from pacjax.distributions import mixture, normal, product, truncated_normal, uniform
 from pacjax.distributions.internal import kept_mass, moments
 
@@ -130,7 +130,7 @@ def test_a_network_is_bounded_by_default_saved_and_checked(tmp_path):
         ({"outside_draws": Draws(hits.n, hits.sure - 1, hits.sure - 1)}, "samples"),
         ({"all_safe": True}, "cells"),
     ]:
-        assert name in failures(concluded(replace(found, **change)), folded), change
+        assert name in failures(conclude(replace(found, **change)), folded), change
 
 
 @pytest.mark.slow

@@ -52,13 +52,6 @@ def test_json_with_only_the_required_keys_opens_whole():
         pacjax.check(opened, lambda x: x)
 
 
-def test_records_take_their_fields_in_the_released_order():
-    for kind in KINDS:
-        opened = pacjax.load_certificate(FIRST / kind)
-        released = [getattr(opened, name) for name in opened.__match_args__]
-        assert type(opened)(*released) == opened
-
-
 def test_a_threshold_is_taken_from_the_command_s_choices(tmp_path):
     record = json.loads((SAVED / "bare.json").read_text())
     (tmp_path / "a.json").write_text(json.dumps(record | {"source": {"choices": {"threshold": 2}}}))

@@ -14,7 +14,7 @@ from known_risks import PROBLEMS
 from onnx_graphs import graph, node, save
 from pacjax import distributions, properties
 from pacjax._outward import confidence_level
-from pacjax.certificates._quantify.record import concluded
+from pacjax.certificates._quantify.record import conclude
 from pacjax.io import _report
 from pacjax.regions import Boxes
 
@@ -83,7 +83,7 @@ def test_only_a_sampled_interval_may_be_false(sampled):
     assert "behind the sampled interval gives a false one" in report(sampled)
     none = pacjax.certificates.Draws()
     for change in ({"draws": none}, {"mass_undecided": 0, "mass_error": 0}):
-        certain = concluded(replace(sampled, plain_draws=none, **change))
+        certain = conclude(replace(sampled, plain_draws=none, **change))
         assert "rests on no sample" in report(certain)
         assert "δ" not in report(certain)
         assert "confidence" not in str(certain)

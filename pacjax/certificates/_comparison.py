@@ -6,7 +6,7 @@ unlabelled pool measures how often they disagree, and every label goes to a disa
 
 import functools
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -32,7 +32,7 @@ _OFTEN = 10
 _POOL = Input("pool", "rows")
 
 
-@base.record_class()
+@dataclass(frozen=True, kw_only=True)
 class ModelComparison(base.PoolRecord):
     """With confidence 1 - delta, new error rate less old is at most `difference_upper`.
 
@@ -105,7 +105,7 @@ class ModelComparison(base.PoolRecord):
             "are on other rows, or not numbered as the predictions are, the certificate is void."
         ]
 
-    def _concluded(self) -> Self:
+    def _conclude(self) -> Self:
         old, new = base.wrong(self, self.old_picks), base.wrong(self, self.new_picks)
         if self.n != min(self.budget, self.disagreements):
             raise ValueError("the number of labels is not the one planned")
@@ -190,7 +190,7 @@ def compare(
         )
     if c.disagreements and not base.are_aligned(old, new):
         _check_order(old.classes, new.classes)
-    return Plan(replace(c, warnings=base.announced(base.delta_warnings(delta))), base.rows_of(old))
+    return Plan(replace(c, warnings=base.announce(base.delta_warnings(delta))), base.rows_of(old))
 
 
 def _own_class(one: Predictions, other: Predictions) -> list[Class]:
@@ -232,7 +232,7 @@ def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> Mo
             "be for the same rows in the same order"
         )
     differ = old.classes != new.classes
-    rows = base.drawn(differ, c.budget, c.seed, "rows to label")
+    rows = base.draw_rows(differ, c.budget, c.seed, "rows to label")
     return replace(
         c,
         n_pool=len(old),
@@ -244,10 +244,12 @@ def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> Mo
 
 
 def _inputs(c: ModelComparison) -> list[Input]:
-    makings = {r: base.Making(Input(r, "classifier"), _POOL, c.classes) for r in ("old", "new")}
+    predictors = {
+        r: base.Predictor(Input(r, "classifier"), _POOL, c.classes) for r in ("old", "new")
+    }
     return [
-        Input(role, "predictions", check="pool", made_by=making.if_recorded_in(c))
-        for role, making in makings.items()
+        Input(role, "predictions", check="pool", made_by=predictor.if_recorded_in(c))
+        for role, predictor in predictors.items()
     ]
 
 
@@ -371,7 +373,7 @@ KIND = base.Kind(
     methods=("compare",),
     inputs=_inputs,
     count=lambda c, given, _: _with_the_pool(c, given["old"], given["new"]),
-    conclude=ModelComparison._concluded,
+    conclude=ModelComparison._conclude,
     report=_report,
     commands=(_from_files, _from_models),
     plan=Plan,

@@ -37,7 +37,7 @@ class MissRate:
     upper: float = 1.0
 
 
-@base.record_class()
+@dataclass(frozen=True, kw_only=True)
 class PredictionCertificate(base.Record):
     """With confidence 1 - delta, the error rate is at most `risk_upper`.
 
@@ -70,7 +70,7 @@ class PredictionCertificate(base.Record):
         return f"With {confidence_level(self.delta)}, {claim}."
 
 
-def _concluded(c: PredictionCertificate) -> PredictionCertificate:
+def _conclude(c: PredictionCertificate) -> PredictionCertificate:
     """Given the labels, each class's misses are binomial, and the number of classes is fixed.
 
     So the classes can share one half of delta equally, however many turn up. The error rate is not
@@ -140,11 +140,11 @@ def certify_predictions(
     alarms = [*base.delta_warnings(delta), *base.label_warnings(said.classes, y, known["classes"])]
     hashes = base.model_hashes(model=said)
     hashes |= {"predictions": base.hash_of(said.classes), "labels": base.hash_of(y)}
-    return _concluded(
+    return _conclude(
         PredictionCertificate(
             delta=delta,
             of_class=of_class,
-            warnings=base.announced(alarms),
+            warnings=base.announce(alarms),
             **_counts(said.classes, y, of_class, per_class),
             **base.provenance(None, **hashes),
         )
@@ -152,9 +152,9 @@ def certify_predictions(
 
 
 def _inputs(c: PredictionCertificate) -> list[Input]:
-    making = base.Making(base.CLASSIFIER, Input("test", "rows")).if_recorded_in(c)
+    predictor = base.Predictor(base.CLASSIFIER, Input("test", "rows")).if_recorded_in(c)
     return [
-        Input("predictions", "predictions", check="test", made_by=making),
+        Input("predictions", "predictions", check="test", made_by=predictor),
         Input("labels", "labels", check="test"),
     ]
 
@@ -230,7 +230,7 @@ KIND = base.Kind(
     methods=("predictions",),
     inputs=_inputs,
     count=_count,
-    conclude=_concluded,
+    conclude=_conclude,
     report=_report,
     commands=(_command,),
 )

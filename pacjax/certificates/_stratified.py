@@ -7,7 +7,7 @@ and labels measure the error rate of each, with more than their share spent on t
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -30,7 +30,7 @@ _MASS_SHARE = 1 / 200
 _POOL, _ROWS = Input("pool", "predictions", scored=True), Input("pool", "rows")
 
 
-@base.record_class()
+@dataclass(frozen=True, kw_only=True)
 class StratifiedCertificate(base.PoolRecord):
     """With confidence 1 - delta, the model's error rate is at most `risk_upper`.
 
@@ -124,7 +124,7 @@ class StratifiedCertificate(base.PoolRecord):
             base.refuse_strangers(self.labels, self.classes, "the model never predicts")
         return base.label_warnings(self.picks, self.labels, self.classes)
 
-    def _concluded(self) -> Self:
+    def _conclude(self) -> Self:
         wrong, inside = base.wrong(self, self.picks), np.array(self.inside, bool)
         if inside.shape != wrong.shape or (inside.any() and not self.stratified):
             raise ValueError("the rows inside the region do not fit the plan")
@@ -258,7 +258,7 @@ def stratify(
         if len(np.unique(planning_rows[0])) > 100:  # fewer scores cannot tell rows apart
             base.check_held_out("pool", planning_rows[0][:, None], scores[:, None])
     elif n_aside and n_labels < len(pool) - n_aside:
-        aside = scores[~_counted(len(pool), n_aside, seed)]
+        aside = scores[~_rows_to_count(len(pool), n_aside, seed)]
         planning_rows = aside, guessed_errors(aside, may_be_probabilities=score == "confidence")
     n_aside *= design is None and planning_rows is not None
     n_pool = len(pool) - n_aside
@@ -288,7 +288,7 @@ def stratify(
         expected=strata.expected,
         expected_risk=strata.risk,
         curves=strata.curves,
-        warnings=base.announced(alarms),
+        warnings=base.announce(alarms),
         verifier=origin and origin.verifier,
         max_radius=origin and origin.max_radius,
         domain=origin and origin.domain,
@@ -314,15 +314,15 @@ def _design_rows(design: Any, pool: Predictions) -> tuple[np.ndarray, np.ndarray
     return said.confidence, (said.classes != labels).astype(float)
 
 
-def _counted(size: int, n_aside: int, seed: int) -> np.ndarray:
+def _rows_to_count(size: int, n_aside: int, seed: int) -> np.ndarray:
     counted = np.ones(size, bool)
-    counted[base.drawn(counted, n_aside, seed, "rows to plan on")] = False
+    counted[base.draw_rows(counted, n_aside, seed, "rows to plan on")] = False
     return counted
 
 
 def _with_the_pool(c: StratifiedCertificate, pool: Predictions) -> StratifiedCertificate:
     """With the mass counted, and the planned numbers of rows drawn from each side."""
-    counted = _counted(len(pool), c.n_set_aside, c.seed)
+    counted = _rows_to_count(len(pool), c.n_set_aside, c.seed)
     held = np.zeros(len(pool), bool)
     if c.epsilon is not None and pool.confidence is not None:
         held = counted & (pool.confidence >= c.epsilon)
@@ -338,7 +338,7 @@ def _with_the_pool(c: StratifiedCertificate, pool: Predictions) -> StratifiedCer
                 f"{mask.sum():,}; it is unlike the rows that the plan was made on, so plan again "
                 "on a fresh pool, without design rows or with fewer labels"
             )
-        parts.append(base.drawn(mask, n, c.seed, "rows to label"))
+        parts.append(base.draw_rows(mask, n, c.seed, "rows to label"))
     rows = np.sort(np.concatenate(parts))
     return replace(
         c,
@@ -357,8 +357,8 @@ def _inputs(c: StratifiedCertificate) -> list[Input]:
         domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
         options = {"score": c.score, "max_radius": c.max_radius, "method": c.verifier}
         options |= {"domain": domain} if domain else {}
-    making = base.Making(base.CLASSIFIER, _ROWS, c.classes, options).if_recorded_in(c)
-    return [replace(_POOL, made_by=making)]
+    predictor = base.Predictor(base.CLASSIFIER, _ROWS, c.classes, options).if_recorded_in(c)
+    return [replace(_POOL, made_by=predictor)]
 
 
 def _radii(c: StratifiedCertificate, given: base.Given, _: Progress) -> Iterator[Finding]:
@@ -530,7 +530,7 @@ KIND = base.Kind(
     methods=("stratified",),
     inputs=_inputs,
     count=lambda c, given, _: _with_the_pool(c, given["pool"]),
-    conclude=StratifiedCertificate._concluded,
+    conclude=StratifiedCertificate._conclude,
     report=_report,
     commands=(_from_files, _from_a_model),
     proofs=_radii,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import jax
@@ -28,7 +28,7 @@ _LEVELS, _MOST_LISTED = 10, 200
 _TEST = Input("test", "rows", labelled=None, independent=False)
 
 
-@base.record_class()
+@dataclass(frozen=True, kw_only=True)
 class ToleranceCertificate(base.ClassifierRecord):
     """Under noise of its own scale, each input fails with probability at most `risk_upper`.
 
@@ -77,7 +77,7 @@ def _noise(c: ToleranceCertificate) -> str:
     return "uniform noise of the half-width"
 
 
-def _concluded(c: ToleranceCertificate) -> ToleranceCertificate:
+def _conclude(c: ToleranceCertificate) -> ToleranceCertificate:
     clipped = "is then clipped to the domain" if c.domain else "is not clipped"
     assumptions = (
         f"Each feature gets independent noise with a mean of 0, and the input {clipped}.",
@@ -127,13 +127,13 @@ def _counts(
     return tuple(counts.tolist())
 
 
-def _prepared(model: ModelUnderTest, x: np.ndarray, labels: Any) -> tuple[Graph, Sample, str]:
+def _margin_problem(model: ModelUnderTest, x: np.ndarray, labels: Any) -> tuple[Graph, Sample, str]:
     """In float64, with the classes that must win, or -1 at a tie; and the sample's hash."""
-    x = model.checked_inputs("test", x)
+    x = model.check_shape("test", x)
     if labels is None:
         name, labels = base.digest(x), model.picks(x, Boxes(x[:0], x[:0], np.zeros(0, int)), silent)
     else:
-        labels = model.checked("test", Sample(x, labels)).y
+        labels = model.check_sample("test", Sample(x, labels)).y
         name = base.digest(x, labels)
     with double_precision():
         graph = jax.device_put(model.graph.astype(np.dtype(np.float64)))
@@ -179,8 +179,8 @@ def certify_tolerance(
     most = float(np.ptp(points.astype(float)) or 1 if max_scale is None else max_scale)
     require(0 < most < np.inf, "max_scale must be positive and finite", it=most)
     tested = ModelUnderTest.classifier(model, points.shape[1:], float_type(x), verified=True)
-    tested = tested.named(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
-    graph, test, name = _prepared(tested, points, labels)
+    tested = tested.with_naming(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
+    graph, test, name = _margin_problem(tested, points, labels)
     stated: Any = None
     if domain is not None:
         lower, upper = (np.asarray(as_numbers("domain", end), float) for end in domain)
@@ -195,7 +195,7 @@ def certify_tolerance(
         max_scale=most,
         labelled=labels is not None,
         input_shape=points.shape[1:],
-        **tested.described("crown", of_class=None),
+        **tested.record_fields("crown", of_class=None),
         **base.provenance(tested, test=name),
     )
     with double_precision():
@@ -210,7 +210,7 @@ def certify_tolerance(
             step = float(rounded(max(scales) / _LEVELS, up=False, digits=2))
             levels = tuple(float(f"{step * i:.12g}") for i in range(1, _LEVELS + 1))
         c = replace(c, scales=scales, deviations=deviations, levels=levels)
-        return _concluded(replace(c, counts=_counts(c, graph, test, _ROOM, progress)))
+        return _conclude(replace(c, counts=_counts(c, graph, test, _ROOM, progress)))
 
 
 def _scales(c: ToleranceCertificate, given: base.Given, progress: Progress) -> Iterator[Finding]:
@@ -218,7 +218,7 @@ def _scales(c: ToleranceCertificate, given: base.Given, progress: Progress) -> I
         yield Finding("scales", "unchecked", "Without the inputs, they are taken on trust.")
         return
     x, labels = given["test"] if c.labelled else (given["test"], None)
-    graph, sample, _ = _prepared(given["model"], x, labels)
+    graph, sample, _ = _margin_problem(given["model"], x, labels)
     with double_precision():
         rows = zip(zip(sample.x, sample.y, strict=True), c.scales, c.deviations, strict=True)
         holds = all(_holds(c, graph, row, scale, z, 1) for row, scale, z in rows if scale)
@@ -339,7 +339,7 @@ KIND = base.Kind(
     methods=("tolerance",),
     inputs=lambda c: [base.CLASSIFIER, replace(_TEST, labelled=c.labelled)],
     count=lambda c, *_: c,
-    conclude=_concluded,
+    conclude=_conclude,
     report=_report,
     commands=(_command,),
     proofs=_scales,

@@ -15,7 +15,7 @@ from pacjax.certificates import Finding, Record
 from pacjax.certificates.internal import sources_of
 from pacjax.io._files import read_contents, sha256_of
 from pacjax.io._onnx.model import OnnxModel, files_of
-from pacjax.io._places import entries, located, onnx_hashes
+from pacjax.io._places import entries, locate, onnx_hashes
 from pacjax.io._reader import Reader
 
 BUNDLE = "bundle"
@@ -54,21 +54,21 @@ def own_hashes(entry: Entry, key: str) -> dict[str, str]:
     return {str(main): entry.get("own_sha256", entry.get("sha256")), **external}
 
 
-def packed(role: str, name: str, content: bytes) -> Packed:
+def pack(role: str, name: str, content: bytes) -> Packed:
     place = f"{BUNDLE}/{role}/{name}"
     entry = {"name": name, "sha256": hashlib.sha256(content).hexdigest(), "relative_path": place}
     return Packed(entry, {place: content})
 
 
-def copied(role: str, path: Path, sha256: str | None = None) -> Packed:
+def copy_file(role: str, path: Path, sha256: str | None = None) -> Packed:
     """A file, which must still have any hash that it had when it was read."""
     if path.is_dir():
-        (parts, own), entry = read_contents(path), packed(role, path.name, b"").entry
+        (parts, own), entry = read_contents(path), pack(role, path.name, b"").entry
         assert not isinstance(parts, bytes)
         contents = {f"{entry['relative_path']}/{name}": data for name, data in parts.items()}
         found = Packed(entry | {"sha256": own, "parts": [*parts]}, contents)
     elif path.is_file():
-        found = packed(role, path.name, path.read_bytes())
+        found = pack(role, path.name, path.read_bytes())
     else:
         raise ValueError(f"cannot bundle {path}, which has gone or is a pipe; give a regular file")
     if sha256 not in (None, found.entry["sha256"]):
@@ -76,11 +76,11 @@ def copied(role: str, path: Path, sha256: str | None = None) -> Packed:
     return found
 
 
-def copied_onnx(role: str, network: OnnxModel, sha256: str | None) -> Packed:
+def copy_onnx(role: str, network: OnnxModel, sha256: str | None) -> Packed:
     path, hashes = files_of(network)
     if network.sha256 != sha256:
         raise ValueError(f"cannot bundle {path}, which is not the model that was certified")
-    parts = {name: copied(role, path.parent / name, h) for name, h in hashes.items()}
+    parts = {name: copy_file(role, path.parent / name, h) for name, h in hashes.items()}
     contents = {
         str(PurePosixPath(BUNDLE, role, name)): content
         for name, part in parts.items()
@@ -95,7 +95,7 @@ def unchanged_files(c: Record) -> dict[str, Path]:
     # A command finds the labels in the file of the predictions.
     roles = (role for role, one in sources_of(c).items() if one.type != "labels")
     for role in [*roles, *["sheet"] * ("sheet" in files)]:
-        if (path := located(c, role)) is None:
+        if (path := locate(c, role)) is None:
             raise ValueError(
                 f"cannot bundle the {role}, since its file has gone, is a pipe, or is not where "
                 "the certificate can say; name it to the command again, or in Python give "
@@ -114,9 +114,9 @@ def from_files(c: Record) -> dict[str, Packed]:
     files, found = entries(c), {}
     for role, path in unchanged_files(c).items():
         if stated := models_of(c).get(role):
-            part = copied_onnx(role, Reader.again(c).read(sources_of(c)[role], path), stated)
+            part = copy_onnx(role, Reader.again(c).read(sources_of(c)[role], path), stated)
         else:
-            part = copied(role, path, files[role]["sha256"])
+            part = copy_file(role, path, files[role]["sha256"])
         found[role] = part._replace(entry=files[role] | part.entry)
     return found
 
@@ -136,7 +136,7 @@ def originals(c: Record) -> dict[str, Entry]:
     return c.source.get(ORIGINALS if c.source.get(BUNDLE) == FROM_OBJECTS else "files", {})
 
 
-def held(source: Mapping[str, Any]) -> dict[str, Entry]:
+def bundle_entries(source: Mapping[str, Any]) -> dict[str, Entry]:
     """The entries of what is in the bundle; none if there is no bundle."""
     files = source.get("files", {}) if BUNDLE in source else {}
     return {role: entry for role, entry in files.items() if "relative_path" in entry}
@@ -144,7 +144,7 @@ def held(source: Mapping[str, Any]) -> dict[str, Entry]:
 
 def disclosure(c: Record) -> str:
     """What whoever gets the folder can read."""
-    roles = [*held(c.source)]
+    roles = [*bundle_entries(c.source)]
     code, models = ([r for r in roles if r in own] for own in (roles_of(c, "code"), models_of(c)))
     data = [role for role in roles if role not in (*code, *models, "property", "sheet")]
     columns = " and column" * (c.source[BUNDLE] == FROM_FILES)
@@ -159,12 +159,12 @@ def disclosure(c: Record) -> str:
     return f"The folder is a bundle. Whoever gets it can read {listed}."
 
 
-def _listed(c: Record, folder: Path) -> Iterator[tuple[str, str, Path, str]]:
+def _files_in(c: Record, folder: Path) -> Iterator[tuple[str, str, Path, str]]:
     """Each file's role, its name in the folder, its path and its hash."""
     if c.source[BUNDLE] not in (FROM_FILES, FROM_OBJECTS):
         raise ValueError(f"{folder} is a bundle of an unknown form; upgrade pacjax")
     try:
-        for role, entry in held(c.source).items():
+        for role, entry in bundle_entries(c.source).items():
             for name, sha256 in own_hashes(entry, "relative_path").items():
                 yield role, name, folder / name, sha256
     except (AttributeError, TypeError):
@@ -174,7 +174,7 @@ def _listed(c: Record, folder: Path) -> Iterator[tuple[str, str, Path, str]]:
 def examine_bundle(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
     """Whether a bundle's files are as they were written, and by role those that are there."""
     inside, paths, absent = folder.resolve() / BUNDLE, dict[str, Path](), {}
-    for role, name, path, sha256 in _listed(c, folder):
+    for role, name, path, sha256 in _files_in(c, folder):
         try:
             is_inside = all(p.resolve().is_relative_to(inside) for p in (path, *path.rglob("*")))
         except (RuntimeError, ValueError):  # a loop of links, or a null byte
@@ -197,8 +197,16 @@ def examine_bundle(c: Record, folder: Path) -> tuple[Finding, dict[str, Path]]:
 
 def strangers(source: Mapping[str, Any], folder: Path) -> list[Path]:
     """The files in a folder's bundle that its certificate did not put there."""
-    ours = {name for entry in held(source).values() for name in own_hashes(entry, "relative_path")}
-    ours |= {f"{e['relative_path']}/{p}" for e in held(source).values() for p in e.get("parts", ())}
+    ours = {
+        name
+        for entry in bundle_entries(source).values()
+        for name in own_hashes(entry, "relative_path")
+    }
+    ours |= {
+        f"{e['relative_path']}/{p}"
+        for e in bundle_entries(source).values()
+        for p in e.get("parts", ())
+    }
     files = (path for path in sorted((folder / BUNDLE).rglob("*")) if not path.is_dir())
     files = (path for path in files if path.name not in _OF_FILE_BROWSERS)
     return [path for path in files if path.relative_to(folder).as_posix() not in ours]

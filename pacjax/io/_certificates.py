@@ -43,7 +43,7 @@ from pacjax.io._bundles import (
 )
 from pacjax.io._files import read_bytes
 from pacjax.io._objects import arrays_in, extracts, from_objects, npz
-from pacjax.io._places import located, with_paths, with_places
+from pacjax.io._places import locate, with_paths, with_places
 from pacjax.io._report import page
 
 RECORD, REGIONS, REPORT = "certificate.json", "regions.npz", "report.html"
@@ -52,7 +52,7 @@ FILES = (RECORD, REGIONS, REPORT)
 _CLAIM = ("risk_upper", "mass_lower", "assumptions", "warnings", "comparisons")
 
 
-def _finished(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
+def _require_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     if "waiting" not in record:
         certificate = as_certificate(record, path, with_regions=with_regions)
         if not waits(certificate):
@@ -161,7 +161,7 @@ def write_certificate(
     elif bundle or bundle == {}:
         parts = from_objects(c, {} if bundle is True else bundle)
     for role in c._places if going else ():
-        path, is_kept = located(c, role), role in parts and (whole_files or role in models_of(c))
+        path, is_kept = locate(c, role), role in parts and (whole_files or role in models_of(c))
         if path and path.resolve().is_relative_to(folder.resolve()) and not is_kept:
             raise ValueError(
                 f"replacing {folder} would delete the {role} file; choose a new folder"
@@ -175,7 +175,7 @@ def write_certificate(
     html = page(c, None if points is None else np.asarray(points, float), own := own_files(c))
     files[REPORT] = html.encode(errors="backslashreplace")
     c = replace(c, hashes=c.hashes | {"report": hashlib.sha256(files[REPORT]).hexdigest()})
-    write_folder(folder, files | own | {RECORD: sealed(c.to_dict())}, going)
+    write_folder(folder, files | own | {RECORD: seal(c.to_dict())}, going)
     return c
 
 
@@ -196,7 +196,7 @@ def examine(folder: Path) -> tuple[Any, list[Finding]]:
     changed = f"{path} was changed. {upgrade_advice(record.get('versions'))}".rstrip()
     findings = [finding("record", is_sealed(record), passed, changed)]
     try:
-        certificate = _finished(record, path)
+        certificate = _require_certificate(record, path)
     except ValueError as error:
         return None, [*findings, Finding("contents", "failed", f"{str(error).removesuffix('.')}.")]
     return certificate, [*findings, _report_finding(folder / REPORT, certificate)]
@@ -217,7 +217,7 @@ def load_certificate(path: str | PathLike[str]) -> Any:
         record = read_record(path)
         bare = "checksum" not in record and "report" not in str(record.get("hashes"))
         if bare or "waiting" in record:
-            return _finished(record, path, with_regions=False)
+            return _require_certificate(record, path, with_regions=False)
         if path.name != RECORD:
             raise ValueError(f"{path} is not named {RECORD}; give the folder that it was saved in")
         path = path.parent
@@ -233,7 +233,7 @@ def _checksum(record: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def sealed(record: dict[str, Any]) -> bytes:
+def seal(record: dict[str, Any]) -> bytes:
     return json.dumps(record | {"checksum": _checksum(record)}, indent=2, allow_nan=False).encode()
 
 
@@ -278,14 +278,14 @@ def _regions(path: Path, record: dict[str, Any], kind: Any) -> Any:
 def as_certificate(record: dict[str, Any], path: Path, *, with_regions: bool = True) -> Any:
     """The record at `path` as its own class, with the regions that lie beside it."""
     try:
-        return with_places(_converted(migrate(record), path, with_regions), path.parent)
+        return with_places(_convert(migrate(record), path, with_regions), path.parent)
     except ValueError as error:
         if advice := upgrade_advice(record.get("versions")):
             raise ValueError(f"{error}. {advice}") from None
         raise
 
 
-def _converted(record: dict[str, Any], path: Path, with_regions: bool) -> Any:
+def _convert(record: dict[str, Any], path: Path, with_regions: bool) -> Any:
     kind, values = kind_named(str(record.get("method")), path), {}
     if kind.regions is not None and with_regions:
         values["regions"] = _regions(path.with_name(REGIONS), record, kind.regions)

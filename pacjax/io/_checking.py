@@ -20,7 +20,7 @@ from pacjax.io._bundles import BUNDLE, FROM_OBJECTS, examine_bundle
 from pacjax.io._certificates import FILES, RECORD, examine
 from pacjax.io._files import read_bytes, sha256_of
 from pacjax.io._objects import object_in
-from pacjax.io._places import located
+from pacjax.io._places import locate
 from pacjax.io._plans import plan_file, read_labels, shown_on_the_sheet
 from pacjax.io._reader import Reader, inputs_for, read_again
 from pacjax.io._report import code_flags
@@ -88,7 +88,7 @@ def _against_its_files(
             note(f"The bundle's code was not run. If you have read and trust it: {flags}")
     else:
         roles = (role for role in (*declared, "sheet") if role not in (*named, *own_code))
-        places = {role: path for role in roles if (path := located(c, role))}
+        places = {role: path for role in roles if (path := locate(c, role))}
         found = (path.resolve() for path in places.values())
         if outside := [str(path) for path in found if not path.is_relative_to(folder.resolve())]:
             note(f"It is no bundle, and names files outside its folder: {shlex.join(outside)}")

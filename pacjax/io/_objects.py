@@ -32,7 +32,7 @@ from pacjax.certificates.internal import (
     plan_of,
     sources_of,
 )
-from pacjax.io._bundles import Packed, copied, copied_onnx, packed, roles_of, unchanged_files
+from pacjax.io._bundles import Packed, copy_file, copy_onnx, pack, roles_of, unchanged_files
 from pacjax.io._onnx import OnnxModel, load_onnx
 from pacjax.io._onnx.files import MAX_BYTES
 from pacjax.io._programs import as_arrays, as_function
@@ -70,11 +70,11 @@ def _in_its_precision(c: Record) -> AbstractContextManager:
 
 def _as_traced(c: Record, one: Input, model: Any, given: Mapping[str, Any]) -> ModelUnderTest:
     """A model that only gave predictions took its shape and its precision from the rows."""
-    for making in (other.made_by for other in kind_of(c).inputs(c)):
-        if making and making.model == one:
-            x = given[making.rows.role]
+    for predictor in (other.made_by for other in kind_of(c).inputs(c)):
+        if predictor and predictor.model == one:
+            x = given[predictor.rows.role]
             return ModelUnderTest.of(
-                model, x.shape[1:], float_type(x), verified=bool(making.options)
+                model, x.shape[1:], float_type(x), verified=bool(predictor.options)
             )
     return as_certified(c, one, model)
 
@@ -135,17 +135,19 @@ def object_in(c: Record, one: Input, path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} lacks the array {error}") from None
 
 
-def _wanted(one: Input) -> str:
+def _placeholder(one: Input) -> str:
     forms = {"classifier": "model", "code": "'FILE.py'"}
     forms["rows"] = "(inputs, labels)" if one.labelled else "inputs"
     return forms.get(one.type, one.type)
 
 
-def _pack(c: Record, objects: Mapping[str, Any]) -> tuple[dict[str, Packed], dict[str, Any]]:
+def _pack_objects(
+    c: Record, objects: Mapping[str, Any]
+) -> tuple[dict[str, Packed], dict[str, Any]]:
     """Each object's files, and what a check will make of them."""
     wanted = {role: one for role, one in sources_of(c).items() if one.type != "property"}
     if objects.keys() - {*["names"] * bool(roles_of(c, "labels"))} != wanted.keys():
-        form = ", ".join(f"{role!r}: {_wanted(one)}" for role, one in wanted.items())
+        form = ", ".join(f"{role!r}: {_placeholder(one)}" for role, one in wanted.items())
         raise ValueError(f"this certificate needs bundle={{{form}}}, but has {[*objects]}")
     found, given = {}, dict[str, Any]()
     # The data comes first, since it gives some models their shape.
@@ -155,20 +157,20 @@ def _pack(c: Record, objects: Mapping[str, Any]) -> tuple[dict[str, Packed], dic
         if one.type == "code":
             if not is_a_path:
                 raise TypeError(f"the {role} is code, not data; to bundle it, give its file's path")
-            found[role] = copied(role, Path(value))
+            found[role] = copy_file(role, Path(value))
             continue
         value = load_onnx(value) if one.is_a_model and is_a_path else value
         network = inspect.unwrap(value) if one.is_a_model else None
         if isinstance(network, OnnxModel) and network.sha256 == c.hashes.get(one.name):
-            found[role], given[role] = copied_onnx(role, network, network.sha256), network
+            found[role], given[role] = copy_onnx(role, network, network.sha256), network
             continue
         with _in_its_precision(c):
             if one.is_a_model:
                 name, arrays = _PROGRAM, _program(c, one, value, given)
             else:
-                value = Naming.recorded(c).arranged(value)
+                value = Naming.of_record(c).arrange(value)
                 name, arrays = f"{role}.npz", _data(one, value, objects.get("names"))
-        found[role] = packed(role, name, content := npz(arrays))
+        found[role] = pack(role, name, content := npz(arrays))
         given |= _object(c, one, arrays_in(content, f"the {role} data"))
     return {role: found[role] for role in wanted}, given
 
@@ -189,7 +191,7 @@ def _confirm(c: Record, given: Mapping[str, Any], objects: Mapping[str, Any]) ->
 
 
 def from_objects(c: Record, objects: Mapping[str, Any]) -> dict[str, Packed]:
-    found, given = _pack(c, objects)
+    found, given = _pack_objects(c, objects)
     _confirm(c, given, objects)
     return found
 
@@ -201,10 +203,10 @@ def extracts(c: Record) -> dict[str, Packed]:
     objects, faults = read_again(Reader.again(c), paths, skip=whole)
     for role, error in faults.items():
         raise ValueError(f"cannot bundle the {role}: {error}")
-    found, given = _pack(c, objects | {role: paths[role] for role in roles_of(c, "code")})
+    found, given = _pack_objects(c, objects | {role: paths[role] for role in roles_of(c, "code")})
     # The hashes of the files show that a model's rows are the same, so no radius is proved again.
     if not any(one.made_by for one in kind_of(c).inputs(c)):
         _confirm(c, given, objects)
     if "sheet" in paths and (plan := plan_of(c)):
-        found["sheet"] = packed("sheet", SHEET, bare_sheet(plan.rows, plan._labels()))
-    return found | {role: copied(role, path) for role, path in whole.items()}
+        found["sheet"] = pack("sheet", SHEET, bare_sheet(plan.rows, plan._labels()))
+    return found | {role: copy_file(role, path) for role, path in whole.items()}

@@ -31,7 +31,7 @@ def entries(c: Record) -> dict[str, dict[str, Any]]:
     return {role: {k: v for k, v in files[role].items() if k not in _PATHS} for role in files}
 
 
-def located(c: Record, role: str) -> Path | None:
+def locate(c: Record, role: str) -> Path | None:
     """A recorded file. A stranger of the same name does not hide the one that has its hash."""
     found = [
         path for path in c._places.get(role, ()) if os.path.isfile(path) or os.path.isdir(path)
@@ -68,7 +68,7 @@ def with_paths(c: AnyRecord, folder: Path) -> AnyRecord:
     """A record as it is to be saved in this folder."""
     files = entries(c)
     for role, entry in files.items():
-        if path := located(c, role):
+        if path := locate(c, role):
             ways = zip(_PATHS, (_way_to(path, folder), _way_to(path, Path.cwd())), strict=True)
             entry |= {key: way for key, way in ways if way}
     return replace(c, source=c.source | {"files": files}) if files else c

@@ -11,10 +11,10 @@ import numpy as np
 from pacjax._outputs import write_folder
 from pacjax.certificates import Plan, Record
 from pacjax.certificates.internal import Class, kind_of, sources_of
-from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, sealed
+from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, seal
 from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
 from pacjax.io._files import sha256_of
-from pacjax.io._places import located, with_paths
+from pacjax.io._places import locate, with_paths
 from pacjax.io._reader import Reader, Rows, contents, read_again
 from pacjax.io._sheets import SHEET, Shown, blank_sheet, read_sheet, shown_of
 
@@ -35,7 +35,7 @@ def _code(plan: Plan) -> str:
 
 def write_plan(plan: Plan, folder: Path, pool: Rows | None) -> None:
     waiting = {"waiting": True, "shown": shown_of(plan.rows, pool)}
-    record = sealed(with_paths(plan.draft, folder).to_dict() | waiting)
+    record = seal(with_paths(plan.draft, folder).to_dict() | waiting)
     sheet = blank_sheet(plan.rows, pool, _code(plan))
     write_folder(folder, {PLAN: record, SHEET: sheet} | own_files(plan.draft))
 
@@ -71,7 +71,7 @@ def load_plan(folder: str | PathLike[str]) -> Plan:
 def unchanged_data(c: Record) -> Reader:
     """A reader that has read those of a record's data files which are still the same."""
     reader, roles = Reader.again(c), (r for r, one in sources_of(c).items() if not one.is_a_model)
-    paths = {role: path for role in roles if (path := located(c, role))}
+    paths = {role: path for role in roles if (path := locate(c, role))}
     read_again(
         reader, {r: p for r, p in paths.items() if sha256_of(p) == reader.files[r]["sha256"]}
     )
@@ -86,7 +86,7 @@ def shown_on_the_sheet(c: Record, rows: np.ndarray) -> Shown:
 def _files_now(c: Record, folder: Path, given: Mapping[str, Path]) -> Reader:
     """The plan's files, wherever they are now. A pool may have been saved again in another form."""
     reader, sources = Reader.again(c), sources_of(c)
-    pools = {r: located(c, r) for r, one in sources.items() if one.counted and not one.is_a_model}
+    pools = {r: locate(c, r) for r, one in sources.items() if one.counted and not one.is_a_model}
     paths = {role: path for role, path in pools.items() if path} | dict(given)
     hashes = {role: sha256_of(path) for role, path in paths.items()}
     changed = [r for r in paths if hashes[r] != reader.files.get(r, {}).get("sha256")]

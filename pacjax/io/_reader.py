@@ -182,7 +182,7 @@ class Reader:
         if self.files.get(one.role, {}).get("contents") not in (None, contents(data)):
             raise ValueError(f"{path} has other inputs")
         x = data.x.reshape(len(data.x), *getattr(c, "input_shape", [-1]))
-        return x if data.y is None else (x, Naming.recorded(c).labels(data.y)), data.sha256, notes
+        return x if data.y is None else (x, Naming.of_record(c).labels(data.y)), data.sha256, notes
 
     def _dataset(self, one: Input, path: Path, layout: Layout) -> Dataset:
         """If labels are optional, they are read if they can be, or if a flag speaks of them."""
@@ -283,10 +283,10 @@ def inputs_for(c: Record, roles: Iterable[str]) -> dict[str, Input]:
     roles, declared, found = {*roles}, kind_of(c).inputs(c), []
     has_labels = any(one.type == "labels" for one in declared)
     for one in declared:
-        making = [one.made_by.model, one.made_by.rows] if one.made_by else []
-        is_run = "layout" in c.source or one.role not in roles or {m.role for m in making} <= roles
-        if making and is_run:
-            found += making
+        own = [one.made_by.model, one.made_by.rows] if one.made_by else []
+        is_run = "layout" in c.source or one.role not in roles or {m.role for m in own} <= roles
+        if predictor and is_run:
+            found += predictor
         elif one.type == "predictions":
             found.append(replace(one, labelled=has_labels and "labels" not in roles))
         else:

@@ -21,8 +21,8 @@ from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_o
 from pacjax.io._bundles import (
     BUNDLE,
     ORIGINALS,
+    bundle_entries,
     disclosure,
-    held,
     models_of,
     originals,
     own_hashes,
@@ -87,7 +87,7 @@ def _facts(facts: Mapping[str, object]) -> str:
 def _svg(drawing: Figure) -> bytes | None:
     """None without the extra that draws it."""
     try:
-        figure, file = drawing.drawn(), io.BytesIO()
+        figure, file = drawing.draw(), io.BytesIO()
     except MissingExtraError:
         return None
     # The browser draws the text, so it has the letters that Matplotlib's font lacks.
@@ -116,7 +116,7 @@ def _section(part: Section, draw: Draw) -> str:
 
 def code_flags(c: Record, folder: str) -> str:
     """Those with which `pacjax check` runs the user's own code, from the bundle if it is there."""
-    files, flags = held(c.source), []
+    files, flags = bundle_entries(c.source), []
     for role in roles_of(c, "code"):
         named = "FILE.py:FUNCTION"
         if role in files:
@@ -164,7 +164,7 @@ def _in_words(role: str) -> str:
 def _subject(c: Record) -> dict[str, str]:
     """The model and the data: by their files' names, or else by the start of their hashes."""
     # Of Python's objects, only an ONNX model has a name of its own.
-    files = {k: v for k, v in held(c.source).items() if not v["name"].endswith(".npz")}
+    files = {k: v for k, v in bundle_entries(c.source).items() if not v["name"].endswith(".npz")}
     files = {k: v for k, v in files.items() if k not in originals(c)} | originals(c)
     facts, models, declared = {}, models_of(c), kind_of(c).inputs(c)
     said = [one.role for one in declared if one.type == "predictions"]
@@ -196,7 +196,7 @@ def _cover(c: Record) -> dict[str, str]:
 
 def _hashes(c: Record, own: Mapping[str, bytes]) -> str:
     """Each file's own, and then those that are not of any one file."""
-    bundled = held(c.source)
+    bundled = bundle_entries(c.source)
     files = [
         (_in_words(role), name, sha256)
         for role, entry in c.source.get("files", {}).items()

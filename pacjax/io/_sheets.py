@@ -68,13 +68,13 @@ def blank_sheet(
     return _as_csv(columns)
 
 
-def _written(label: Class) -> str:
+def _cell(label: Class) -> str:
     return as_cell(label) if isinstance(label, str) else str(label)
 
 
 def bare_sheet(rows: np.ndarray, labels: Sequence[Class]) -> bytes:
     """One that is filled in, with nothing but what a claim rests on."""
-    return _as_csv({"row": (rows + 1).tolist(), "label": [*map(_written, labels)]})
+    return _as_csv({"row": (rows + 1).tolist(), "label": [*map(_cell, labels)]})
 
 
 class Sheet(NamedTuple):

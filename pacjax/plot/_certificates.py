@@ -53,7 +53,7 @@ def certificate(
             f"this certificate has no figure {name!r}; it has {', '.join(figures) or 'none'}"
         )
     if ax is None:
-        return finished(figures[name].drawn(), {})
+        return finished(figures[name].draw(), {})
     (axes,) = given_axes(ax, 1)
     before = texts(figure := axes.get_figure(root=True))
     figures[name].panels[name](axes)

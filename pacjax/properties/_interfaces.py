@@ -4,6 +4,10 @@ import inspect
 import math
 from typing import Any, NamedTuple
 
+from pacjax._jaxprs import sizes_made_in
+
+# The `jax.named_scope` in which a model from a file joins its outputs. No wrapper can hide it.
+JOINING = "joining_outputs"
 _CHOOSE = "choose one with load_onnx(path, output=...) or --output"
 
 
@@ -49,13 +53,18 @@ def interface_of(model: Any, n_outputs: int) -> Interface | None:
     return found if is_kept else None
 
 
-def check_classifier(model: Any, n_outputs: int) -> None:
+def check_classifier(model: Any, n_outputs: int, jaxpr: Any = None) -> None:
     """Refuse a model whose output is a vector only because it was flattened and joined."""
     found = interface_of(model, n_outputs)
     if found and (len(found.outputs) > 1 or len(found.outputs[0].axes) > 1):
         raise ValueError(
             f"the model gives {_listed(found.outputs)}, but a classifier must give one vector of "
             f"scores; {_CHOOSE}, or export it so, with a batch of 1"
+        )
+    if jaxpr is not None and n_outputs in sizes_made_in(JOINING, jaxpr):
+        raise ValueError(
+            "the model joins a file's several outputs, but a classifier must give one vector of "
+            f"scores; {_CHOOSE}"
         )
 
 

@@ -15,6 +15,7 @@ from pacjax.properties._conditions import (
     swapped,
 )
 from pacjax.properties._interfaces import (
+    JOINING,
     Interface,
     Tensor,
     check_classifier,

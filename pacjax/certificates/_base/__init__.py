@@ -7,9 +7,9 @@ from pacjax.certificates._base.kind import (
     Given,
     Input,
     Kind,
-    Making,
     Note,
     Outcome,
+    Predictor,
     against_target,
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
@@ -20,7 +20,7 @@ from pacjax.certificates._base.plan import (
     Plan,
     PoolRecord,
     check_budget,
-    drawn,
+    draw_rows,
     side_delta,
     wrong,
 )
@@ -45,13 +45,12 @@ from pacjax.certificates._base.record import (
     Comparison,
     Record,
     RejectionError,
-    announced,
+    announce,
     check_delta,
     check_seed,
     class_name,
     delta_warnings,
     of_the_class,
-    record_class,
 )
 from pacjax.certificates._base.report import (
     INTERVALS,

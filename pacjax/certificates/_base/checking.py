@@ -11,7 +11,7 @@ from pacjax._precision import has_x64, precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.findings import Finding, Findings, differences, finding
 from pacjax.certificates._base.history import reconsider, require_known
-from pacjax.certificates._base.kind import Given, Input, Making, kind_of, plan_of
+from pacjax.certificates._base.kind import Given, Input, Predictor, kind_of, plan_of
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.model_hash import model_finding
 from pacjax.certificates._base.naming import Naming
@@ -120,7 +120,7 @@ def _bound(c: Record) -> Finding:
 
 def _findings(c: Any, given: Given, progress: Progress, count: bool) -> Iterator[Finding]:
     kind, declared, ready = kind_of(c), kind_of(c).inputs(c), dict[str, Any]()
-    given = {role: Naming.recorded(c).arranged(value) for role, value in given.items()}
+    given = {role: Naming.of_record(c).arrange(value) for role, value in given.items()}
     has_all = all(one.role in given for one in declared if one.counted)
     groups: dict[str, list[Input]] = {}
     for one in declared:
@@ -175,11 +175,11 @@ def as_certified(c: Any, one: Input, model: Any) -> ModelUnderTest:
 
 
 def _predictions(
-    c: Any, role: str, making: Making, given: Given, progress: Progress
+    c: Any, role: str, predictor: Predictor, given: Given, progress: Progress
 ) -> tuple[Predictions | None, Finding]:
     """Those of a model that the certificate names, made again if need be; and whether it is it."""
-    name, said = making.model.name, given.get(role)
-    model, x = given.get(making.model.role), given.get(making.rows.role)
+    name, said = predictor.model.name, given.get(role)
+    model, x = given.get(predictor.model.role), given.get(predictor.rows.role)
     # A file's model has a hash before it is run, and another one may not even fit the rows.
     sha256 = getattr(model, "sha256", None)
     if not isinstance(said, Predictions):
@@ -188,8 +188,8 @@ def _predictions(
             model = (
                 model if (limit := vars(c).get("threshold")) is None else Thresholded(model, limit)
             )
-            said = predict(model, x, progress=progress, **making.options)
-            if (classes := making.classes or given.get("names")) is not None:
+            said = predict(model, x, progress=progress, **predictor.options)
+            if (classes := predictor.classes or given.get("names")) is not None:
                 said = _with_names(said, classes)
     if said is not None and (origin := origin_of(said)):
         sha256 = origin.model_hash
@@ -220,10 +220,10 @@ def _prepare(one: Input, value: Any, ready: Given) -> tuple[Any, str | None]:
     if one.type != "rows":
         return value, None
     if one.labelled:
-        sample = ready["model"].checked(one.role, unpack(one.role, value))
+        sample = ready["model"].check_sample(one.role, unpack(one.role, value))
         return sample, digest(*sample)
     x = inputs(one.role, value[0] if isinstance(value, tuple) and len(value) == 2 else value)
-    return ready["model"].checked_inputs(one.role, x), digest(x)
+    return ready["model"].check_shape(one.role, x), digest(x)
 
 
 def _recount(c: Record, name: str, given: Given, progress: Progress) -> Finding:

@@ -48,7 +48,7 @@ class Input:
     independent: bool = True
     scored: bool = False
     check: str = ""
-    made_by: "Making | None" = None
+    made_by: "Predictor | None" = None
 
     @property
     def is_a_model(self) -> bool:
@@ -61,7 +61,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Making:
+class Predictor:
     """How `predict` gives some predictions again: its `options`, and the model's classes."""
 
     model: Input
@@ -69,7 +69,7 @@ class Making:
     classes: Sequence[Class] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def if_recorded_in(self, c: Record) -> "Making | None":
+    def if_recorded_in(self, c: Record) -> "Predictor | None":
         return self if self.model.name in c.hashes else None
 
 

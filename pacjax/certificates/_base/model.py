@@ -120,17 +120,17 @@ class ModelUnderTest:
         """
         example = np.zeros(shape, dtype)
         if has_x64() or example.dtype == np.float64 or isinstance(model, Graph):
-            return cls._traced(model, example, verified=verified)
+            return cls._trace(model, example, verified=verified)
         # A JAX array is in float64 only by choice, unlike NumPy's, which JAX always narrows here.
         if not _holds_doubles(jax.tree.leaves(innermost(model))):
             with contextlib.suppress(NarrowingError), certifying(True):
-                found = cls._traced(model, example, verified=verified)
+                found = cls._trace(model, example, verified=verified)
                 if not _holds_doubles(_jaxprs.constants(found.program)):
                     return found
-        return cls._traced(model, np.zeros(shape, np.float64), verified=verified)
+        return cls._trace(model, np.zeros(shape, np.float64), verified=verified)
 
     @classmethod
-    def _traced(cls, model: Model, example: np.ndarray, *, verified: bool) -> Self:
+    def _trace(cls, model: Model, example: np.ndarray, *, verified: bool) -> Self:
         graph = None
         with precision(x64=has_x64() or example.dtype == np.float64):
             try:
@@ -152,7 +152,7 @@ class ModelUnderTest:
     def classifier(cls, model: Model, shape: tuple, dtype: Any, *, verified: bool) -> Self:
         found = cls.of(model, shape, dtype, verified=verified)
         count_scores(found.program.out_avals[0].shape)
-        check_classifier(innermost(model), found.classes)
+        check_classifier(innermost(model), found.classes, found.program)
         return found
 
     @classmethod
@@ -172,10 +172,10 @@ class ModelUnderTest:
         model = model if c.threshold is None else Thresholded(model, c.threshold)
         verified = c.verifier is not None
         found = cls.classifier(model, c.input_shape, c.precision or float_type(), verified=verified)
-        found = replace(found, naming=Naming.recorded(c))
+        found = replace(found, naming=Naming.of_record(c))
         return found if verified else replace(found, traced=None)
 
-    def named(self, naming: Naming) -> Self:
+    def with_naming(self, naming: Naming) -> Self:
         if naming.classes is not None and len(naming.classes) != self.classes:
             raise ValueError(
                 f"names must list the model's {self.classes} classes, not {len(naming.classes)}"
@@ -196,7 +196,7 @@ class ModelUnderTest:
     def classes(self) -> int:
         return math.prod(self.program.out_avals[0].shape)
 
-    def described(self, method: Method, of_class: Class | None) -> dict[str, Any]:
+    def record_fields(self, method: Method, of_class: Class | None) -> dict[str, Any]:
         """The fields that a `ClassifierRecord` adds."""
         if of_class is not None:
             of_class = int(self._indices("of_class", of_class, ()))
@@ -212,18 +212,18 @@ class ModelUnderTest:
     def _indices(self, name: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
         return check_labels(name, self.naming.indices(name, labels), shape, self.classes)
 
-    def checked_inputs(self, name: str, x: np.ndarray) -> np.ndarray:
+    def check_shape(self, name: str, x: np.ndarray) -> np.ndarray:
         if x.shape[1:] != self.example.shape:
             raise ValueError(
                 f"{name} inputs must each have shape {self.example.shape}, not {x.shape[1:]}"
             )
         return x
 
-    def checked(self, name: str, sample: Sample) -> Sample:
-        x = self.checked_inputs(name, sample.x)
+    def check_sample(self, name: str, sample: Sample) -> Sample:
+        x = self.check_shape(name, sample.x)
         return Sample(x, self._indices(f"{name} labels", sample.y, x.shape[:1]))
 
-    def checked_regions(self, regions: Boxes) -> Boxes:
+    def check_regions(self, regions: Boxes) -> Boxes:
         """A number is always an index here, as `regions.fit` gives it, but text is a name."""
         lower, upper = (np.asarray(as_numbers("regions", end), np.float64) for end in regions[:2])
         shape = self.example.shape
@@ -250,7 +250,7 @@ class ModelUnderTest:
             )
             return are_verified(graph, boxes, method, report, round_outward=True)
 
-    def proved(self, boxes: Boxes, method: Method, progress: Progress) -> Boxes:
+    def verified_boxes(self, boxes: Boxes, method: Method, progress: Progress) -> Boxes:
         """The boxes that verify, some of them shrunk so that they do."""
         kept = []
         for shrinkage in (0, *_SHRINKAGES):
@@ -262,7 +262,7 @@ class ModelUnderTest:
         return Boxes(*map(np.concatenate, zip(*kept, strict=True)))
 
     @functools.cached_property
-    def _compiled(self) -> Callable[[np.ndarray], jax.Array]:
+    def _compiled_scores(self) -> Callable[[np.ndarray], jax.Array]:
         def scores(weights: list[Any], x: jax.Array) -> jax.Array:
             one = functools.partial(jax.core.eval_jaxpr, self.program.jaxpr, weights)
             batch = _BATCH if platform() == "cpu" else _ACCELERATED_BATCH
@@ -279,7 +279,7 @@ class ModelUnderTest:
         pieces = pieces_of(len(x), (_BATCH if len(x) < 4 * _MANY else _MANY) * len(devices()))
         dtype = self.program.in_avals[0].dtype
         with precision(x64=self.x64):
-            outputs = [self._compiled(x[rows].astype(dtype)) for rows in pieces]
+            outputs = [self._compiled_scores(x[rows].astype(dtype)) for rows in pieces]
         return np.array(outputs, np.float64).reshape(-1, self.classes)[: len(x)]
 
     def correct(self, sample: Sample, progress: Progress = silent) -> np.ndarray:

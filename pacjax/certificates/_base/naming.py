@@ -56,7 +56,7 @@ class Naming:
         return cls(classes, features)
 
     @classmethod
-    def recorded(cls, c: Record) -> Self:
+    def of_record(cls, c: Record) -> Self:
         """A command keeps the names in its `layout`, where all are text."""
         found = c.source.get("names") or c.source.get("layout", {})
         return cls(*(tuple(found.get(key) or ()) or None for key in ("classes", "features")))
@@ -89,7 +89,7 @@ class Naming:
         """The inverse of `indices`."""
         return np.array(self.classes)[indices] if self.classes else indices
 
-    def arranged(self, sample: Any) -> Any:
+    def arrange(self, sample: Any) -> Any:
         """With a frame's columns in the order that was certified, if it has those columns."""
         x, y = _split(sample)
         if not _frames.is_frame(x):

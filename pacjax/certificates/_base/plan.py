@@ -13,7 +13,7 @@ from pacjax._frames import check_taken
 from pacjax._random import stream
 from pacjax.certificates._base.classes import Class, as_classes, require_names
 from pacjax.certificates._base.predictions import as_labels
-from pacjax.certificates._base.record import Record, announced, record_class
+from pacjax.certificates._base.record import Record, announce
 
 INDEPENDENT_POOL = (
     "The pool's rows are independent draws from the distribution that the model will meet, and the "
@@ -21,7 +21,7 @@ INDEPENDENT_POOL = (
 )
 
 
-@record_class()
+@dataclass(frozen=True, kw_only=True)
 class PoolRecord(Record):
     """What a certificate adds if it rests on labels for some rows of a pool.
 
@@ -45,7 +45,7 @@ class PoolRecord(Record):
     threshold: float | None = None
 
     @abstractmethod
-    def _concluded(self) -> Self:
+    def _conclude(self) -> Self:
         """With its counts, bounds and sentences worked out afresh from its labels."""
 
     @abstractmethod
@@ -137,7 +137,7 @@ class Plan(Generic[Certified]):
         classes = tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))
         labels = tuple(as_labels(labels, len(c.rows), classes, c.all_classes).tolist())
         c = replace(c, classes=classes, labels=labels)
-        return replace(c, warnings=c.warnings + announced(c._label_warnings()))._concluded()
+        return replace(c, warnings=c.warnings + announce(c._label_warnings()))._conclude()
 
 
 def check_budget(n_labels: Any, name: str = "n_labels") -> int:
@@ -147,7 +147,7 @@ def check_budget(n_labels: Any, name: str = "n_labels") -> int:
     return int(n_labels)
 
 
-def drawn(among: np.ndarray, count: int, seed: int, purpose: str) -> np.ndarray:
+def draw_rows(among: np.ndarray, count: int, seed: int, purpose: str) -> np.ndarray:
     """So many of the rows in a mask, at random and in order, in time linear in the pool.
 
     Each row gets a random key, and the least keys win, so a random seed undoes any sorting.

@@ -1,13 +1,12 @@
 """The fields that every certificate has: its claim, its warnings, and how it was made."""
 
-import functools
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any
 
 from pacjax import _random
 from pacjax._arguments import as_numbers, require
@@ -28,31 +27,6 @@ SCHEMES = {
     "probabilities": 2,
 }
 
-Class = TypeVar("Class", bound=type)
-
-
-@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
-def record_class(released: str = "") -> Callable[[Class], Class]:
-    """Make a frozen dataclass whose fields are given by keyword.
-
-    A dataclass lists its base's fields first. A class that was `released` with another order names
-    its fields in that one, which they then keep, as positional arguments too.
-    """
-
-    def decorate(cls: Any) -> Any:
-        cls, order = dataclass(frozen=True, kw_only=True)(cls), released.split()
-        known, by_keyword = cls.__dataclass_fields__, cls.__init__
-
-        def __init__(self: Any, *values: Any, **named: Any) -> None:
-            by_keyword(self, **dict(zip(order[: len(values)], values, strict=True)), **named)
-
-        cls.__dataclass_fields__ = {name: known[name] for name in order} | known
-        cls.__init__ = functools.wraps(by_keyword)(__init__)
-        cls.__match_args__ = tuple(order)  # type: ignore[misc]
-        return cls
-
-    return decorate
-
 
 @dataclass(frozen=True)
 class Comparison:
@@ -67,7 +41,7 @@ class Comparison:
     note: str
 
 
-@record_class()
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """What certificates of every kind hold. Each states its claim as its `str`.
 
@@ -113,7 +87,7 @@ class Record:
         return {"format_version": FORMAT_VERSION} | plain_data(data)
 
 
-@record_class()
+@dataclass(frozen=True, kw_only=True)
 class ClassifierRecord(Record):
     """What a certificate of a classifier's decisions adds.
 
@@ -174,7 +148,7 @@ class CertificateWarning(UserWarning):
     """A sign that a certificate is not what its maker meant. Its `warnings` hold the text too."""
 
 
-def announced(sentences: Iterable[str]) -> tuple[str, ...]:
+def announce(sentences: Iterable[str]) -> tuple[str, ...]:
     """Warn of each, at the line of the user's that called pacjax, and return them for a record."""
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)

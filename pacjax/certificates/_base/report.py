@@ -39,7 +39,7 @@ class Figure(NamedTuple):
     height: float = 3.2
     legend: Literal["lower center", "right upper"] = "lower center"
 
-    def drawn(self) -> Any:
+    def draw(self) -> Any:
         """A new Matplotlib figure, 8 inches wide."""
         figure = optional("matplotlib.figure").Figure((8, self.height), layout="constrained")
         row = figure.subplots(1, len(self.panels), squeeze=False)[0]

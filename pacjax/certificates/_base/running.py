@@ -87,7 +87,7 @@ def predict(
         classes, scores, known = run(model, black_box.as_rows(x), names, batch_size, progress)
     else:
         points = inputs("the", x)
-        tested = _traced(model, points, float_type(x), verified=score == "radius")
+        tested = _trace(model, points, float_type(x), verified=score == "radius")
         outputs = tested.run(points)
         classes, scores, known = black_box.winners(outputs, names)
         origin = Origin(provenance(tested)["hashes"]["model"], score)
@@ -107,7 +107,7 @@ def predict(
     return found
 
 
-def _traced(model: Model, points: np.ndarray, dtype: Any, *, verified: bool) -> ModelUnderTest:
+def _trace(model: Model, points: np.ndarray, dtype: Any, *, verified: bool) -> ModelUnderTest:
     """A function that JAX cannot trace is never tried on a batch: it may take either."""
     advice = (
         "if it is not a JAX function of one example, have it take a batch, and give batched=True"

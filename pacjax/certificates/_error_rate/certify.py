@@ -16,7 +16,7 @@ from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, ModelUnderTest, Sample
 from pacjax.certificates._error_rate.labelled import LabelledProtocol, PlainProtocol
-from pacjax.certificates._error_rate.protocol import Protocol, warned_if_empty
+from pacjax.certificates._error_rate.protocol import Protocol, warn_if_empty
 from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._error_rate.screened import ScreenedProtocol
 from pacjax.regions import Boxes, Fit, labelled_objective, select_radius
@@ -106,21 +106,23 @@ def certify(
     )  # fmt: skip
     tested = ModelUnderTest.classifier(model, shape, float_type(test[0]), verified=has_regions)
     samples = {"test": test, "design": design, "pool": pool}
-    tested = tested.named(options.naming(names, samples))
-    sample = tested.checked("test", sample)
+    tested = tested.with_naming(options.naming(names, samples))
+    sample = tested.check_sample("test", sample)
     base.check_drawn("test", *test)
     if pool is not None:
         statement = check_statement(design, risk_inside, max_radius, shape)
-        later["pool"] = tested.checked_inputs("pool", base.inputs("pool", pool))
+        later["pool"] = tested.check_shape("pool", base.inputs("pool", pool))
         base.check_drawn("pool", pool)
     elif risk_inside is not None:
         raise ValueError("risk_inside is an assumption of screening, so it needs a pool")
-    fitted_to = None if design is None else tested.checked("design", base.unpack("design", design))
+    fitted_to = (
+        None if design is None else tested.check_sample("design", base.unpack("design", design))
+    )
 
-    c = drafted(tested, fitted_to, statement, later, options)
+    c = draft_of(tested, fitted_to, statement, later, options)
     # Only now do the test points and the pool have any effect.
     if pool is not None:
-        c, _ = screened(c, tested, later["pool"], progress)
+        c, _ = count_pool(c, tested, later["pool"], progress)
     c = protocol_of(c).with_test(tested, sample, progress)
     # Boxes of the user's own that have no volume were not meant to hold anything.
     if (
@@ -129,9 +131,9 @@ def certify(
         and (regions is None or (c.regions.lower < c.regions.upper).any())
     ):
         points = "test points" + (of_class is not None) * " of the class"
-        c = warned_if_empty(c, c.n_inside, c.n, points)
+        c = warn_if_empty(c, c.n_inside, c.n, points)
     progress("Computing the bounds", 0, 1)
-    c = protocol_of(c).concluded()
+    c = protocol_of(c).conclude()
     progress("Computing the bounds", 1, 1)
     return c
 
@@ -189,7 +191,7 @@ def check_statement(design: Any, risk_inside: Any, max_radius: Any, shape: tuple
     )
 
 
-def drafted(
+def draft_of(
     model: ModelUnderTest,
     design: Sample | None,
     statement: Screened | None,
@@ -215,9 +217,9 @@ def drafted(
         n=0,
         n_inside=0,
         errors=0,
-        **model.described(options.method, options.of_class),
+        **model.record_fields(options.method, options.of_class),
         **base.provenance(model, **hashes),
-        warnings=base.announced(base.delta_warnings(options.delta)),
+        warnings=base.announce(base.delta_warnings(options.delta)),
         regions=Boxes(nowhere, nowhere, np.zeros(0, int)),
         screened=statement,
         seed=options.seed,
@@ -229,16 +231,18 @@ def drafted(
         n = min(map(len, later.values()))
         with precision(x64=model.x64):
             offered = (
-                _fitted(model, design, options)
+                _fit(model, design, options)
                 if options.fit
                 else _cubes(model, design, rest, n, options)
             )
     if isinstance(offered, Fit):
         curves = {"step": offered.history_steps.tolist(), "design_mass": offered.history.tolist()}
         c, offered = replace(c, curves=curves), offered.boxes
-    prove = functools.partial(model.proved, method=options.method, progress=options.progress)
+    prove = functools.partial(
+        model.verified_boxes, method=options.method, progress=options.progress
+    )
     boxes = protocol.regions(
-        model.checked_regions(c.regions if offered is None else offered), prove, design
+        model.check_regions(c.regions if offered is None else offered), prove, design
     )
     hashes = c.hashes | {"regions": base.digest(*boxes)}
     return replace(c, delta_mass=alpha, delta_risk=rest, regions=boxes, hashes=hashes)
@@ -270,7 +274,7 @@ def _cubes(model: ModelUnderTest, design: Sample, delta: float, n: int, options:
     ).boxes
 
 
-def _fitted(model: ModelUnderTest, design: Sample, options: Options) -> Fit:
+def _fit(model: ModelUnderTest, design: Sample, options: Options) -> Fit:
     # Gradients through a wide network cost hundreds of times as much.
     is_wide = model.graph.is_wide
     return fit_boxes(
@@ -286,7 +290,7 @@ def _fitted(model: ModelUnderTest, design: Sample, options: Options) -> Fit:
     )
 
 
-def screened(
+def count_pool(
     c: Certificate, model: ModelUnderTest, pool: np.ndarray, progress: Progress
 ) -> tuple[Certificate, np.ndarray]:
     """The draft with the pool counted, and which of the pool's rows are inside."""
@@ -294,4 +298,4 @@ def screened(
     inside = c.regions.contains(pool)
     c = ScreenedProtocol(c).with_pool(model, pool, inside, progress)
     progress("Screening the pool", 1, 1)
-    return warned_if_empty(c, int(inside.sum()), len(pool), "rows of the pool"), inside
+    return warn_if_empty(c, int(inside.sum()), len(pool), "rows of the pool"), inside

@@ -49,7 +49,7 @@ def proofs(c: Certificate, given: base.Given, progress: Progress) -> Iterator[Fi
     if not (total := len(c.regions.labels)):
         return
     model = given["model"]
-    left = model.checked_regions(c.regions)
+    left = model.check_regions(c.regions)
     # On another device a box can just miss by the method that found it. Any proof will do.
     for method in dict.fromkeys([cast(Method, c.verifier), "alpha-crown"]):
         left = left.select(~model.verifies(left, method, "Verifying the regions", progress))

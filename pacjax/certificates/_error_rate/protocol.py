@@ -20,7 +20,7 @@ from jax import Array
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
-from pacjax.certificates._base import Comparison, ModelUnderTest, Sample, announced
+from pacjax.certificates._base import Comparison, ModelUnderTest, Sample, announce
 from pacjax.certificates._error_rate.record import Certificate
 from pacjax.regions import Boxes
 from pacjax.regions.internal import flat, points_per_pass
@@ -105,7 +105,7 @@ class Protocol(ABC):
     @abstractmethod
     def comparisons(self, mass: float) -> tuple[Comparison, ...]: ...
 
-    def concluded(self) -> Certificate:
+    def conclude(self) -> Certificate:
         """The certificate with its bounds and sentences worked out afresh from its counts."""
         if not self.is_consistent():
             raise ValueError("the protocol or the split of delta is inconsistent")
@@ -148,7 +148,7 @@ class Protocol(ABC):
         return {"Split of δ": split, "Verifier": c.verifier, "Seed": c.seed}
 
 
-def warned_if_empty(c: Certificate, inside: int, n: int, points: str) -> Certificate:
+def warn_if_empty(c: Certificate, inside: int, n: int, points: str) -> Certificate:
     """Regions that hold next to nothing leave a sound certificate, but one that gains nothing."""
     if inside >= _NEXT_TO_NOTHING * n:
         return c
@@ -157,7 +157,7 @@ def warned_if_empty(c: Certificate, inside: int, n: int, points: str) -> Certifi
         f"{points}, so they add nothing to a plain test. Check the units of the inputs and of the "
         "largest radius; other regions need a fresh sample."
     )
-    return replace(c, warnings=c.warnings + announced([warning]))
+    return replace(c, warnings=c.warnings + announce([warning]))
 
 
 @jax.jit

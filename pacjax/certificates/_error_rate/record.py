@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from pacjax._frames import as_array, check_columns, columns_of, in_order_of, index_of
 from pacjax._outward import confidence_level, rounded
-from pacjax.certificates._base import ClassifierRecord, Naming, class_name, record_class
+from pacjax.certificates._base import ClassifierRecord, Naming, class_name
 from pacjax.regions import Boxes
 
 
@@ -44,11 +44,7 @@ class Screened:
     labels: tuple[int, ...] = field(default=(), repr=False)
 
 
-@record_class(
-    released="method risk_upper delta delta_mass delta_risk mass_lower n n_inside errors "
-    "assumptions warnings comparisons regions of_class screened verifier precision x64 seed hashes "
-    "versions curves source"
-)
+@dataclass(frozen=True, kw_only=True)
 class Certificate(ClassifierRecord):
     """With confidence 1 - delta, the model's error rate is at most `risk_upper`.
 
@@ -118,7 +114,7 @@ class Certificate(ClassifierRecord):
             raise ValueError(
                 "the regions were not saved with this JSON; open a certificate's folder"
             )
-        features = Naming.recorded(self).features
+        features = Naming.of_record(self).features
         x = in_order_of(features, x)
         # A series is one input, whose index names its features, unless it is a stack of numbers.
         index = index_of(x) if self.input_shape else None

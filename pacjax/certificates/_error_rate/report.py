@@ -161,7 +161,7 @@ def _draw_regions(c: Certificate, points: np.ndarray | None, axes: Any) -> None:
         crosses: Any = {"s": 14, "color": "black", "marker": "x", "linewidths": 0.7}
         axes.scatter(*seen[~held].T, label="input outside them", **crosses)
     axes.set(xlim=_view(seen[:, 0]), ylim=_view(seen[:, 1]))
-    features = base.Naming.recorded(c).features
+    features = base.Naming.of_record(c).features
     for set_label, feature in zip((axes.set_xlabel, axes.set_ylabel), shown, strict=False):
         set_label(
             features[feature][:60] if features else f"feature {feature + 1}", parse_math=False

@@ -254,7 +254,7 @@ class ScreenedProtocol(Protocol):
         drawn = "pool's inputs" if pool.rows else "pool's inputs and the test points"
         return vouched, INDEPENDENT.format(drawn, "the"), _FIXED
 
-    def concluded(self) -> Certificate:
+    def conclude(self) -> Certificate:
         """But there is none if the labels contradict the statement, or the samples each other."""
         c, pool = self.c, self.pool
         ours, theirs = (pool.n_pool_inside, pool.n_pool), (c.n_inside, c.n)
@@ -269,7 +269,7 @@ class ScreenedProtocol(Protocol):
             least = bounds.clopper_pearson_lower(pool.errors_inside, c.n_inside, _TEST_LEVEL)
         if float(least) > pool.risk_inside:
             raise AssumptionRejectedError(pool.errors_inside, c.n_inside, pool.risk_inside)
-        return super().concluded()
+        return super().conclude()
 
     def evidence(self) -> Rows:
         c, pool = self.c, self.pool

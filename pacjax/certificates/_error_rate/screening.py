@@ -17,12 +17,12 @@ from pacjax.certificates._base import (
     ModelUnderTest,
     Naming,
     Plan,
-    announced,
+    announce,
     check_drawn,
     inputs,
     unpack,
 )
-from pacjax.certificates._error_rate.certify import Options, check_statement, drafted, screened
+from pacjax.certificates._error_rate.certify import Options, check_statement, count_pool, draft_of
 from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._error_rate.screened import ScreenedProtocol, surely_above
 from pacjax.regions import Boxes, Fit
@@ -80,17 +80,17 @@ class Screening(Plan[Certificate]):
         return super()._pool_counts() | {"n_pool_inside": self._record.n_pool_inside}
 
     def _classes(self) -> tuple[Sequence[Class], bool]:
-        return Naming.recorded(self.draft).classes or range(self.classes), True
+        return Naming.of_record(self.draft).classes or range(self.classes), True
 
     def _labels(self) -> Sequence[Class]:
         return [self._classes()[0][index] for index in self._record.labels]
 
     def _certify(self, labels: Any, names: Sequence[Class]) -> Certificate:
-        indices = Naming.recorded(self.draft).indices("labels", labels)
+        indices = Naming.of_record(self.draft).indices("labels", labels)
         y = check_labels("labels", indices, self.rows.shape, self.classes)
         pool = replace(self._record, labels=tuple(y.tolist()))
         draft = ScreenedProtocol(replace(self.draft, screened=pool, inside=(), picks=()))
-        return ScreenedProtocol(draft.with_labels(self.inside, self.picks, y)).concluded()
+        return ScreenedProtocol(draft.with_labels(self.inside, self.picks, y)).conclude()
 
 
 def screen(
@@ -156,12 +156,12 @@ def screen(
     check_drawn("pool", pool)
     statement = check_statement(design, risk_inside, max_radius, x.shape[1:])
     tested = ModelUnderTest.classifier(model, x.shape[1:], float_type(pool), verified=True)
-    tested = tested.named(options.naming(names, {"pool": pool, "design": design}))
-    fitted_to = tested.checked("design", unpack("design", design))
+    tested = tested.with_naming(options.naming(names, {"pool": pool, "design": design}))
+    fitted_to = tested.check_sample("design", unpack("design", design))
 
-    c = drafted(tested, fitted_to, statement, {"pool": x}, options)
+    c = draft_of(tested, fitted_to, statement, {"pool": x}, options)
     # Only now does the pool have any effect.
-    c, inside = screened(c, tested, x, progress)
+    c, inside = count_pool(c, tested, x, progress)
     # Regions hold more of the data that they were fitted to than of any that is like it.
     shuffled = _random_order(len(fitted_to.x), options.seed, "design rows to compare")
     held = c.regions.contains(fitted_to.x[shuffled[:_DESIGN_ROWS]])
@@ -171,7 +171,7 @@ def screen(
             "design rows. If the pool is in other units, or is not what the model will meet, the "
             "certificate is void."
         )
-        c = replace(c, warnings=c.warnings + announced([warning]))
+        c = replace(c, warnings=c.warnings + announce([warning]))
     checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
     rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
     picks = tested.picks(x[rows], c.regions, progress)

@@ -12,7 +12,7 @@ from pacjax._outward import rounded
 from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, ModelUnderTest
-from pacjax.certificates._noise.conclusion import check_protocol, concluded, delta_share
+from pacjax.certificates._noise.conclusion import check_protocol, conclude, delta_share
 from pacjax.certificates._noise.counting import Codec, Counter, Noise, Points, counted_points, split
 from pacjax.certificates._noise.linear import is_linear
 from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate
@@ -91,8 +91,10 @@ def certify_noise(
     points = Points.of("test", test)
     shape, dtype = points.x.shape[1:], float_type(test[0] if isinstance(test, tuple) else test)
     tested = ModelUnderTest.classifier(model, shape, dtype, verified="verified" in (claims or ()))
-    tested = tested.named(base.Naming.of(names, {"test": test, "design": design}, domain=domain))
-    points = points.checked("test", tested)
+    tested = tested.with_naming(
+        base.Naming.of(names, {"test": test, "design": design}, domain=domain)
+    )
+    points = points.check_sample("test", tested)
     base.check_drawn("test", *(test if isinstance(test, tuple) else [test]))
     if claims is None:
         claims = CLAIMS if codec is None and tested.traced is not None else ("bits", "sigma")
@@ -104,14 +106,14 @@ def certify_noise(
         delta=delta,
         target=float(target),
         claims=(),
-        warnings=base.announced(base.delta_warnings(delta)),
+        warnings=base.announce(base.delta_warnings(delta)),
         closed_form="sigma" in claims and noise is None and is_linear(tested),
         codec=_name(codec),
         noise=_name(noise),
         seed=seed,
         input_shape=shape,
         n_classes=tested.classes,
-        **tested.described(method, of_class),
+        **tested.record_fields(method, of_class),
         **base.provenance(tested, test=points.digest()),
     )
     quantised = "verified" in claims or ("bits" in claims and codec is None)
@@ -127,8 +129,8 @@ def certify_noise(
     counter = Counter(c, tested, counted_points(c, points), codec, noise, progress)
     c = replace(c, **counter.totals())
     c = replace(c, claims=tuple(counter.flips(_with_root(c, one, counter)) for one in c.claims))
-    c = concluded(c)
-    alarms = c.warnings + base.announced(counter.edge_warnings(c.claims[0]))
+    c = conclude(c)
+    alarms = c.warnings + base.announce(counter.edge_warnings(c.claims[0]))
     return replace(c, warnings=alarms, estimates=counter.estimates(c.certified("sigma")))
 
 
@@ -143,7 +145,7 @@ def _with_range(
         lower, upper = _stated_range(domain, c.input_shape)
         return replace(c, range_from="domain", lower=lower, upper=upper)
     if design is not None:
-        x = model.checked_inputs("design", Points.of("design", design).x)
+        x = model.check_shape("design", Points.of("design", design).x)
         c = replace(c, range_from="design", hashes=c.hashes | {"design": base.digest(x)})
         base.check_held_out("test", x, points.x)
     else:

@@ -118,7 +118,7 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
         )
 
 
-def concluded(c: NoiseCertificate) -> NoiseCertificate:
+def conclude(c: NoiseCertificate) -> NoiseCertificate:
     """With everything that follows from the counts worked out afresh."""
     check_protocol(c)
     c = replace(c, delta_each=delta_share(c))

@@ -39,9 +39,9 @@ class Points(NamedTuple):
         x, y = data if isinstance(data, tuple) else (data, None)
         return cls(base.inputs(name, x), y)
 
-    def checked(self, name: str, model: ModelUnderTest) -> "Points":
-        x = model.checked_inputs(name, self.x)
-        return Points(x, None if self.y is None else model.checked(name, Sample(x, self.y)).y)
+    def check_sample(self, name: str, model: ModelUnderTest) -> "Points":
+        x = model.check_shape(name, self.x)
+        return Points(x, None if self.y is None else model.check_sample(name, Sample(x, self.y)).y)
 
     def select(self, rows: np.ndarray) -> "Points":
         return Points(self.x[rows], None if self.y is None else self.y[rows])

@@ -32,12 +32,7 @@ class Claim:
     points_needed: int | None = None
 
 
-@base.record_class(
-    released="method risk_upper delta delta_each mass_lower target claims n n_set_aside "
-    "n_overloaded errors clean_error_upper error_upper of_class assumptions warnings comparisons "
-    "estimates lower upper range_from closed_form codec noise seed input_shape n_classes verifier "
-    "precision x64 hashes versions source"
-)
+@dataclass(frozen=True, kw_only=True)
 class NoiseCertificate(base.ClassifierRecord):
     """With confidence 1 - delta, the flip rate is at most `target` at certified levels.
 

@@ -10,7 +10,7 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import Input
 from pacjax.certificates._quantify import check, report
 from pacjax.certificates._quantify.quantify import Method, quantify
-from pacjax.certificates._quantify.record import Quantification, concluded
+from pacjax.certificates._quantify.record import Quantification, conclude
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.properties import Property
 from pacjax.verify import Model
@@ -101,7 +101,7 @@ KIND = base.Kind(
     methods=("quantify",),
     inputs=lambda _: [MODEL, PROPERTY],
     count=check.count,
-    conclude=concluded,
+    conclude=conclude,
     report=report.report,
     commands=(_command,),
     proofs=check.proofs,

@@ -14,13 +14,13 @@ from pacjax.certificates._base import Finding, ModelUnderTest, finding
 from pacjax.certificates._quantify import cells
 from pacjax.certificates._quantify.counterexamples import confirm_counterexamples
 from pacjax.certificates._quantify.draws import Sampler
-from pacjax.certificates._quantify.record import Draws, Quantification, concluded, masses_of
+from pacjax.certificates._quantify.record import Draws, Quantification, conclude, masses_of
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
 
 
 def arithmetic(stated: Quantification) -> Finding:
-    again = concluded(stated)
+    again = conclude(stated)
     # The certain interval is plain arithmetic. Only the binomial limits may differ by device.
     certain = [(q.proved_lower, q.proved_upper, q.mass_lower) for q in (stated, again)]
     gaps = [stated.risk_lower - again.risk_lower, stated.risk_upper - again.risk_upper]

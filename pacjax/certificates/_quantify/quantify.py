@@ -13,7 +13,7 @@ from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import ModelUnderTest
 from pacjax.certificates._quantify import cells
-from pacjax.certificates._quantify.record import Draws, Quantification, concluded, rests_on_chance
+from pacjax.certificates._quantify.record import Draws, Quantification, conclude, rests_on_chance
 from pacjax.certificates._quantify.stages import SLACK, Budget, Run
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
@@ -140,7 +140,7 @@ def quantify(
         **base.provenance(tested, regions=base.digest(*tree)),
     )
     # It has no `precision`, so `x64` is what tells a check how the model was traced.
-    q = concluded(replace(q, x64=tested.x64))
+    q = conclude(replace(q, x64=tested.x64))
     return replace(
-        q, warnings=base.announced([*base.delta_warnings(delta) * rests_on_chance(q), *alarms])
+        q, warnings=base.announce([*base.delta_warnings(delta) * rests_on_chance(q), *alarms])
     )

@@ -48,11 +48,7 @@ class IntervalComparison:
     note: str
 
 
-@base.record_class(
-    released="delta mass_unsafe mass_undecided mass_error draws plain_draws counterexamples "
-    "input_shape x64 seed unsafe distribution regions method risk_lower risk_upper proved_lower "
-    "proved_upper mass_lower assumptions warnings comparisons hashes versions curves source"
-)
+@dataclass(frozen=True, kw_only=True)
 class Quantification(base.Record):
     """How likely a model is to break a property, under a stated distribution of its inputs.
 
@@ -234,7 +230,7 @@ def _failure_in_words(unsafe: Property) -> list[str]:
     return sentences
 
 
-def concluded(q: Quantification) -> Quantification:
+def conclude(q: Quantification) -> Quantification:
     """The record with its intervals and sentences worked out afresh from its masses and counts."""
     least, most = masses_of(q).proved
     most = 0.0 if q.all_safe else min(most, q.polytope_upper)

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from pacjax._arguments import float_type, is_traced
 from pacjax._precision import NarrowingError, certifying, has_x64
 from pacjax.io._onnx.layers import imputer
-from pacjax.properties.internal import Interface, Tensor
+from pacjax.properties.internal import JOINING, Interface, Tensor
 
 _TURN_ON = "call jax.config.update('jax_enable_x64', True) at start-up"
 
@@ -64,7 +64,8 @@ def _run(program: Program, weights: Sequence[Array], x: Array) -> Array:
         operands = [None if index is None else values[index] for index in step.operands]
         values += as_list(step.function(*operands, **dict(step.settings)))
     outputs = [values[index].reshape(-1) for index in program.outputs]
-    return outputs[0] if len(outputs) == 1 else jnp.concatenate(outputs)
+    with jax.named_scope(JOINING):
+        return outputs[0] if len(outputs) == 1 else jnp.concatenate(outputs)
 
 
 @jax.tree_util.register_pytree_node_class
