@@ -13,14 +13,19 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes many long-lived objects, which the collector would scan again and again.
 gc.set_threshold(100_000, 50, 100)
-# Most of a test's time is compilation, which these halve on the oldest JAX. The newest always runs
-# as a user's does, and so does the oldest with XLA_FLAGS set to nothing.
-if jax.__version_info__[:2] == (0, 10):
-    os.environ.setdefault(
-        "XLA_FLAGS",
+# Most of a test's time is compilation, so programs are compiled with few optimisations, unless a
+# test is marked `optimised`. With XLA_FLAGS set, even to nothing, all is compiled as a user's is.
+COMPILES_QUICKLY = "XLA_FLAGS" not in os.environ or "PACJAX_QUICK_FLAGS" in os.environ
+if COMPILES_QUICKLY and jax.__version_info__[:2] == (0, 10):
+    os.environ["XLA_FLAGS"] = os.environ["PACJAX_QUICK_FLAGS"] = (
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true",
+        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
     )
+
+
+def pytest_runtest_setup(item):
+    is_quick = COMPILES_QUICKLY and not item.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", is_quick)
 
 
 def pytest_configure(config):
