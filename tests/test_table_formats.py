@@ -149,7 +149,7 @@ def test_no_damage_to_a_later_stream_loses_its_rows(form, file):
     assert len(predictions(file(first + second)).labels) == 20
     cut = [second[:end] for end in range(1, len(second))]
     flipped = [second[:i] + bytes([255 - b]) + second[i + 1 :] for i, b in enumerate(second)]
-    for damaged in cut + flipped:
+    for damaged in (*cut, *flipped, bytes(len(second)), bytes(len(second)) + second * 2):
         with contextlib.suppress(ValueError):
             assert len(predictions(file(first + damaged)).labels) == 20
 

@@ -2,13 +2,13 @@
 
 import bz2
 import codecs
-import gzip
 import hashlib
 import io
 import lzma
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -26,6 +26,11 @@ _COMPRESSIONS = {
     "bzip2": rb"BZh\d(1AY|\x17rE)",
     "xz": rb"\xfd7zXZ",
     "zstd": rb"\x28\xb5\x2f\xfd",
+}
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS + 16),
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
 }
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": (
@@ -153,29 +158,19 @@ def compression_of(data: bytes) -> str | None:
 def decompress(where: object, data: bytes, compression: str, limit: int) -> bytes:
     """Stops once it has more than `limit` bytes."""
     with explaining_damage(where, f"{compression} file"):
-        return _decompress(data, compression, limit)
-
-
-def _decompress(data: bytes, compression: str, limit: int) -> bytes:
-    file = io.BytesIO(data)
-    if compression == "gzip":
-        return _read_past(gzip.open(file), limit)
-    if compression == "zstd":
-        return _read_past(pa.input_stream(file, "zstd"), limit)
-    # A file may hold several streams. bz2.open and lzma.open would take a later one that is damaged
-    # for rubbish after the end, and give the rows before it without a word.
-    new = bz2.BZ2Decompressor if compression == "bzip2" else lzma.LZMADecompressor
-    found, stream, rest = io.BytesIO(), new(), b""
-    while found.tell() <= limit and (part := rest or file.read(2**16)):
-        if stream.eof and (part := part.lstrip(b"\0")):  # zeros may pad a stream
-            stream = new()
-        rest = b""
-        if part:
+        file = io.BytesIO(data)
+        if compression == "zstd":
+            return _read_past(pa.input_stream(file, "zstd"), limit)
+        # A file may hold several streams. The modules' own `open` would take a later one that is
+        # damaged or zeroed for padding, and give the rows before it without a word.
+        found, stream, rest = io.BytesIO(), _DECOMPRESSORS[compression](), b""
+        while found.tell() <= limit and (part := rest or file.read(2**16)):
+            stream = _DECOMPRESSORS[compression]() if stream.eof else stream
             found.write(stream.decompress(part, limit + 1 - found.tell()))
             rest = stream.unused_data
-    if found.tell() <= limit and not stream.eof:
-        raise EOFError
-    return found.getvalue()
+        if found.tell() <= limit and not stream.eof:
+            raise EOFError
+        return found.getvalue()
 
 
 def _read_past(stream: Any, limit: int) -> bytes:
