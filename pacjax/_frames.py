@@ -108,19 +108,18 @@ def check_indexes(**indexes: Any) -> None:
                 )
 
 
-def check_independent(name: str, index: Any, outcomes: Any) -> None:
-    """Refuse a sample whose pandas index, if it has one, repeats an id.
-
-    `outcomes` has each row's label, or something else that copies of a row would share.
-    """
-    for level in range(0 if index is None or len(index) != len(outcomes) else index.nlevels):
-        ids, codes = index.get_level_values(level), np.unique(outcomes, return_inverse=True)[1]
-        if rows := repeated_id(str(ids.name or ""), ids.factorize()[0], codes.ravel()):
-            raise ValueError(
-                f"rows {rows[0]} and {rows[1]} of {name} both have the pandas index "
-                f"{ids[rows[0]]!s:.60}, and rows that share an id are not independent draws; keep "
-                "one row for each, picked at random, or give .to_numpy() if that is no id"
-            )
+def check_independent(name: str, index: Any, *outcomes: np.ndarray) -> None:
+    """Refuse a sample whose pandas index, if it has one, repeats an id. See `repeated_id`."""
+    if index is None or any(len(one) != len(index) for one in outcomes):
+        return
+    levels = [*map(index.get_level_values, range(index.nlevels))]
+    if found := repeated_id([(str(i.name or ""), i.factorize()[0]) for i in levels], *outcomes):
+        level, first, again = found
+        raise ValueError(
+            f"rows {first} and {again} of {name} both have the pandas index "
+            f"{levels[level][first]!s:.60}, and rows that share an id are not independent draws; "
+            "keep one row for each, picked at random, or give .to_numpy() if that is no id"
+        )
 
 
 def check_aligned(**values: Any) -> None:

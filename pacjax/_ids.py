@@ -5,16 +5,19 @@ rows. What tells them from a repeated id is the heading, and how the values fall
 """
 
 import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 OWNER = r"row|record|sample|case|patient|subject|participant|person|user|customer|client|serial"
-ROW_ID = rf"({OWNER}) ?(id|idx|index|no|nr|num|number)|id|idx|uu?id|row|serial"
+_OF_AN_OWNER = rf"({OWNER}) ?(ids?|idx|index|no|nr|num|number)|id ({OWNER})"
+ROW_ID = rf"{_OF_AN_OWNER}|id|idx|[gu]?uid|row|serial"
 BOOKKEEPING = r"(cv |k ?)?fold|split|(sub)?set|batch|sample weights?|(note|comment|remark)s?"
 _INPUT = r"image|img|audio|video|doc|document|question|example"
-FILE = rf"(({_INPUT}) ?)?(file ?)?(name|path|url|file|image|img)s?"
-_OF_ONE_INPUT = rf"{ROW_ID}|({_INPUT}) ?(id|idx|no)"
-_MOSTLY_OF_ONE_INPUT = rf"(.* )?(id|uu?id)|(?!name$)({FILE})|{OWNER}"
+_FILE = rf"(({_INPUT}) ?)?(file ?)?(name|path|url|file|image|img)s?"
+# The items of a list, such as input_ids_0, are no ids of rows.
+ANY_ID = rf"{ROW_ID}|(?!.*ids \d)(.* )?(q?ids?|[gu]?uid)( .*)?|key|{_FILE}"
+_OF_ONE_INPUT = rf"{ROW_ID}|({_INPUT}|q) ?(id|idx|no)"
 _INDEX = r"|index|level 0|unnamed 0"
 
 
@@ -22,6 +25,12 @@ def words_of(name: str) -> str:
     """Small letters, with a space between words and around numbers: trueLabel2 is true label 2."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
+
+
+def codes_of(*columns: np.ndarray) -> np.ndarray:
+    """Numbers from 0, which are the same for rows that are alike in all these columns."""
+    codes = np.unique(columns[0], return_inverse=True)[1].ravel()
+    return codes_of(codes + len(codes) * codes_of(*columns[1:])) if columns[1:] else codes
 
 
 def association(groups: np.ndarray, outcomes: np.ndarray) -> float:
@@ -54,36 +63,64 @@ def _are_too_regular(sizes: np.ndarray) -> bool:
     return bool(m[k] >= 20 and k * m[k] ** 2 > 4 * (k + 1) * (m[k + 1] + 5) * (m[k - 1] + 5))
 
 
-def repeated_id(heading: str, ids: np.ndarray, outcomes: np.ndarray) -> tuple[int, int] | None:
-    """Two rows that have the same id, if this column is one of ids.
+def _is_an_id(
+    words: str, ids: np.ndarray, outcomes: Sequence[np.ndarray], others: Iterable[np.ndarray]
+) -> bool:
+    """Whether a column whose values repeat names inputs, and does not only group them."""
+    sizes, labels = np.bincount(ids), codes_of(outcomes[0])
+    n, distinct, paired = len(ids), len(sizes), sizes[sizes > 1].sum()
+    # Copies of a row share its label, and whether the model is wrong on it.
+    shared = [labels, *(codes_of(outcomes[0] != said) for said in outcomes[1:])]
+    likeness = [association(ids, one) for one in shared]
+    # With no more values than there are classes, it may be the class under another name.
+    is_fine = distinct >= 2 * (labels.max() + 1)
+    are_copies = is_fine and max(likeness) > 0.9
+    # Rows can show that they are no copies only if many of them would differ by chance.
+    can_tell = paired > 50 and any(paired * (1 - np.bincount(one).max() / n) > 10 for one in shared)
+    if re.fullmatch(_OF_ONE_INPUT, words):
+        # Each of several tasks may number its own inputs, which then have nothing in common.
+        is_chance = can_tell and max(likeness) < 4 / paired**0.5
+        may_restart = is_chance and not re.fullmatch(_OF_AN_OWNER, words)
+        return not (may_restart and any(codes_of(ids, other).max() == n - 1 for other in others))
+    if re.fullmatch(rf"(?!name$)({ANY_ID})|{OWNER}", words):
+        are_small = is_fine and distinct > min(20, n / 2) and n <= 20 * distinct
+        are_groups = (
+            can_tell and max(likeness) < 0.25 and not re.fullmatch(f"{OWNER}|{_FILE}", words)
+        )
+        return (are_copies and distinct >= 10) or (are_small and not are_groups)
+    # An index also repeats where tables were joined, but then its rows have nothing in common.
+    if not are_copies or re.fullmatch(_INDEX, words):
+        return are_copies
+    # Under any other heading, a few equal inputs are normal. So are groups that share a label.
+    share_errors = len(shared) > 1 and likeness[1] > 0.9 and distinct < 0.75 * n
+    are_many = distinct >= max(20, 2 * (codes_of(*outcomes).max() + 1))
+    return (share_errors and are_many) or _are_too_regular(sizes)
+
+
+def repeated_id(
+    columns: Sequence[tuple[str, np.ndarray]], *outcomes: np.ndarray
+) -> tuple[int, int, int] | None:
+    """The place of a column of ids, and two rows that have the same one, if there are any.
 
     Args:
-        heading: The column's.
-        ids: Its values, numbered from 0, with -1 where one is missing.
-        outcomes: Something that copies of a row share, such as its label, numbered from 0.
+        columns: Each one's heading, and its values numbered from 0, with -1 where one is missing.
+        *outcomes: The rows' labels and then any predictions, or something else that copies share.
     """
-    rows, words = np.flatnonzero(ids >= 0), words_of(heading)
-    _, first, ids, sizes = np.unique(
-        ids[rows], return_index=True, return_inverse=True, return_counts=True
-    )
-    n, distinct, outcomes = len(rows), len(sizes), outcomes[rows]
-    if not 1 < distinct < n or re.fullmatch(BOOKKEEPING, words):
-        return None
-    # With no more values than there are classes, it may be the class under another name.
-    is_fine = distinct >= 2 * len(np.unique(outcomes))
-    are_copies = is_fine and association(ids, outcomes) > 0.9
-    if re.fullmatch(_OF_ONE_INPUT, words):
-        repeats = True
-    elif re.fullmatch(_MOSTLY_OF_ONE_INPUT, words):
-        repeats = distinct > min(20, n / 2) and (are_copies or (is_fine and n <= 20 * distinct))
-    else:
-        # An index also repeats where tables were joined, but then its rows have nothing in common.
-        repeats = are_copies and (bool(re.fullmatch(_INDEX, words)) or _are_too_regular(sizes))
-    again = np.flatnonzero(first[ids] != np.arange(n))[0]
-    return (int(rows[first[ids[again]]]), int(rows[again])) if repeats else None
+    for place, (heading, values) in enumerate(columns):
+        rows, words = np.flatnonzero(values >= 0), words_of(heading)
+        _, first, ids = np.unique(values[rows], return_index=True, return_inverse=True)
+        if not 1 < len(first) < len(rows) or re.fullmatch(BOOKKEEPING, words):
+            continue
+        tasks = (other[rows] for _, other in columns if other.max() < len(rows) / 2)
+        if _is_an_id(words, ids, [one[rows] for one in outcomes], tasks):
+            again = np.flatnonzero(first[ids] != np.arange(len(rows)))[0]
+            return place, int(rows[first[ids[again]]]), int(rows[again])
+    return None
 
 
-def halves(x: np.ndarray) -> np.ndarray:
-    """An outcome for rows with no labels: whether the sum of the inputs is above its median."""
+def outcomes_of(x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
+    """The labels, if there are any that differ; or whether the inputs' sum is above its median."""
+    if y is not None and (y != y[:1]).any():
+        return y
     totals = np.reshape(x, (len(x), -1)).sum(axis=1)
-    return (totals > np.median(totals)).astype(int)
+    return totals > np.median(totals)

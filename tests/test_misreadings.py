@@ -229,7 +229,7 @@ def test_values_that_repeat_in_independent_rows_are_not_taken_for_ids():
         draw = np.random.default_rng(seed)
         n, size = (10 ** draw.uniform([1.5, 0.5], 4)).astype(int)
         values = draw.choice(size, n, p=draw.dirichlet(np.full(size, 10 ** draw.uniform(-1, 3))))
-        assert repeated_id("question", values, values % 3) is None
+        assert repeated_id([("question", values)], values % 3) is None
 
 
 def two_files(old_rows, new_rows, *headings):
@@ -338,3 +338,109 @@ def test_two_models_may_both_leave_rows_unanswered(run):
     sheet = pd.read_csv("plan/labels.csv")
     sheet.assign(label=WORDS[TRUTH[sheet["row"] - 1]]).to_csv("plan/labels.csv", index=False)
     assert json.loads(run("compare --labels plan/labels.csv --json")[1])["worse"] == sum(FIVE == 1)
+
+
+def class_scores(n_classes, spread, n=3000):
+    """Probabilities, and true classes that are drawn from them."""
+    draw = np.random.default_rng(n_classes)
+    p = draw.dirichlet([spread] * n_classes, n)
+    return p, (p.cumsum(axis=1) < draw.random((n, 1))).sum(axis=1)
+
+
+def by_class(p):
+    return {f"prob.{k}": column for k, column in enumerate(p.T)}
+
+
+@pytest.mark.parametrize("decimals", [2, 9])
+@pytest.mark.parametrize("weights", [[1] * 10, [1, 1, 1.3], [1, 1.01, 1], [1.5, 4, 11]])
+def test_a_class_from_rounded_or_weighted_scores_is_the_models_own(weights, decimals):
+    p, truth = class_scores(len(weights), 2)
+    own, scores = (p * weights).argmax(axis=1), by_class(p.round(decimals))
+    for others in ({}, {"genre": truth}, {"genre": truth, "pred": p.argmax(axis=1)}):
+        with pytest.raises(ValueError, match="--label"):
+            errors(scores | others | {"label": own})
+    if len({*weights}) > 1:
+        with pytest.raises(ValueError, match="prediction could be 'response'"):
+            errors(scores | {"truth": truth, "response": own})
+    assert errors(scores | {"label": truth}) == (p.round(decimals).argmax(axis=1) != truth).sum()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 10, 100])
+def test_the_true_labels_of_a_good_model_are_not_taken_for_its_own(n_classes):
+    p, truth = class_scores(n_classes, 0.05 / n_classes, N)
+    for scores in (p, p.round(2), np.eye(n_classes)[p.argmax(axis=1)]):
+        assert errors(by_class(scores) | {"label": truth}) == (scores.argmax(axis=1) != truth).sum()
+
+
+def test_a_score_under_any_heading_shows_a_tuned_class_but_a_loss_does_not():
+    said = {"pred": LIKELIER, "churn_prob": CHANCE}
+    with pytest.raises(ValueError, match="label could be any of 'label', 'churn'"):
+        errors(said | {"churn": TRUTH, "label": 1 * (CHANCE > 0.55)})
+    with pytest.raises(ValueError, match="prediction could be 'flagged'"):
+        errors(said | {"label": TRUTH, "flagged": TUNED})
+    truth = TRUTH | LIKELIER
+    loss = -np.log(np.where(truth, CHANCE, 1 - CHANCE))
+    assert errors(said | {"label": truth, "loss": loss}) == (truth != LIKELIER).sum()
+
+
+@pytest.mark.parametrize("rival", ["label", "class"])
+@pytest.mark.parametrize("heading", ["reference", "expected"])
+def test_a_heading_of_truth_does_not_outrank_other_labels(heading, rival):
+    columns = {rival: mostly(LIKELIER, 0.8), heading: 1 * (CHANCE > 0.52), "pred": LIKELIER}
+    with pytest.raises(ValueError, match=f"could be any of '{heading}', '{rival}'"):
+        errors(columns)
+    assert errors(columns, label=rival) == (columns[rival] != LIKELIER).sum()
+    assert errors(columns | {rival: LIKELIER}) == (columns[heading] != LIKELIER).sum()
+
+
+@pytest.mark.parametrize("size", [20, 100])
+def test_rows_sorted_within_groups_are_refused_but_not_those_sorted_by_class(size):
+    noisy = CHANCE + np.random.default_rng(0).normal(0, 0.3, N)
+    apart = [1 * (s > 0.5)[np.lexsort((s, np.arange(N) // size))] for s in (CHANCE, noisy)]
+    with pytest.raises(ValueError, match="sorted by its own predictions"):
+        pacjax.compare(*map(Predictions, apart), n_labels=N)
+    old, new = (one[np.lexsort((FIVE, np.arange(N) // size))] for one in (GOOD, BETTER))
+    plan = pacjax.compare(Predictions(old), Predictions(new), n_labels=N)
+    assert len(plan.rows) == (GOOD != BETTER).sum()
+
+
+def test_ids_that_count_line_rows_up_once_they_are_named(run):
+    for name, cut in (("old.csv", 0.5), ("new.csv", 0.7)):
+        written({"id": np.arange(N) + 1, "pred": 1 * (np.sort(CHANCE) > cut)}, name)
+    assert "--id-column" in run("compare old.csv new.csv --out plan")[2]
+    assert run("compare old.csv new.csv --out plan --id-column id")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "heading", ["row_ids", "ids", "key", "guid", "qid", "SK_ID_CURR", "id_patient", "mrn"]
+)
+def test_resampled_rows_are_refused_under_any_heading(heading):
+    rows = np.random.default_rng(0).integers(0, 100, N)
+    with pytest.raises(ValueError, match="not independent draws"):
+        errors({heading: rows, "label": TRUTH[rows], "pred": LIKELIER[rows]})
+
+
+def test_copies_are_refused_though_they_are_few_or_of_one_class():
+    rows = np.arange(N) // 30
+    frame = pd.concat([pd.DataFrame({"label": 1, "pred": LIKELIER, "a": CHANCE})] * 3)
+    for call in (
+        lambda: errors({"filename": IDS[rows], "label": TRUTH[rows], "pred": TRUTH[rows]}),
+        lambda: errors(frame.reset_index()),
+        lambda: pacjax.certify_predictions(frame["pred"], frame["label"]),
+        lambda: pacjax.certify(lambda x: x, (frame[["a", "a"]], frame["label"])),
+    ):
+        with pytest.raises(ValueError, match="not independent draws"):
+            call()
+
+
+def test_groups_whose_rows_are_no_copies_are_read():
+    said, task = {"label": TRUTH, "pred": LIKELIER}, np.arange(N) // 200
+    tasks = said | {"task": task, "doc_id": np.arange(N) % 200}
+    for columns in (tasks, said | {"store_id": np.random.default_rng(0).integers(0, 200, N)}):
+        assert errors(columns) == (LIKELIER != TRUTH).sum()
+    for columns in (
+        {name: np.r_[cells, cells[:3]] for name, cells in tasks.items()},
+        said | {"visit": task, "patient_id": np.arange(N) % 200},
+    ):
+        with pytest.raises(ValueError, match="not independent draws"):
+            errors(columns)

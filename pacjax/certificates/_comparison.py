@@ -208,20 +208,20 @@ def _check_order(old: np.ndarray, new: np.ndarray) -> None:
     # How often each would change its class from one row to the next, were its rows shuffled.
     changes = [len(old) - own @ (own / len(old)) for own in counts]
     by_chance = len(old) - counts[0] @ (counts[1] / len(old))
-    are_grouped = all(
-        np.count_nonzero(one[1:] != one[:-1]) < np.count_nonzero(own) < expected / 5
-        for one, own, expected in zip((old, new), counts, changes, strict=True)
-    )
-    if are_grouped:
-        sign = "each model's rows are sorted by its own predictions"
+    steps = [one[1:] != one[:-1] for one in (old, new)]
+    are_grouped = all(s.sum() < c - 2.5 * c**0.5 for s, c in zip(steps, changes, strict=True))
+    # In a pool that is sorted by its true class, an error mostly stands alone among its neighbours.
+    is_alone = np.any([np.r_[True, step] & np.r_[step, True] for step in steps], axis=0)
+    if are_grouped and is_alone[old != new].mean() < 1 / 3:
+        sign = "each model's rows are sorted by its own predictions, throughout or within groups"
     elif min(changes) > 50 and (old != new).sum() > 0.8 * by_chance:  # Cohen's kappa is under 0.2
         sign = "the models agree little more often than by chance"
     else:
         return
     raise ValueError(
         f"{sign}, as if the rows were in different orders or the classes numbered differently; "
-        "line them up, and show it by the rows' ids: a column in both files, or in Python a named "
-        "pandas index on both"
+        "line them up, and show it by the rows' ids: a column in both files, named with "
+        "--id-column if it only counts the rows, or in Python a named pandas index on both"
     )
 
 

@@ -130,7 +130,7 @@ def certify_predictions(
     base.require_names("the labels", labels, known["classes"])
     y = base.as_labels(labels, len(said), **known)
     for given in (said, labels):
-        check_independent("the test data", base.rows_of(given), y)
+        check_independent("the test data", base.rows_of(given), y, said.classes)
     if of_class is not None:
         if per_class:
             raise ValueError("per_class already has every class, so leave out of_class")

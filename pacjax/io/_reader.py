@@ -254,8 +254,12 @@ class Reader:
                 f"{path} is given as both models, and one column would be read for both; give two "
                 f"files, or name a column for each with --prediction-column and --{role}-column"
             )
-        if not (is_one_file or (ids := check_same_rows(first, data, (other, path)))):
-            return f"{both} share no column of ids, so their rows are matched by their order alone."
+        stated = self.choices.get("id_column") is not None
+        if not (is_one_file or (ids := check_same_rows(first, data, (other, path), stated=stated))):
+            return (
+                f"{both} share no column of ids, so their rows are matched by their order alone. "
+                "Ids that only count the rows need --id-column."
+            )
         for one in (first, data):
             for_rows(one.predictions, first.sha256)
         return "" if is_one_file else f"{both} have the same {ids} in every row."

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacjax._arguments import check_points
 from pacjax._frames import check_independent, index_of, is_frame
-from pacjax._ids import halves
+from pacjax._ids import outcomes_of
 from pacjax.certificates._base.classes import as_classes
 from pacjax.regions.internal import flat
 
@@ -55,8 +55,8 @@ def digest(*arrays: Any) -> str:
 def check_drawn(name: str, x: Any, y: Any = None) -> None:
     """Refuse inputs or labels whose pandas index shows that a row is in the sample twice."""
     if (index := index_of(x) if y is None or index_of(x) is not None else index_of(y)) is not None:
-        labels = halves(inputs(name, x)) if y is None else as_classes(f"{name} labels", y)
-        check_independent(f"the {name} data", index, labels)
+        labels = None if y is None else as_classes(f"{name} labels", y)
+        check_independent(f"the {name} data", index, outcomes_of(inputs(name, x), labels))
 
 
 def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:

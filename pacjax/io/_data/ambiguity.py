@@ -119,7 +119,9 @@ def _unused_rivals(names: Mapping[int, str], label: int, table: Table, layout: L
     labels = table.column(label, as_input=True)
     fits = [column for column in found if _holds_classes(found[column], ranks[column], layout)]
     least = Rank.ORDINARY
-    if ranks[label] == Rank.TRUTH or fold(names[label]) == fold(layout.label_heading or "") != "":
+    if ranks[label] == Rank.TRUTH:
+        least = Rank.LABEL
+    elif fold(names[label]) == fold(layout.label_heading or "") != "":
         least = Rank.TRUTH
     elif ranks[label] == Rank.LABEL and any(
         ranks[c] == Rank.PREDICTION and not _are_alike(labels, found[c]) for c in fits

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacjax._ids import halves
+from pacjax._ids import outcomes_of
 from pacjax.io._data.ambiguity import AmbiguousError, check_columns
 from pacjax.io._data.arrays import read_npy, read_npz
 from pacjax.io._data.classes import class_key, spelling
@@ -80,7 +80,7 @@ def read_dataset(
     if labelled:
         y, layout = class_indices(path, found.labels, found.place, layout, notes)
     if independent and found.table and (spare := found.table.spare(found.used)):
-        check_independent(spare.values(), halves(found.x) if y is None else y, found.place)
+        check_independent([*spare.values()], [outcomes_of(found.x, y)], found.place)
     return Dataset(found.x, y, layout, sha256, found.lines, (*notes,))
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pacjax._ids import FILE, ROW_ID, words_of
+from pacjax._ids import ANY_ID, words_of
 from pacjax.io._data.ambiguity import AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.layout import NoLabelColumnError, index_columns
@@ -30,7 +30,6 @@ _CONFIDENCE = (
 )
 # It may be the confidence, or the probability of one of two classes.
 _SOME_SCORE = rf"((y|model|{_SAID}) )*({_SCORE}|logits?|decision( function)?)"
-_ID = rf"{ROW_ID}|ids|(.* )?(id|uu?id)|key|{FILE}"
 # A heading for one class, such as p_cat, prob0 or P(dog). It is matched as it is written.
 _OF_A_CLASS = re.compile(
     rf"(?P<family>(?:(?:y|{_SAID})[_ .])*(?:{_SCORE}|logits?|conf(?:idence)?|{_SAID}))"
@@ -276,7 +275,7 @@ def choose_roles(
         label = _label(path, names, free)
     # An id of a class or of a prediction would give the answer away.
     plain = (Rank.ORDINARY, Rank.BOOKKEEPING)
-    ids = [c for c, name in free.items() if _is(_ID, name) and rank_of(name) in plain]
+    ids = [c for c, name in free.items() if _is(ANY_ID, name) and rank_of(name) in plain]
     ids = [c for c in ids if not _is(r"(.* )?(model|run)\b.*", free[c])][:_MOST_IDS]
     ids = [id_column] if id_column is not None else ids or index[-1:]
     return Roles(prediction, label, confidence, by_class, [] if labelled else ids, of_one_class)

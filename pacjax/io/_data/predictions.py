@@ -4,7 +4,8 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known,
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.rivals import Said, check_roles
 from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
-from pacjax.io._data.text import as_decimal, fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
 from pacjax.io._files import NPY, is_npz, read_contents
 
 # Probabilities that were rounded for the file still sum to 1 within this.
@@ -83,8 +84,6 @@ def read_predictions(
     notes.append(f"{path}: took {_described(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
-    # With two classes, any of the model's scores can show that a column comes from a threshold.
-    unread = [c for c, name in names.items() if c not in (*words, *scores) and is_a_score(name)]
     texts = {c: table.column(c).cells() if c in roles.ids else table.texts(c) for c in words}
     answered = np.ones(len(table.lines), bool)
     if roles.prediction is not None:
@@ -96,33 +95,41 @@ def read_predictions(
     if not labelled and roles.prediction is not None:
         _check_unmarked_rows(table, roles, texts[roles.prediction][-1], answered)
     spare = table.spare({*words, *scores})
-    spare |= {c: table.column(c).without_missing() for c in (*roles.ids, *unread[:3])}
-    spare = dict(sorted(spare.items()))
+    spare = {c: column for c, column in spare.items() if not _holds_scores(column)}
+    spare |= {c: table.column(c).without_missing() for c in roles.ids}
+    columns = [spare[c] for c in sorted(spare)]
 
     # Only the rows for which the model gave a class can show what its columns mean.
-    rows = np.flatnonzero(answered)
+    rows, by_class = np.flatnonzero(answered), numbers[:, : len(roles.by_class)]
+    order = np.empty(0)
     if roles.prediction is None:
-        by_class = numbers[:, : len(roles.by_class)]
-        picks = _winners(path, by_class, [*roles.by_class.values()], classes, notes)
+        order = _classes_of(path, by_class, [*roles.by_class.values()], classes, notes)
+        picks = order[by_class.argmax(axis=1)]
     else:
         picks = _picks(table, roles.prediction, texts[roles.prediction], answered, classes, notes)
     confidence = _confidence(table, roles, given, numbers, answered)
     if roles.confidence is not None and scored and not (given.confidence or roles.of_one_class):
         _check_confidence(path, names[roles.confidence], numbers[rows, -1], picks)
     said = Predictions(_with_gaps(picks, answered), confidence, names=classes.names)
-    labels = None
+    labels = truth = None
     if roles.label is not None:
         place = functools.partial(table.place, roles.label)
         labels = classes.read(path, "label", texts[roles.label], place, notes)
-    others = {c: column._replace(codes=column.codes[rows]) for c, column in spare.items()}
-    unread = [c for c in unread if c in spare and _are_fractions(others[c])]
-    all_scores = [*numbers[rows, :3].T, *(_as_numbers(others.pop(c)) for c in unread)]
-    spare = {c: spare[c] for c in others}
+        values, codes = np.unique(labels[rows], return_inverse=True)
+        truth = Column(names[roles.label], [*map(str, values)], codes)
+
+    def any_scores() -> Iterator[tuple[np.ndarray, bool]]:
+        for column in names.keys() - {*words, *spare}:
+            with suppress(ValueError):  # it need not have a number in every row
+                found = table.numbers([column], "a score", gaps=~answered, thousands=False)
+                yield found[rows, 0], column in scores or is_a_score(names[column])
+
+    heading = None if roles.prediction is None else names[roles.prediction]
     check_roles(
         path,
-        Said(picks, all_scores, None if roles.prediction is None else names[roles.prediction]),
-        None if roles.label is None or labels is None else (names[roles.label], labels[rows]),
-        others.values(),
+        Said(picks, heading, any_scores, by_class, order),
+        truth,
+        (column._replace(codes=column.codes[rows]) for column in columns),
         classes.known,
         prediction_is_stated=bool(
             given.prediction or (given.probabilities and roles.prediction is None)
@@ -139,10 +146,10 @@ def read_predictions(
         raise ValueError(f"{path}: --id-column {given.id} would show the predictions on the sheet")
     if independent:
         stated = [names[c] for c in roles.ids if given.id]
-        outcomes = said.classes if labels is None else labels
-        check_independent(spare.values(), outcomes, functools.partial(table.place, None), stated)
+        outcomes = [said.classes] if labels is None else [labels, said.classes]
+        check_independent(columns, outcomes, functools.partial(table.place, None), stated)
     return PredictionFile(
-        said, labels, ids, sha256, table.lines, tuple(notes), roles.prediction, [*spare.values()]
+        said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, columns
     )
 
 
@@ -256,12 +263,9 @@ def _confidence(
     return _either_way(numbers[:, -1], heading, place) if roles.of_one_class else numbers[:, -1]
 
 
-def _are_fractions(column: Column) -> bool:
-    return len(column.values) > 2 and column.codes.min() >= 0 and all(map(is_number, column.values))
-
-
-def _as_numbers(column: Column) -> np.ndarray:
-    return np.array([*map(as_decimal, column.values)], float)[column.codes]
+def _holds_scores(column: Column) -> bool:
+    values = column.values
+    return is_a_score(column.heading) and len(values) > 2 and all(map(is_number, values))
 
 
 def _described(names: dict[int, str], roles: Roles) -> str:
@@ -305,10 +309,10 @@ def _either_way(scores: np.ndarray, heading: str, place: Callable[[int], str]) -
     return np.maximum(scores, 1 - scores)
 
 
-def _winners(
+def _classes_of(
     path: Path, scores: np.ndarray, headings: list[str], classes: Classes, notes: list[str]
 ) -> np.ndarray:
-    """The class with the highest score in each row. The first file's are then all the classes."""
+    """The class of each column of scores. The first file's are then all the classes."""
     is_first = not classes.known
     known = classes.read(path, "class", headings, lambda _: f"{path}, in a heading", notes)
     if len({*known.tolist()}) < len(known):
@@ -319,7 +323,7 @@ def _winners(
             f"{path}: in {ties:,} rows two classes tie, and the first was taken. If the model "
             "chooses otherwise, add a column of its predictions."
         )
-    return known[scores.argmax(axis=1)]
+    return known
 
 
 def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.ndarray) -> None:
@@ -343,19 +347,20 @@ def _names_the_class(ids: list[str], picks: np.ndarray) -> bool:
     return distinct == len({*zip(ids, picks.tolist(), strict=True)})
 
 
-def _are_ids(column: Column) -> bool:
-    """Whether it tells the rows apart, by more than counting them."""
-    is_distinct = len(column.values) > 0.9 * len(column.codes)
-    first = column.values[column.codes[0]] if is_distinct else ""
-    start = whole(first) or 0
-    counts = all(whole(cell) == n for n, cell in enumerate(column.cells(), start))
-    return is_distinct and not counts
+def _are_ids(column: Column, may_count: bool = False) -> bool:
+    """Whether it tells the rows apart. A mere count of them may have been added after a sort."""
+    if len(column.values) <= 0.9 * len(column.codes):
+        return False
+    cells = column.cells()
+    return may_count or any(whole(cell) != n for n, cell in enumerate(cells, whole(cells[0]) or 0))
 
 
 def check_same_rows(
-    old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path]
+    old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path], *, stated: bool = False
 ) -> str | None:
     """Refuse two files that are not for the same rows in the same order.
+
+    If the user `stated` which column has the ids, it serves even if it only counts the rows.
 
     Returns:
         The heading of a column of ids which shows that they are, if there is one.
@@ -375,8 +380,9 @@ def check_same_rows(
         if not is_one_heading and min(len(a.values), len(b.values)) <= 0.9 * len(old.lines):
             continue
         ours, theirs = ([x.removesuffix(".0") for x in one.cells()] for one in (a, b))
+        is_stated = stated and [a.cells(), b.cells()] == [*old.ids.values(), *new.ids.values()]
         if ours == theirs:
-            same += [a.heading or _INDEX] * _are_ids(a)
+            same += [a.heading or _INDEX] * _are_ids(a, is_stated)
             continue
         row = next(i for i, x in enumerate(ours) if x != theirs[i])
         complaint = (
@@ -384,7 +390,7 @@ def check_same_rows(
             f"but {paths[1]}, line {new.lines[row]} has the {b.heading or _INDEX} "
             f"{shown(theirs[row])}; {remedy}, or remove that column if it is no id"
         )
-        if is_one_heading and a.heading in old.ids:
+        if is_stated or (is_one_heading and a.heading in old.ids):
             raise ValueError(complaint)
         # Under any heading, the same values in another order. Two models' own ranks are such too.
         if (Counter(ours) & Counter(theirs)).total() == len(ours) or (

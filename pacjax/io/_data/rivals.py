@@ -5,13 +5,13 @@ any heading at all. Neither is guessed at: the file is refused, with the flag th
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from pacjax._ids import association
+from pacjax._ids import association, codes_of
 from pacjax.io._data.ambiguity import CLOSE, AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.table import Column
@@ -21,25 +21,42 @@ from pacjax.io._data.text import listed, shown
 _ENOUGH_ROWS = 20
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
-
-
 def _is_settled_by(codes: np.ndarray, *others: np.ndarray) -> bool:
     """Whether rows that are alike in the others are alike in this too."""
-    groups = np.zeros(len(codes), np.int64)
-    for other in others:
-        groups = _codes(groups * (other.max() + 1) + other)
-    return bool(_codes(groups * (codes.max() + 1) + codes).max() == groups.max())
+    return bool(codes_of(codes, *others).max() == codes_of(*others).max())
 
 
 def _is_cut_by(codes: np.ndarray, score: np.ndarray) -> bool:
     """Whether a threshold on the score gives these two values, which chance would hardly do."""
+    if len(np.unique(codes)) != 2:
+        return False
     one, other = sorted((score[codes == codes[0]], score[codes != codes[0]]), key=np.mean)
     # A score that was rounded for the file can fall on both sides.
     below, above = int((one < other.min()).sum()), int((other > one.max()).sum())
-    is_a_cut = len(np.unique(codes)) == 2 and one.max() <= other.min()
-    return bool(is_a_cut and math.comb(below + above, min(below, above, 20)) > 1e4)
+    return bool(one.max() <= other.min() and math.comb(below + above, min(below, above, 20)) > 1e4)
+
+
+def _is_the_highest(places: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether each row's score at this place is its highest, perhaps once the classes are weighted.
+
+    If so, the ratio of any two classes' scores sets the rows of one apart from those of the other.
+    """
+    n_rows, n_classes = scores.shape
+    lower = np.count_nonzero(scores[np.arange(n_rows), places] < scores.max(axis=1))
+    if not lower:
+        return n_rows >= _ENOUGH_ROWS
+    rounding = np.diff(np.unique(scores[:1000])).min(initial=0.01) / 2
+    least, most, doubt = scores - rounding, scores + rounding, 0.0
+    if scores.min() >= 0 and scores.max() <= 1:
+        least, most = np.log(least.clip(1e-300)), np.log(most.clip(1e-300))
+        doubt = (1 - scores.max(axis=1)).sum()
+    # Weights can explain away a few real errors, but not the many that the model itself expects.
+    if max(lower, doubt) <= 10 + n_classes:
+        return False
+    leads = np.full((n_classes, n_classes), np.inf)
+    for place in np.unique(places):
+        leads[place] = (most[places == place, place, None] - least[places == place]).min(axis=0)
+    return bool((leads + leads.T >= 0).all())
 
 
 @dataclass
@@ -48,47 +65,50 @@ class Said:
 
     Attributes:
         picks: Its class in each row.
-        scores: Any columns of its probabilities, logits or confidence.
         heading: That of `picks`; None if they are the classes with the highest scores.
+        scores: Gives each column that could be a score, and whether a heading or a flag says so.
+        by_class: The scores that the picks were taken from, if they were; a column for each class.
+        order: The class of each of those columns.
     """
 
     picks: np.ndarray
-    scores: Sequence[np.ndarray]
     heading: str | None
+    scores: Callable[[], Iterable[tuple[np.ndarray, bool]]]
+    by_class: np.ndarray
+    order: np.ndarray
 
     def __post_init__(self) -> None:
-        self.codes = _codes(self.picks)
+        self.codes = codes_of(self.picks)
 
-    def gives_by_a_threshold(self, codes: np.ndarray) -> bool:
-        """Moving a threshold cuts the rows of one predicted class in two, and leaves the others."""
-        pairs = np.unique(self.codes * (width := codes.max() + 1) + codes) // width
-        if len(mixed := pairs[1:][np.diff(pairs) == 0]) != 1:
+    def gives(self, column: Column) -> bool:
+        """Whether a column follows from the scores, as a class that was tuned or rounded does."""
+        order = {class_key(str(name)): place for place, name in enumerate(self.order)}
+        places = _places(column, order)
+        if places.min() >= 0 and _is_the_highest(places, self.by_class):
+            return True
+        # Moving a threshold cuts the rows of one predicted class in two, and leaves the others.
+        pairs = np.unique(codes_of(self.codes, column.codes), return_index=True)[1]
+        if len(mixed := np.flatnonzero(np.bincount(self.codes[pairs]) > 1)) != 1:
             return False
         rows = self.codes == mixed[0]
-        return any(_is_cut_by(codes[rows], score[rows]) for score in self.scores)
+        # A loss can cut the true labels too, but it does not set the predicted classes apart.
+        return any(
+            _is_cut_by(column.codes[rows], score[rows])
+            and (is_known or rows.all() or _is_cut_by(rows, score))
+            for score, is_known in self.scores()
+        )
 
-    def gives(self, codes: np.ndarray) -> bool:
-        """Whether a column is the model's own output: its class again, or a thresholded one."""
-        is_a_copy = len(codes) >= _ENOUGH_ROWS and _is_settled_by(codes, self.codes)
-        return is_a_copy or self.gives_by_a_threshold(codes)
 
-
-def _holds_the_classes(column: Column, classes: set) -> bool:
-    """As they are spelt, in nine rows of ten, or else under as many other names."""
-    if len(column.values) > 2 * len(classes) + 10:
-        return False
-    is_a_class = np.array([class_key(value) in classes for value in column.values] + [False])
-    filled = column.codes >= 0
-    return bool(
-        filled.mean() > 0.5
-        and (len(column.values) == len(classes) or is_a_class[column.codes][filled].mean() >= 0.9)
-    )
+def _places(column: Column, order: dict) -> np.ndarray:
+    """The place of each row's class, by its key, or -1."""
+    places = [order.get(class_key(value), -1) for value in column.values]
+    return np.array([*places, -1])[column.codes]
 
 
 def check_roles(
     path: Path,
     said: Said,
-    label: tuple[str, np.ndarray] | None,
+    label: Column | None,
     spare: Iterable[Column],
     classes: Iterable[object],
     *,
@@ -100,61 +120,71 @@ def check_roles(
     Args:
         path: The file.
         said: What was taken for the model's output.
-        label: The heading and the classes of what was taken for the truth, if any was.
+        label: What was taken for the truth, if anything was.
         spare: The other columns.
         classes: All that are known.
         prediction_is_stated: Whether a flag chose the prediction, so that it is in no doubt.
         label_is_stated: The same for the label.
     """
-    keys = {class_key(str(name)) for name in classes}
-    truth = None if label is None else _codes(label[1])
-    taken = [said.codes] if truth is None else [said.codes, truth]
-    # What follows from the two, as `correct` or `label_name` does, gives no other result.
-    others = {
-        column.heading: column.codes + 1
+    keys = {class_key(str(name)): 0 for name in classes}
+    taken = [said.codes] if label is None else [said.codes, label.codes]
+
+    def is_spelt_alike(column: Column) -> bool:
+        """Whether it holds the classes as they are spelt, in nine rows of ten."""
+        return bool((_places(column, keys)[column.codes >= 0] == 0).mean() >= 0.9)
+
+    def tracks(column: Column, codes: np.ndarray) -> bool:
+        # An input is often spelt as two classes are, and follows them, but hardly one with more.
+        least = 0 if len(column.values) >= max(len(keys), 3) and is_spelt_alike(column) else CLOSE
+        return association(column.codes + 1, codes) > least
+
+    def may_be_the_label(column: Column, label: Column, is_the_models: bool) -> bool:
+        rank = rank_of(column.heading)
+        least = Rank.HINT if rank_of(label.heading) == Rank.TRUTH else Rank.ORDINARY
+        is_likely = is_the_models or rank >= Rank.LABEL or tracks(column, label.codes)
+        return rank >= least and is_likely and not said.gives(column)
+
+    def may_be_the_prediction(column: Column) -> bool:
+        rank = rank_of(column.heading)
+        if rank == Rank.TRUTH or (rank == Rank.LABEL and label is None):
+            # A pool may keep its labels.
+            return rank == Rank.LABEL and said.heading is None and said.gives(column)
+        if said.gives(column) or (said.heading is None and tracks(column, said.codes)):
+            return True
+        if label is None or len(keys) <= 2:
+            return False
+        closeness = association(column.codes + 1, said.codes)
+        return closeness > max(CLOSE, association(label.codes, said.codes))
+
+    others = [
+        column
         for column in spare
         if rank_of(column.heading) != Rank.BOOKKEEPING
-        and _holds_the_classes(column, keys)
-        and not _is_settled_by(column.codes + 1, *taken)
-    }
-
-    def may_be_the_prediction(heading: str, codes: np.ndarray) -> bool:
-        rank, closeness = rank_of(heading), association(codes, said.codes)
-        if rank >= Rank.LABEL and truth is None and said.heading is not None:
-            return False  # a pool may keep its labels
-        if rank < Rank.TRUTH and said.gives_by_a_threshold(codes):
-            return True
-        if rank >= Rank.LABEL and (truth is None or rank == Rank.TRUTH):
-            return False
-        if said.heading is None:
-            return closeness > CLOSE
-        # An input with two values often follows the prediction, but hardly one with more.
-        is_wide = truth is not None and len(keys) > 2
-        return is_wide and closeness > max(CLOSE, association(taken[-1], said.codes))
-
-    if label is not None and not label_is_stated and rank_of(label[0]) < Rank.TRUTH:
-        is_the_models = said.gives(taken[-1])
-        rivals = [
-            heading
-            for heading, codes in others.items()
-            if rank_of(heading) != Rank.PREDICTION
-            and not said.gives_by_a_threshold(codes)
-            and (is_the_models or association(codes, taken[-1]) > CLOSE)
-        ]
-        if rivals:
+        and len(column.values) <= 2 * len(keys) + 10
+        and (column.codes >= 0).mean() > 0.5
+        and (len(column.values) == len(keys) or is_spelt_alike(column))
+        # What follows from the two, as `correct` or `label_name` does, gives no other result.
+        and not _is_settled_by(column.codes, *taken)
+    ]
+    if label is not None and not label_is_stated:
+        is_doubted = rank_of(label.heading) < Rank.TRUTH
+        is_a_copy = len(said.codes) >= _ENOUGH_ROWS and _is_settled_by(label.codes, said.codes)
+        follows = is_doubted and (said.gives(label) or (is_a_copy and said.heading is None))
+        is_the_models = follows or (is_doubted and is_a_copy)
+        if rivals := [c.heading for c in others if may_be_the_label(c, label, is_the_models)]:
             raise AmbiguousError(
-                f"{path}: the label could be any of {listed([label[0], *rivals])}; choose one with "
-                "--label"
+                f"{path}: the label could be any of {listed([label.heading, *rivals])}; choose one "
+                "with --label"
             )
-        if is_the_models and said.heading is None:
+        if follows:
             raise AmbiguousError(
-                f"{path}: {shown(label[0])} follows from the scores in every row, so it could be "
-                "the model's own class; name the column of true labels with --label"
+                f"{path}: {shown(label.heading)} follows from the scores in every row, so it could "
+                "be the model's own class; name the column of true labels with --label"
             )
-    for heading, codes in () if prediction_is_stated else others.items():
-        if may_be_the_prediction(heading, codes):
-            other = "the class with the highest score; choose with --probability-columns or"
-            other = other if said.heading is None else f"{shown(said.heading)}; choose one with"
-            raise AmbiguousError(
-                f"{path}: the prediction could be {shown(heading)} or {other} --prediction-column"
-            )
+    for column in () if prediction_is_stated else filter(may_be_the_prediction, others):
+        other = "the class with the highest score; choose with --probability-columns or"
+        other = other if said.heading is None else f"{shown(said.heading)}; choose one with"
+        raise AmbiguousError(
+            f"{path}: the prediction could be {shown(column.heading)} or {other} "
+            "--prediction-column"
+        )

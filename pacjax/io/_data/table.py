@@ -289,8 +289,8 @@ def gather(rows: Iterable[Row], width: int) -> tuple[np.ndarray, Callable[[int],
 
 
 def check_independent(
-    columns: Iterable[Column],
-    outcomes: np.ndarray,
+    columns: Sequence[Column],
+    outcomes: Sequence[np.ndarray],
     place: Callable[[int], str],
     stated: Container[str] = (),
 ) -> None:
@@ -298,16 +298,16 @@ def check_independent(
 
     Args:
         columns: Any that could be ids.
-        outcomes: Each row's label, or something else that copies of a row would share.
+        outcomes: What copies of a row would share, as `repeated_id` takes it.
         place: Names a row, from its index.
         stated: The headings that the user says are of ids.
     """
-    outcomes = np.unique(outcomes, return_inverse=True)[1]
-    for heading, values, codes in columns:
-        if rows := repeated_id("id" if heading in stated else heading, codes, outcomes):
-            name = shown(heading) if heading else "the index"
-            raise ValueError(
-                f"{place(rows[1])}: {name} is {shown(values[codes[rows[0]]])}, as in an earlier "
-                "row, and rows that share an id are not independent draws; keep one row for each, "
-                "picked at random, or remove the column if it is no id"
-            )
+    ids = [("row id" if name in stated else name, codes) for name, _, codes in columns]
+    if found := repeated_id(ids, *outcomes):
+        (heading, values, codes), row = columns[found[0]], found[2]
+        raise ValueError(
+            f"{place(row)}: {shown(heading) if heading else 'the index'} is "
+            f"{shown(values[codes[row]])}, as in an earlier row, and rows that share an id are not "
+            "independent draws; keep one row for each, picked at random, or remove the column if "
+            "it is no id"
+        )
