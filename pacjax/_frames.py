@@ -124,8 +124,7 @@ def check_independent(name: str, index: Any, *outcomes: np.ndarray) -> None:
 
 def check_aligned(**values: Any) -> None:
     """Refuse arguments that go together entry by entry, if their names show that they do not."""
-    if frames := {name: value for name, value in values.items() if is_frame(value)}:
-        check_indexes(**{name: index_of(value) for name, value in frames.items()})
+    check_indexes(**{name: index_of(value) for name, value in values.items()})
 
 
 def check_taken(index: Any, rows: np.ndarray, labels: Any) -> None:

@@ -78,7 +78,7 @@ def read_contents(path: Path) -> tuple[Contents, str]:
     """What a data file or a folder of Parquet parts holds, and its SHA-256 as it is stored."""
     if not path.is_dir():
         stored = read_bytes(path, packed=True)
-        return unpacked(path, stored), hashlib.sha256(stored).hexdigest()
+        return unpack(path, stored), hashlib.sha256(stored).hexdigest()
     parts = read_parts(path)
     return parts, _sha256_of_parts(parts)
 
@@ -129,7 +129,7 @@ def read_bytes(
 ) -> bytes:
     """Read once, so that the rows and the hash come from the same bytes.
 
-    With `packed` the file may be compressed, and the caller gives its bytes to `unpacked`.
+    With `packed` the file may be compressed, and the caller gives its bytes to `unpack`.
     """
     limit = limit or MAX_BYTES
     try:
@@ -181,7 +181,7 @@ def _read_past(stream: Any, limit: int) -> bytes:
     return found.getvalue()
 
 
-def unpacked(
+def unpack(
     path: Path, data: bytes, limit: int | None = None, remedy: str = "use fewer rows"
 ) -> bytes:
     """What a compressed file or a ZIP archive of one file holds, or any other file's own bytes.
@@ -212,17 +212,16 @@ def check_compression(where: object, members: Iterable[zipfile.ZipInfo], remedy:
         raise RefusedError(f"{where} has an unusual compression; {remedy}")
 
 
-def _is_workbook(archive: zipfile.ZipFile) -> bool:
-    return bool({"[Content_Types].xml", "mimetype"} & {*archive.namelist()})
-
-
 def is_npz(path: Path, data: bytes) -> bool:
     names = zip_of(path, data).namelist() if data.startswith(ZIP) else []
     return any(name.endswith(".npy") for name in names)
 
 
 def _holds_files(path: Path, data: bytes) -> bool:
-    return data.startswith(ZIP) and not (is_npz(path, data) or _is_workbook(zip_of(path, data)))
+    """Whether it is a ZIP archive, and neither an NPZ file nor a workbook."""
+    if not data.startswith(ZIP) or is_npz(path, data):
+        return False
+    return {"[Content_Types].xml", "mimetype"}.isdisjoint(zip_of(path, data).namelist())
 
 
 def _only_file(path: Path, archive: zipfile.ZipFile) -> Any:

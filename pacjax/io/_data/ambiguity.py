@@ -15,9 +15,9 @@ import numpy as np
 
 from pacjax._ids import BOOKKEEPING, OWNER, ROW_ID, association, words_of
 from pacjax.io._data.classes import class_key
-from pacjax.io._data.layout import Columns, Layout, NoLabelColumnError, index_columns
-from pacjax.io._data.table import Column, Table, column_name
-from pacjax.io._data.text import fold, is_missing, is_number, listed
+from pacjax.io._data.layout import Layout, NoLabelColumnError, index_columns
+from pacjax.io._data.table import Column, Table
+from pacjax.io._data.text import fold, is_missing, is_number
 
 
 class AmbiguousError(ValueError):
@@ -177,12 +177,17 @@ def _input_rivals(names: Mapping[int, str], label: int, table: Table, layout: La
 
 
 def check_columns(
-    table: Table, columns: Columns, x: np.ndarray, layout: Layout, labelled: bool
+    table: Table,
+    features: list[int],
+    label: int | None,
+    x: np.ndarray,
+    layout: Layout,
+    labelled: bool,
 ) -> None:
     """Refuse a choice of columns that is a guess. `layout` is what was known before this file."""
-    path, names, (features, label, _) = table.path, table.names, columns
+    path, names = table.path, table.names
     headed, guessed = any(names.values()), label is not None and layout.label is None
-    inputs_named = headed and layout.features is not None
+    inputs_named = bool(table.arrays) or (headed and layout.features is not None)
     if not inputs_named and (headed or guessed):
         for place, column in enumerate(features):
             if _is_an_identifier(names[column], x[:, place], is_first=place == 0):
@@ -190,16 +195,16 @@ def check_columns(
                 if not names[column]:
                     remedy = f"give --label if it is an input, or else add a header and {remedy}"
                 raise AmbiguousError(
-                    f"{path}: {column_name(names, column)} looks like an identifier of the rows, "
+                    f"{path}: {table.name(column)} looks like an identifier of the rows, "
                     f"not an input of the model; {remedy}"
                 )
     if label is None or not guessed or (inputs_named and not labelled):
         return
     left_out = {*index_columns(names), *(features if inputs_named else ())} - {label}
     among = {column: name for column, name in names.items() if column not in left_out}
-    chosen, rank = column_name(names, label), rank_of(names[label])
+    chosen, rank = table.name(label), rank_of(names[label])
     if rivals := (_unused_rivals if inputs_named else _input_rivals)(among, label, table, layout):
-        choices = ", ".join(column_name(names, column) for column in rivals)
+        choices = ", ".join(map(table.name, rivals))
         raise AmbiguousLabelError(
             f"{path}: the label could be {choices} or {chosen}; choose its column with --label"
         )
@@ -230,21 +235,6 @@ def _is_an_identifier(name: str, values: np.ndarray, *, is_first: bool) -> bool:
     # Measurements would have repeated: of n draws from a range r, about n² / 2r pairs are equal.
     in_order = (abs(steps) == 1).all() or (n >= 10 and (steps > 0).all())
     return bool(in_order or n * n / (2 * np.ptp(values)) > 10)
-
-
-def check_arrays(table: Table, layout: Layout) -> None:
-    """Refuse a guess that, of an NPZ file's arrays with a value a row, the first is the labels."""
-    path, keys = table.path, table.arrays
-    if rivals := _unused_rivals(table.names, 0, table, layout):
-        raise AmbiguousLabelError(
-            f"{path}: the labels could be any of the arrays "
-            f"{listed(keys[i] for i in (0, *rivals))}; name their array with --label"
-        )
-    if rank_of(keys[0]) == Rank.PREDICTION:
-        raise AmbiguousLabelError(
-            f"{path}: the array {listed(keys[:1])} looks like the model's own predictions, not the "
-            "truth; name the array of true labels with --label"
-        )
 
 
 def check_shape(where: str, shape: tuple[int, ...], layout: Layout) -> None:

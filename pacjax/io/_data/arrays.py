@@ -3,8 +3,7 @@
 import functools
 import io
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from statistics import mode
 from typing import IO
@@ -13,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from pacjax.io._data.ambiguity import check_arrays, check_columns, check_shape
+from pacjax.io._data.ambiguity import check_columns, check_shape
 from pacjax.io._data.delimited import Known
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
 from pacjax.io._data.table import Column, Table
 from pacjax.io._data.text import as_one_line, fold, listed, shown
 from pacjax.io._files import (
+    NPY,
     check_compression,
     check_size,
     check_unpacked,
@@ -30,11 +30,6 @@ from pacjax.io._files import (
 _MOST_CLASSES = 50_000
 _INPUT_KEYS = {"x", "input", "inputs", "features", "data", "images"}
 _LABEL_KEYS = LABEL_NAMES | {"labels", "targets"}
-
-
-def read_npy(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
-    values = _load(path, str(path), io.BytesIO(data), len(data))
-    return _from_one_array(path, values, layout, labelled, notes)
 
 
 class Archive:
@@ -49,22 +44,18 @@ class Archive:
                 f"{path} is a ZIP archive but no NPZ file; unpack it, or use numpy.savez"
             )
 
-    @contextmanager
-    def _opened(self, key: str) -> Iterator[tuple[str, IO[bytes], int]]:
+    def _open(self, key: str) -> tuple[str, IO[bytes], int]:
+        """Its place for a message, its contents and their size."""
         member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {shown(key)}"
         check_compression(where, [member], "save it with numpy.savez")
         with explaining_damage(where, "array"):
-            file = self._zip.open(member)
-        with file:
-            yield where, file, member.file_size
+            return where, self._zip.open(member), member.file_size
 
     def load(self, key: str) -> np.ndarray:
-        with self._opened(key) as (where, file, size):
-            return _load(self._path, where, file, size)
+        return _load(self._path, *self._open(key))
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype, int]:
-        with self._opened(key) as (where, file, _):
-            return _header(where, file)
+        return _header(*self._open(key)[:2])
 
     def table(self, keys: Sequence[str], n: int, widest: int = 1) -> Table:
         """These arrays as columns of `n` rows. An array `p` of shape (n, 2) is `p_0` and `p_1`."""
@@ -104,21 +95,26 @@ def _as_arrow(values: np.ndarray) -> pa.Array:
     return pa.array(values.astype(float if values.dtype.kind == "f" else values.dtype.type))
 
 
-def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
+def read_arrays(
+    path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]
+) -> Examples:
+    if data.startswith(NPY):
+        values = _load(path, str(path), io.BytesIO(data), len(data))
+        return _from_one_array(path, values, layout, labelled, notes)
     archive = Archive(path, data)
     keys, load = archive.keys, archive.load
     if len(keys) == 1:
         return _from_one_array(path, load(keys[0]), layout, labelled, notes)
     y_keys = [k for k in keys if fold(k) == fold(layout.label or "")]
     if layout.label is None:
-        y_keys = _called(keys, _LABEL_KEYS)
+        y_keys = _keys_with(keys, _LABEL_KEYS)
     if labelled and len(y_keys) != 1:
         raise ValueError(
             f"{path}: the labels are not plainly one of the arrays {listed(keys)}; "
             "name their array with --label"
         )
     others = [key for key in keys if key not in y_keys]
-    x_keys = _called(others, _INPUT_KEYS) or others
+    x_keys = _keys_with(others, _INPUT_KEYS) or others
     if len(x_keys) != 1:
         raise ValueError(
             f"{path}: the inputs are not plainly one of the arrays {listed(keys)}; "
@@ -135,8 +131,9 @@ def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: lis
 
     def refuse_guesses() -> None:
         check_shape(of_inputs, shape, layout)
-        if labelled and layout.label is None:
-            check_arrays(archive.table(y_keys + spare, len(x)), layout)
+        if labelled:
+            table = archive.table(y_keys + spare, len(x))
+            check_columns(table, [], 0, x, layout, labelled)
 
     where = f"{path}, array {listed(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
@@ -144,7 +141,7 @@ def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: lis
     return found._replace(table=archive.table(spare, len(x)))
 
 
-def _called(keys: list[str], names: Collection[str]) -> list[str]:
+def _keys_with(keys: list[str], names: Collection[str]) -> list[str]:
     """The keys that have one of the names, alone or as a part, like x_test."""
     exact = [key for key in keys if fold(key) in names]
     return exact or [key for key in keys if any(part in names for part in fold(key).split("_"))]
@@ -202,7 +199,7 @@ def _from_one_array(
             "numpy.savez(path, x=inputs, y=labels)"
         )
     names = dict.fromkeys(range(values.shape[1]), "")
-    features, label, settled = columns = choose_columns(path, names, layout, True, notes)
+    features, label, settled = choose_columns(path, names, layout, True, notes)
     assert label is not None
     x = _inputs(str(path), values[:, features], layout, notes)
     where, y = f"{path}, column {label + 1}", values[:, label]
@@ -210,7 +207,7 @@ def _from_one_array(
         raise ValueError(f"{where} holds fractions, not labels; save the model's inputs alone")
     labels = _labels(where, y, len(x), layout) if labelled else []
     table = Table(path, names, np.arange(1, len(x) + 1), lambda c: _as_arrow(values[:, c]))
-    check = functools.partial(check_columns, table, columns, x, layout, labelled)
+    check = functools.partial(check_columns, table, features, label, x, layout, labelled)
     return _examples(where, x, labels, settled, check)
 
 
@@ -243,7 +240,7 @@ def _inputs(where: str, values: np.ndarray, layout: Layout, notes: list[str]) ->
         notes.append(f"{where}: converted {values.dtype} inputs to floats, with no scaling.")
     values = values.reshape(len(values), -1)
     if values.dtype.kind == "f":
-        values = layout.filled(values, where, notes)
+        values = layout.impute(values, where, notes)
     with np.errstate(all="ignore"):
         x = np.ascontiguousarray(values, np.float64)
         faithful = np.isfinite(x) & (x.astype(values.dtype, copy=False) == values)

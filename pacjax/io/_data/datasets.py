@@ -11,7 +11,7 @@ import numpy as np
 
 from pacjax._ids import outcomes_of
 from pacjax.io._data.ambiguity import AmbiguousError, check_columns
-from pacjax.io._data.arrays import read_npy, read_npz
+from pacjax.io._data.arrays import read_arrays
 from pacjax.io._data.classes import class_key, spelling
 from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_above_numbers
@@ -67,9 +67,7 @@ def read_dataset(
     path, notes = Path(path), list[str]()
     data, sha256 = read_contents(path)
     if isinstance(data, bytes) and (data.startswith(NPY) or is_npz(path, data)):
-        found = (read_npy if data.startswith(NPY) else read_npz)(
-            path, data, layout, labelled, notes
-        )
+        found = read_arrays(path, data, layout, labelled, notes)
     else:
         found = _read_examples(path, data, layout, labelled, notes)
     layout, y = found.layout, None
@@ -107,20 +105,20 @@ def _read_examples(
     if not labelled and not any(table.names.values()):
         # Were an input's column empty, the label would make up the count and pass for an input.
         table = replace(table, names=dict.fromkeys(range(max(table.names) + 1), ""))
-    features, label, settled = columns = choose_columns(path, table.names, layout, labelled, notes)
+    features, label, settled = choose_columns(path, table.names, layout, labelled, notes)
 
     has_imputer = layout.imputed is not None
     x = table.numbers(features, "the number that the model is given", gaps=has_imputer)
     if has_imputer and (label is None or not labelled):
         _check_unmarked_rows(table, features, x, label)
     table.check_footer(features, np.nan_to_num(x) if has_imputer else x, layout.classes or ())
-    x, labels = layout.filled(x, str(path), notes), []
+    x, labels = layout.impute(x, str(path), notes), []
     if label is not None:
         labels = table.texts(label) if labelled else table.column(label).cells()
         table.check_heading(label, labels)
         if not (labelled or layout.label):
             _check_unused_labels(table, label, labels, layout)
-    check = functools.partial(check_columns, table, columns, x, layout, labelled)
+    check = functools.partial(check_columns, table, features, label, x, layout, labelled)
     place = functools.partial(table.place, label)
     return Examples(x, labels, table.lines, place, settled, check, table, {*features, label})
 

@@ -68,7 +68,7 @@ def split_text(
         rows = _rows(path, _lines(path, data, encoding), delimiter, is_spaced)
         if _has_row_names(opening, delimiter):
             notes.append(f"{path}: took the first column, which has no heading, as R's row names.")
-            line, cells = next(row for row in rows if row.filled)
+            line, cells = next(row for row in rows if row.n_filled)
             rows = chain([Row(line, ["", *cells])], rows)
         yield delimiter, rows
     finally:

@@ -71,7 +71,7 @@ def _as_wide(path: Path, row: Row, usual: Row) -> Row:
     return row
 
 
-def _uncommented(row: Row, delimiter: str | None) -> Row:
+def _without_hash(row: Row, delimiter: str | None) -> Row:
     """numpy.savetxt starts its header with a hash and a space."""
     first, *rest = row.cells
     if delimiter == " " and first == "#" and rest:
@@ -90,10 +90,10 @@ def header_by_name(
 
     def fit(index: int) -> tuple[bool, int, int]:
         found = known(rows[index].cells)
-        return found > 0, min(len(rows[index].filled), len(rows[-1].filled), 2), found
+        return found > 0, min(rows[index].n_filled, rows[-1].n_filled, 2), found
 
     top = max(range(len(rows)), key=fit)
-    header = _uncommented(rows[top], delimiter)
+    header = _without_hash(rows[top], delimiter)
     if not known(header.cells) and any(map(is_number, header.cells)):
         example = f"{counter},label" if counter else "prediction,label,confidence"
         raise ValueError(
@@ -101,7 +101,7 @@ def header_by_name(
         )
     for row in rows[:top]:
         pairs = zip(header.cells, row.cells, strict=False)
-        is_full = len(row.cells) == len(header.cells) and len(row.filled) >= len(header.filled) > 1
+        is_full = len(row.cells) == len(header.cells) and row.n_filled >= header.n_filled > 1
         if any(fold(h) == counter and is_number(c) for h, c in pairs) if counter else is_full:
             raise ValueError(
                 f"{path}, line {row.line} is above the header on line {header.line}; move the "
@@ -129,16 +129,16 @@ def header_above_numbers(
         )
     usual = median_high(filter(None, numbers))
     first = next(i for i, count in enumerate(numbers) if 2 * count > usual)
-    rows = [_uncommented(row, delimiter) for row in rows[:first]] + rows[first:]
+    rows = [_without_hash(row, delimiter) for row in rows[:first]] + rows[first:]
     width = mode(len(row.cells) for row in rows[first:])
-    filled = max(len(row.filled) for row in rows[first:])
+    filled = max(row.n_filled for row in rows[first:])
 
     def fit(index: int) -> int:
-        return 0 if any(rows[index].cells[width:]) else min(len(rows[index].filled), filled)
+        return 0 if any(rows[index].cells[width:]) else min(rows[index].n_filled, filled)
 
     # The first of the fullest rows, so that a second row of words is reported and not skipped.
     top = max(range(first), key=fit, default=first)
-    if top < first and len(rows[top].filled) < min(2, filled):
+    if top < first and rows[top].n_filled < min(2, filled):
         top = first
     header = rows[top] if _is_header(path, rows[top], rows[top + 1 :], layout) else None
     if header is None:

@@ -91,10 +91,6 @@ def is_a_score(heading: str) -> bool:
     return _is(f"{_CONFIDENCE}|{_SOME_SCORE}", heading) or bool(_of_a_class(heading))
 
 
-def _is_the_models(heading: str) -> bool:
-    return is_a_score(heading) or rank_of(heading) == Rank.PREDICTION
-
-
 def _is_a_label(heading: str) -> bool:
     return _is(".+", heading) and (rank_of(heading) >= Rank.LABEL or fold(heading) == "class")
 
@@ -120,7 +116,7 @@ def count_known(cells: Sequence[str], given: Headings, classes: Sequence[str]) -
     return known or by_class
 
 
-def _named(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
+def _column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
     found = [c for c, name in names.items() if fold(name) == fold(wanted)]
     found = found or [c for c in names if str(c + 1) == wanted.strip()]
     if len(found) != 1:
@@ -131,7 +127,7 @@ def _named(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
     return found[0]
 
 
-def _only(path: Path, what: str, flag: str, found: Mapping[int, str]) -> int | None:
+def only_one(path: Path, what: str, flag: str, found: Mapping[int, str]) -> int | None:
     if len(found) > 1:
         raise AmbiguousError(
             f"{path}: the {what} could be any of {listed(found.values())}; choose one with {flag}"
@@ -159,7 +155,7 @@ def _named_family(
         start = re.compile(rf"{re.escape(wanted[0])}[_ .:]*(.+)", re.IGNORECASE)
         found = {c: match[1] for c, name in names.items() if (match := start.fullmatch(name))}
     else:
-        columns = [_named(path, names, flag, name) for name in wanted]
+        columns = [_column_for(path, names, flag, name) for name in wanted]
         found = {c: m["name"] if (m := _of_a_class(names[c])) else names[c] for c in columns}
         unnamed = {*map(class_key, found.values())}.isdisjoint(map(class_key, classes))
         if unnamed and len(classes) == len(found):
@@ -184,7 +180,7 @@ def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int
     if max(ranks.values()) >= Rank.LABEL:
         found = {c: name for c, name in found.items() if not _is("kind|type|category", name)}
     truths = {c: name for c, name in found.items() if ranks[c] == Rank.TRUTH}
-    _only(path, "label", "--label", truths or found)
+    only_one(path, "label", "--label", truths or found)
     return next(iter(truths or found))
 
 
@@ -199,9 +195,8 @@ def choose_roles(
     """With `scored`, the confidence will be used, so a column that is only a score will serve."""
     path, names = table.path, table.names
     one, *more = given.probabilities or [""]
-    of_one_class = not (more or given.confidence) and fold(one) in {*map(fold, names.values())} - {
-        ""
-    }
+    is_a_heading = bool(fold(one)) and fold(one) in map(fold, names.values())
+    of_one_class = is_a_heading and not (more or given.confidence)
     flags = {
         "--prediction-column": given.prediction,
         "--label": given.label if labelled else None,
@@ -210,7 +205,8 @@ def choose_roles(
         "--id-column": None if labelled else given.id,
     }
     chosen = [
-        None if name is None else _named(path, names, flag, name) for flag, name in flags.items()
+        None if name is None else _column_for(path, names, flag, name)
+        for flag, name in flags.items()
     ]
     prediction, label, confidence, id_column = chosen
     by_class = {}
@@ -219,14 +215,13 @@ def choose_roles(
         by_class = _named_family(path, others, given.probabilities, classes)
     if len({*chosen} - {None}) < len(chosen) - chosen.count(None):
         raise ValueError(f"{path}: two flags name the same column; give each its own")
-    if id_column is not None and _is_the_models(names[id_column]):
+    heading = "" if id_column is None else names[id_column]
+    if is_a_score(heading) or rank_of(heading) == Rank.PREDICTION:
         raise ValueError(
             f"{path}: --id-column {given.id} would show the model's output on the sheet"
         )
     index = index_columns(names)
-    free = {
-        c: name for c, name in names.items() if c not in {*chosen, *index} and c not in by_class
-    }
+    free = {c: names[c] for c in sorted(names.keys() - {*chosen, *index, *by_class})}
 
     families = _families(free, classes)
     several = {start: part for start, part in families.items() if len(part) > 1}
@@ -242,14 +237,14 @@ def choose_roles(
         if _OF_A_CLASS_IN_R.fullmatch(names[column]) or table.has_fractions(column, 200):
             del alike[column]
     if prediction is None and any(_is(_PREDICTION, name) for name in alike.values()):
-        prediction = _only(path, "prediction", "--prediction-column", alike)
+        prediction = only_one(path, "prediction", "--prediction-column", alike)
     if confidence is None and not by_class:
         sure = {c: name for c, name in free.items() if _is(_CONFIDENCE, name)}
         if scored or len(sure) == 1:
-            confidence = _only(path, "confidence", "--confidence-column", sure)
+            confidence = only_one(path, "confidence", "--confidence-column", sure)
     if not (by_class or of_one_class) and (prediction is None or (scored and confidence is None)):
         starts = {min(part): names[min(part)] for part in several.values()}
-        _only(path, "first class's probability", "--probability-columns", starts)
+        only_one(path, "first class's probability", "--probability-columns", starts)
         by_class = next(iter(several.values()), {})
         # A model with a threshold of its own does not always pick the likeliest class.
         others = {c: n for c, n in free.items() if c in alike or _is("output|decision", n)}
@@ -261,7 +256,7 @@ def choose_roles(
     if scored and confidence is None and not by_class:
         loose = {c: name for c, name in free.items() if _is(_SOME_SCORE, name)}
         loose = loose or {c: free[c] for c in lone if c != prediction}
-        confidence = _only(path, "confidence", "--confidence-column", loose)
+        confidence = only_one(path, "confidence", "--confidence-column", loose)
     if prediction is None and not by_class:
         raise ValueError(
             f"{path} has no column of predicted classes among {listed(names.values())}; call it "
@@ -269,8 +264,7 @@ def choose_roles(
             "--probability-columns"
         )
 
-    free = {c: name for c, name in free.items() if c not in (prediction, confidence)}
-    free = {c: name for c, name in free.items() if c not in by_class}
+    free = {c: free[c] for c in sorted(free.keys() - {prediction, confidence, *by_class})}
     if labelled and label is None:
         label = _label(path, names, free)
     # An id of a class or of a prediction would give the answer away.

@@ -77,7 +77,7 @@ class Layout:
         fields = {k: v for k, v in asdict(self).items() if k not in rare or v}
         return {k: list(v) if isinstance(v, tuple) else v for k, v in fields.items()}
 
-    def filled(self, x: np.ndarray, where: str, notes: list[str]) -> np.ndarray:
+    def impute(self, x: np.ndarray, where: str, notes: list[str]) -> np.ndarray:
         """Rows of inputs on which the model does what it does on `x`, whose NaNs are missing."""
         if self.imputed is None or not (missing := np.isnan(x)).any():
             return x
@@ -91,14 +91,6 @@ class Layout:
     def from_dict(cls, fields: Mapping[str, Any]) -> "Layout":
         values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         return cls(**values)
-
-
-class Columns(NamedTuple):
-    """Positions from 0 of the features, in the model's order, and of the label."""
-
-    features: list[int]
-    label: int | None
-    layout: Layout
 
 
 class Examples(NamedTuple):
@@ -126,8 +118,11 @@ def index_columns(names: Mapping[int, str]) -> list[int]:
 
 def choose_columns(
     path: Path, names: Mapping[int, str], layout: Layout, labelled: bool, notes: list[str]
-) -> Columns:
-    """Choose among the columns in `names`, whose headings are all empty if there is no header."""
+) -> tuple[list[int], int | None, Layout]:
+    """The positions of the features, in the model's order, and of the label; and the new layout.
+
+    The headings in `names` are all empty if there is no header.
+    """
     headed = any(names.values())
     free = {column: fold(name) for column, name in names.items()}
     features = _named_features(path, free, layout.features) if headed and layout.features else []
@@ -174,7 +169,7 @@ def choose_columns(
     if layout.needs_header is None and label is not None:
         placed = label == max(names) or str(label + 1) == layout.label
         layout = replace(layout, needs_header=not placed or features != sorted(features))
-    return Columns(features, label, layout)
+    return features, label, layout
 
 
 def _named_features(path: Path, free: Mapping[int, str], wanted: Sequence[str]) -> list[int]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+from pacjax._ids import codes_of
 from pacjax.certificates import Predictions
 from pacjax.io._data.ambiguity import AmbiguousError
 from pacjax.io._data.arrays import Archive
@@ -81,7 +82,7 @@ def read_predictions(
     table, sha256 = _read_columns(path, lambda cells: count_known(cells, given, named), notes)
     names = table.names
     roles = choose_roles(table, given, named, labelled=labelled, scored=scored)
-    notes.append(f"{path}: took {_described(names, roles)}.")
+    notes.append(f"{path}: took {_description(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
     texts = {c: table.column(c).cells() if c in roles.ids else table.texts(c) for c in words}
@@ -125,22 +126,14 @@ def read_predictions(
                 yield found[rows, 0], column in scores or is_a_score(names[column])
 
     heading = None if roles.prediction is None else names[roles.prediction]
-    check_roles(
-        path,
-        Said(picks, heading, any_scores, by_class, order),
-        truth,
-        (column._replace(codes=column.codes[rows]) for column in columns),
-        classes.known,
-        prediction_is_stated=bool(
-            given.prediction or (given.probabilities and roles.prediction is None)
-        ),
-        label_is_stated=given.label is not None,
-    )
+    outputs = Said(codes_of(picks), heading, any_scores, by_class, order)
+    others = (column._replace(codes=column.codes[rows]) for column in columns)
+    check_roles(path, outputs, truth, others, classes.known, given)
     index = index_columns(names)
     ids = {
         _INDEX if c in index else names[c]: texts[c]
         for c in roles.ids
-        if not _names_the_class([*itertools.compress(texts[c], answered)], picks)
+        if not _names_the_class(spare[c].codes[rows], outputs.codes)
     }
     if given.id is not None and roles.ids and not ids:
         raise ValueError(f"{path}: --id-column {given.id} would show the predictions on the sheet")
@@ -268,7 +261,7 @@ def _holds_scores(column: Column) -> bool:
     return is_a_score(column.heading) and len(values) > 2 and all(map(is_number, values))
 
 
-def _described(names: dict[int, str], roles: Roles) -> str:
+def _description(names: dict[int, str], roles: Roles) -> str:
     score = "score of one of two classes" if roles.of_one_class else "confidence"
     single = {"prediction": roles.prediction, "label": roles.label, score: roles.confidence}
     parts = [f"{shown(names[c])} as the {role}" for role, c in single.items() if c is not None]
@@ -339,12 +332,9 @@ def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.nd
         )
 
 
-def _names_the_class(ids: list[str], picks: np.ndarray) -> bool:
+def _names_the_class(ids: np.ndarray, picks: np.ndarray) -> bool:
     """Whether a column, under a heading such as `name`, is the prediction in other words."""
-    distinct = len({*ids})
-    if distinct == len(ids) or distinct != len(np.unique(picks)):
-        return False
-    return distinct == len({*zip(ids, picks.tolist(), strict=True)})
+    return codes_of(ids).max() == picks.max() == codes_of(ids, picks).max() < len(ids) - 1
 
 
 def _are_ids(column: Column, may_count: bool = False) -> bool:

@@ -6,16 +6,17 @@ any heading at all. Neither is guessed at: the file is refused, with the flag th
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pacjax._ids import association, codes_of
 from pacjax.io._data.ambiguity import CLOSE, AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
+from pacjax.io._data.headings import Headings, only_one
 from pacjax.io._data.table import Column
-from pacjax.io._data.text import listed, shown
+from pacjax.io._data.text import shown
 
 # With fewer rows, labels may match the predictions by chance.
 _ENOUGH_ROWS = 20
@@ -59,26 +60,22 @@ def _is_the_highest(places: np.ndarray, scores: np.ndarray) -> bool:
     return bool((leads + leads.T >= 0).all())
 
 
-@dataclass
-class Said:
+class Said(NamedTuple):
     """What the model said, by the headings.
 
     Attributes:
-        picks: Its class in each row.
-        heading: That of `picks`; None if they are the classes with the highest scores.
+        codes: Its class in each row, numbered from 0.
+        heading: That of its classes; None if they are the classes with the highest scores.
         scores: Gives each column that could be a score, and whether a heading or a flag says so.
-        by_class: The scores that the picks were taken from, if they were; a column for each class.
+        by_class: The scores that its classes came from, if they were; a column for each class.
         order: The class of each of those columns.
     """
 
-    picks: np.ndarray
+    codes: np.ndarray
     heading: str | None
     scores: Callable[[], Iterable[tuple[np.ndarray, bool]]]
     by_class: np.ndarray
     order: np.ndarray
-
-    def __post_init__(self) -> None:
-        self.codes = codes_of(self.picks)
 
     def gives(self, column: Column) -> bool:
         """Whether a column follows from the scores, as a class that was tuned or rounded does."""
@@ -111,9 +108,7 @@ def check_roles(
     label: Column | None,
     spare: Iterable[Column],
     classes: Iterable[object],
-    *,
-    prediction_is_stated: bool,
-    label_is_stated: bool,
+    given: Headings,
 ) -> None:
     """Refuse a file in which a spare column could be the prediction, or the label.
 
@@ -123,8 +118,7 @@ def check_roles(
         label: What was taken for the truth, if anything was.
         spare: The other columns.
         classes: All that are known.
-        prediction_is_stated: Whether a flag chose the prediction, so that it is in no doubt.
-        label_is_stated: The same for the label.
+        given: The columns that flags chose, which are in no doubt.
     """
     keys = {class_key(str(name)): 0 for name in classes}
     taken = [said.codes] if label is None else [said.codes, label.codes]
@@ -166,22 +160,20 @@ def check_roles(
         # What follows from the two, as `correct` or `label_name` does, gives no other result.
         and not _is_settled_by(column.codes, *taken)
     ]
-    if label is not None and not label_is_stated:
+    if label is not None and given.label is None:
         is_doubted = rank_of(label.heading) < Rank.TRUTH
         is_a_copy = len(said.codes) >= _ENOUGH_ROWS and _is_settled_by(label.codes, said.codes)
         follows = is_doubted and (said.gives(label) or (is_a_copy and said.heading is None))
         is_the_models = follows or (is_doubted and is_a_copy)
-        if rivals := [c.heading for c in others if may_be_the_label(c, label, is_the_models)]:
-            raise AmbiguousError(
-                f"{path}: the label could be any of {listed([label.heading, *rivals])}; choose one "
-                "with --label"
-            )
+        rivals = [c.heading for c in others if may_be_the_label(c, label, is_the_models)]
+        only_one(path, "label", "--label", dict(enumerate([label.heading, *rivals])))
         if follows:
             raise AmbiguousError(
                 f"{path}: {shown(label.heading)} follows from the scores in every row, so it could "
                 "be the model's own class; name the column of true labels with --label"
             )
-    for column in () if prediction_is_stated else filter(may_be_the_prediction, others):
+    is_stated = given.prediction or (given.probabilities and said.heading is None)
+    for column in () if is_stated else filter(may_be_the_prediction, others):
         other = "the class with the highest score; choose with --probability-columns or"
         other = other if said.heading is None else f"{shown(said.heading)}; choose one with"
         raise AmbiguousError(

@@ -94,13 +94,18 @@ class Table:
     is_ordered: bool = True
     arrays: Sequence[str] = ()
 
+    def name(self, column: int) -> str:
+        """A column or its array, for a message."""
+        if self.arrays:
+            return f"array {shown(self.arrays[column])}"
+        return column_name(self.names, column)
+
     def place(self, column: int | None, row: int) -> str:
         """The file, the line and the column of a cell, for a message."""
+        name = "" if column is None else f", {self.name(column)}"
         if self.arrays:
-            array = "" if column is None else f", array {shown(self.arrays[column])}"
-            return f"{self.path}{array}, row {row + 1}"
-        line = f"{self.path}, line {self.lines[row]}"
-        return line if column is None else f"{line}, {column_name(self.names, column)}"
+            return f"{self.path}{name}, row {row + 1}"
+        return f"{self.path}, line {self.lines[row]}{name}"
 
     def column(self, column: int, rows: slice = slice(None), *, as_input: bool = False) -> Column:
         """A column as text, which is blank if it has a fault. As inputs, booleans are 1 and 0."""
@@ -294,13 +299,9 @@ def check_independent(
     place: Callable[[int], str],
     stated: Container[str] = (),
 ) -> None:
-    """Refuse a sample in which an id is repeated.
+    """Refuse a sample in which an id is repeated, as `repeated_id` judges from the `outcomes`.
 
-    Args:
-        columns: Any that could be ids.
-        outcomes: What copies of a row would share, as `repeated_id` takes it.
-        place: Names a row, from its index.
-        stated: The headings that the user says are of ids.
+    `place` names a row from its index, and `stated` has the headings that the user says are of ids.
     """
     ids = [("row id" if name in stated else name, codes) for name, _, codes in columns]
     if found := repeated_id(ids, *outcomes):

@@ -15,8 +15,8 @@ class Row(NamedTuple):
     cells: list[str]
 
     @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
 
 
 def as_text(value: object) -> str:

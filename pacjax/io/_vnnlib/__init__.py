@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pacjax.io._files import encoding_of, read_bytes, unpacked
+from pacjax.io._files import encoding_of, read_bytes, unpack
 from pacjax.io._vnnlib.declarations import Version1, Version2
 from pacjax.io._vnnlib.syntax import LineError, Node, Term, commands, difference, term
 from pacjax.properties import Case, Property
@@ -57,7 +57,7 @@ def load_vnnlib(path: str | os.PathLike[str]) -> Property:
     """
     path = Path(path)
     given = read_bytes(path, MAX_BYTES, "split the property", packed=True)
-    data = unpacked(path, given, MAX_BYTES, "split the property")
+    data = unpack(path, given, MAX_BYTES, "split the property")
     # A replaced byte is harmless in a comment, and refused with its line anywhere else.
     text = data.decode(encoding_of(data), errors="replace")
     reader = Reader()
