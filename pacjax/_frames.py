@@ -5,6 +5,7 @@ pandas would have lined up in another way, and a sample that has a row twice.
 """
 
 from decimal import Decimal
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -99,13 +100,12 @@ def check_indexes(**indexes: Any) -> None:
     Other differences are usual, as when one was numbered afresh, and say nothing of the order.
     """
     given = [(name, index) for name, index in indexes.items() if index is not None]
-    for place, (other, theirs) in enumerate(given):
-        for first, ours in given[:place]:
-            if len(ours) == len(theirs) and not ours.equals(theirs) and {*ours} == {*theirs}:
-                raise ValueError(
-                    f"{first} and {other} have the same pandas index in different orders; line "
-                    f"them up with .loc, {_BY_POSITION}"
-                )
+    for (first, ours), (other, theirs) in combinations(given, 2):
+        if len(ours) == len(theirs) and not ours.equals(theirs) and {*ours} == {*theirs}:
+            raise ValueError(
+                f"{first} and {other} have the same pandas index in different orders; line them "
+                f"up with .loc, {_BY_POSITION}"
+            )
 
 
 def check_independent(name: str, index: Any, *outcomes: np.ndarray) -> None:

@@ -226,11 +226,8 @@ def _holds_files(path: Path, data: bytes) -> bool:
 
 def _only_file(path: Path, archive: zipfile.ZipFile) -> Any:
     # macOS adds hidden files of its own.
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
-    ]
+    files = (member for member in archive.infolist() if not member.is_dir())
+    members = [file for file in files if not PurePosixPath(file.filename).name.startswith(".")]
     if len(members) != 1:
         some = ", ".join(repr(member.filename) for member in members[:4]) or "none"
         raise RefusedError(
@@ -258,7 +255,7 @@ def check_unpacked(path: object, size: int) -> None:
         raise RefusedError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB; use fewer rows")
 
 
-def check_size(path: Path, rows: int, values: int) -> None:
+def check_size(path: object, rows: int, values: int) -> None:
     if rows > MAX_ROWS:
         raise RefusedError(
             f"{path} has {rows:,} rows, over the limit of {MAX_ROWS:,}; use fewer rows"

@@ -24,9 +24,9 @@ from pacjax.certificates.internal import (
 )
 from pacjax.io._data.ambiguity import AmbiguousError, AmbiguousLabelError
 from pacjax.io._data.classes import Classes, names_in, split_codes
-from pacjax.io._data.datasets import Dataset, Layout, read_dataset
+from pacjax.io._data.datasets import Dataset, read_dataset
 from pacjax.io._data.headings import Headings
-from pacjax.io._data.layout import NoLabelColumnError
+from pacjax.io._data.layout import Layout, NoLabelColumnError
 from pacjax.io._data.predictions import PredictionFile, check_same_rows, read_predictions
 from pacjax.io._files import read_bytes
 from pacjax.io._onnx import OnnxModel, load_onnx
@@ -256,10 +256,7 @@ class Reader:
             )
         stated = self.choices.get("id_column") is not None
         if not (is_one_file or (ids := check_same_rows(first, data, (other, path), stated=stated))):
-            return (
-                f"{both} share no column of ids, so their rows are matched by their order alone. "
-                "Ids that only count the rows need --id-column."
-            )
+            return f"{both} are matched by their order alone; if they have ids, give --id-column."
         for one in (first, data):
             for_rows(one.predictions, first.sha256)
         return "" if is_one_file else f"{both} have the same {ids} in every row."

@@ -133,10 +133,9 @@ def _unused_rivals(names: Mapping[int, str], label: int, table: Table, layout: L
             return ranks[column] >= max(least, Rank.OUTCOME * (ranks[label] >= Rank.OUTCOME))
         if _are_alike(labels, found[column]):
             return False
-        if ranks[column] >= least or ranks[label] == Rank.TRUTH:
-            return ranks[column] >= least
         # Whatever its heading, one that mostly agrees with the label is another account of it.
-        return association(found[column].codes, labels.codes) > CLOSE
+        tracks = association(found[column].codes, labels.codes) > CLOSE
+        return ranks[column] >= least or (tracks and ranks[label] < Rank.TRUTH)
 
     return [*islice((c for c in fits if ranks[c] >= Rank.ORDINARY and is_a_rival(c)), 4)]
 

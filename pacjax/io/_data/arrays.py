@@ -52,7 +52,7 @@ class Archive:
             return where, self._zip.open(member), member.file_size
 
     def load(self, key: str) -> np.ndarray:
-        return _load(self._path, *self._open(key))
+        return _load(*self._open(key))
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype, int]:
         return _header(*self._open(key)[:2])
@@ -99,15 +99,14 @@ def read_arrays(
     path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]
 ) -> Examples:
     if data.startswith(NPY):
-        values = _load(path, str(path), io.BytesIO(data), len(data))
+        values = _load(str(path), io.BytesIO(data), len(data))
         return _from_one_array(path, values, layout, labelled, notes)
     archive = Archive(path, data)
     keys, load = archive.keys, archive.load
     if len(keys) == 1:
         return _from_one_array(path, load(keys[0]), layout, labelled, notes)
-    y_keys = [k for k in keys if fold(k) == fold(layout.label or "")]
-    if layout.label is None:
-        y_keys = _keys_with(keys, _LABEL_KEYS)
+    named = [key for key in keys if fold(key) == fold(layout.label or "")]
+    y_keys = _keys_with(keys, _LABEL_KEYS) if layout.label is None else named
     if labelled and len(y_keys) != 1:
         raise ValueError(
             f"{path}: the labels are not plainly one of the arrays {listed(keys)}; "
@@ -128,17 +127,16 @@ def read_arrays(
     # Objects and one-hot rows are blank in a table, and are then judged by their name alone.
     shapes = (len(x),), (len(x), 1), (len(x), layout.n_classes)
     spare = [key for key in others if key not in x_keys and archive.header(key)[0] in shapes]
+    table = archive.table(y_keys + spare, len(x))
 
     def refuse_guesses() -> None:
         check_shape(of_inputs, shape, layout)
-        if labelled:
-            table = archive.table(y_keys + spare, len(x))
-            check_columns(table, [], 0, x, layout, labelled)
+        check_columns(table, [], 0 if labelled else None, x, layout, labelled)
 
     where = f"{path}, array {listed(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
     found = _examples(where, x, labels, layout, refuse_guesses)
-    return found._replace(table=archive.table(spare, len(x)))
+    return found._replace(table=table, used=range(len(y_keys)))
 
 
 def _keys_with(keys: list[str], names: Collection[str]) -> list[str]:
@@ -170,12 +168,12 @@ def _type_fault(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
     return None
 
 
-def _load(path: Path, where: str, file: IO[bytes], size: int) -> np.ndarray:
+def _load(where: str, file: IO[bytes], size: int) -> np.ndarray:
     """Check what the header claims before any memory is set aside for it."""
     shape, dtype, start = _header(where, file)
     if fault := _type_fault(shape, dtype):
         raise ValueError(f"{where} {fault}")
-    check_size(path, shape[0], math.prod(shape))
+    check_size(where, shape[0], math.prod(shape))
     check_unpacked(where, needed := math.prod(shape) * dtype.itemsize)
     if start + needed < size:
         raise ValueError(f"{where} goes on after its first array; save all the rows as one array")

@@ -20,8 +20,6 @@ from pacjax.io._data.table import Table, check_independent
 from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
 from pacjax.io._files import NPY, Contents, is_npz, read_contents
 
-__all__ = ["Dataset", "Layout", "class_indices", "read_dataset"]
-
 _REMEDY = "list the classes with --classes, in the order of the model's outputs"
 
 

@@ -168,7 +168,7 @@ def _named_family(
     return found
 
 
-def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int:
+def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int | None:
     ranks = {column: rank_of(name) for column, name in free.items()}
     if not any(map(_is_a_label, free.values())):
         raise NoLabelColumnError(
@@ -180,8 +180,7 @@ def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int
     if max(ranks.values()) >= Rank.LABEL:
         found = {c: name for c, name in found.items() if not _is("kind|type|category", name)}
     truths = {c: name for c, name in found.items() if ranks[c] == Rank.TRUTH}
-    only_one(path, "label", "--label", truths or found)
-    return next(iter(truths or found))
+    return only_one(path, "label", "--label", truths or found)
 
 
 def choose_roles(

@@ -96,7 +96,9 @@ def read_predictions(
     if not labelled and roles.prediction is not None:
         _check_unmarked_rows(table, roles, texts[roles.prediction][-1], answered)
     spare = table.spare({*words, *scores})
-    spare = {c: column for c, column in spare.items() if not _holds_scores(column)}
+    for c, (name, cells, _) in [*spare.items()]:
+        if is_a_score(name) and len(cells) > 2 and all(map(is_number, cells)):
+            del spare[c]  # scores in whole numbers are neither classes nor ids
     spare |= {c: table.column(c).without_missing() for c in roles.ids}
     columns = [spare[c] for c in sorted(spare)]
 
@@ -111,7 +113,9 @@ def read_predictions(
     confidence = _confidence(table, roles, given, numbers, answered)
     if roles.confidence is not None and scored and not (given.confidence or roles.of_one_class):
         _check_confidence(path, names[roles.confidence], numbers[rows, -1], picks)
-    said = Predictions(_with_gaps(picks, answered), confidence, names=classes.names)
+    with_gaps = np.full(len(answered), None)
+    with_gaps[rows] = picks
+    said = Predictions(picks if answered.all() else with_gaps, confidence, names=classes.names)
     labels = truth = None
     if roles.label is not None:
         place = functools.partial(table.place, roles.label)
@@ -230,15 +234,6 @@ def _picks(
     )
 
 
-def _with_gaps(picks: np.ndarray, answered: np.ndarray) -> np.ndarray:
-    """Every row's class, with None where the model gave none."""
-    if answered.all():
-        return picks
-    found = np.full(len(answered), None)
-    found[answered] = picks
-    return found
-
-
 def _confidence(
     table: Table, roles: Roles, given: Headings, numbers: np.ndarray, answered: np.ndarray
 ) -> np.ndarray | None:
@@ -254,11 +249,6 @@ def _confidence(
         return confidence
     heading, place = table.names[roles.confidence], functools.partial(table.place, roles.confidence)
     return _either_way(numbers[:, -1], heading, place) if roles.of_one_class else numbers[:, -1]
-
-
-def _holds_scores(column: Column) -> bool:
-    values = column.values
-    return is_a_score(column.heading) and len(values) > 2 and all(map(is_number, values))
 
 
 def _description(names: dict[int, str], roles: Roles) -> str:

@@ -112,13 +112,8 @@ def check_roles(
 ) -> None:
     """Refuse a file in which a spare column could be the prediction, or the label.
 
-    Args:
-        path: The file.
-        said: What was taken for the model's output.
-        label: What was taken for the truth, if anything was.
-        spare: The other columns.
-        classes: All that are known.
-        given: The columns that flags chose, which are in no doubt.
+    `said` and `label` are what was taken for those, and `classes` are all that are known. A column
+    that a flag has `given` is in no doubt.
     """
     keys = {class_key(str(name)): 0 for name in classes}
     taken = [said.codes] if label is None else [said.codes, label.codes]

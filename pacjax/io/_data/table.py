@@ -180,13 +180,9 @@ class Table:
         One may be the true label, or an id which shows that rows are repeated. Those that start
         with fractions are neither, and nor are the columns of a wide array.
         """
-
-        def could_matter(column: int) -> bool:
-            if column in used or (self.arrays and self.arrays[column] != self.names[column]):
-                return False
-            return not self.has_fractions(column, 20)
-
-        return {c: self.column(c).without_missing() for c in self.names if could_matter(c)}
+        narrow = (c for c in self.names if not self.arrays or self.arrays[c] == self.names[c])
+        others = (c for c in narrow if c not in used and not self.has_fractions(c, 20))
+        return {c: self.column(c).without_missing() for c in others}
 
     def check_footer(self, numeric: Collection[int], x: np.ndarray, classes: Iterable[str]) -> None:
         """Totals can pass for an example when their caption is in a column that is not read.

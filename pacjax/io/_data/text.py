@@ -49,20 +49,15 @@ def is_missing(cell: str) -> bool:
     return _MISSING.fullmatch(fold(cell)) is not None
 
 
-def _plain(cell: str) -> str:
-    return cell.replace(",", ".").replace("\u2212", "-")
-
-
 def as_decimal(cell: str) -> Decimal:
     """A cell that `is_number`. It is exact, since long codes that differ can round to one float."""
-    return Decimal(_plain(cell.strip()))
+    return Decimal(cell.strip().replace(",", ".").replace("\u2212", "-"))
 
 
 def whole(cell: str) -> int | None:
     """The whole number that the cell spells, as in 3, 3.0 or 3,0."""
-    if not (is_number(cell) and float(_plain(cell)).is_integer()):
+    if not (is_number(cell) and float(value := as_decimal(cell)).is_integer()):
         return None
-    value = as_decimal(cell)
     return int(value) if value == value.to_integral_value() else None
 
 
