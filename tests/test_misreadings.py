@@ -41,7 +41,7 @@ def written(columns, name="file.csv"):
 
 
 def errors(columns, classes=None, **flags):
-    known = Classes.listed(classes and classes.split(","))
+    known = Classes.from_flag(classes and classes.split(","))
     data = read_predictions(written(columns), Headings(**flags), known, labelled=True)
     return (data.predictions.classes != data.labels).sum()
 

@@ -29,7 +29,7 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 def read(content, classes=None, labelled=True, **flags):
     path = Path("file.csv")
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    known = Classes.listed(classes and classes.split(","))
+    known = Classes.from_flag(classes and classes.split(","))
     return read_predictions(path, Headings(**flags), known, labelled=labelled, scored=True)
 
 

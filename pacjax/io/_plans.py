@@ -145,7 +145,7 @@ def read_labels(
             these may instead be all their names, in order from 0.
     """
     cells, place = read_sheet(sheet, plan.rows, shown, notes := list[str](), code)
-    (known, are_all), listed = plan._classes(), Classes.listed(items := names_in(classes))
+    (known, are_all), listed = plan._classes(), Classes.from_flag(items := names_in(classes))
     if isinstance(known[0], int) and any(isinstance(name, str) for name in listed.known):
         listed.codes = listed.codes or dict(enumerate(listed.known))
         if not {*listed.codes} >= {*known} or (are_all and len(listed.codes) > len(known)):
@@ -164,8 +164,8 @@ def read_labels(
 
 def _sheet_classes(plan: Plan, items: Sequence[str] | None) -> Classes:
     """The plan's classes, and any more that --classes lists with the sheet."""
-    (own, are_all), listed = plan._classes(), Classes.listed(items)
-    first = Classes.listed(names_in(plan.draft.source.get("choices", {}).get("classes")))
+    (own, are_all), listed = plan._classes(), Classes.from_flag(items)
+    first = Classes.from_flag(names_in(plan.draft.source.get("choices", {}).get("classes")))
     given = listed.known if isinstance(own[0], int) else [*split_codes(items or ())[0]]
     known = [*dict.fromkeys([*own, *given])]
     left_out = {class_key(str(name)): name for name in own if name not in given}

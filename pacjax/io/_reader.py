@@ -61,7 +61,7 @@ class Reader:
         self._paths: dict[str, Path] = {}
         self._networks: dict[str, OnnxModel] = {}
         self._layout: Layout | None = None
-        self._classes = Classes.listed(names_in(choices.get("classes")))
+        self._classes = Classes.from_flag(names_in(choices.get("classes")))
 
     @classmethod
     def again(cls, c: Any) -> Self:
@@ -111,7 +111,7 @@ class Reader:
 
     def class_named(self, flag: str, text: str) -> Class:
         """For a model, the index of its output."""
-        found = self.classes.named(flag, text)
+        found = self.classes.find(flag, text)
         return self.classes.known.index(found) if self._layout else found
 
     @property

@@ -18,8 +18,7 @@ from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_by_name
 from pacjax.io._data.predictions import PredictionFile
 from pacjax.io._data.table import Table
-from pacjax.io._data.text import as_decimal, fold, is_number, whole
-from pacjax.io._data.text import shown as quoted
+from pacjax.io._data.text import as_decimal, fold, is_number, quote, whole
 from pacjax.io._files import NPY, is_npz, read_contents
 
 SHEET = "labels.csv"
@@ -147,8 +146,8 @@ def read_sheet(
         for row, number, cell, own in zip(rows, wanted, column(heading), written, strict=False):
             if not _is_still(cell, own):
                 raise ValueError(
-                    f"{table.place(None, row)}: the {heading} of row {number} is {quoted(own)}, "
-                    f"but the sheet has {quoted(cell)}, {apart}, or delete that column if a "
+                    f"{table.place(None, row)}: the {heading} of row {number} is {quote(own)}, "
+                    f"but the sheet has {quote(cell)}, {apart}, or delete that column if a "
                     "spreadsheet has only rewritten it"
                 )
     return Sheet(column("label"), lambda index: table.place(None, rows[index]))
@@ -180,7 +179,7 @@ def _places(table: Table, cells: list[str]) -> dict[int, int]:
         number = None if re.search(r"[.,]\d{3}$", cell) else whole(cell)
         if number is None:
             raise ValueError(
-                f"{table.place(None, row)}: the row {quoted(cell)} is not a whole number in plain "
+                f"{table.place(None, row)}: the row {quote(cell)} is not a whole number in plain "
                 "digits; restore the number that the file was written with"
             )
         if found.setdefault(number, row) != row:

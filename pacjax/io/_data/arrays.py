@@ -16,7 +16,7 @@ from pacjax.io._data.ambiguity import check_columns, check_shape
 from pacjax.io._data.delimited import Known
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
 from pacjax.io._data.table import Column, Table
-from pacjax.io._data.text import as_one_line, fold, listed, shown
+from pacjax.io._data.text import as_one_line, fold, listing, quote
 from pacjax.io._files import (
     NPY,
     check_compression,
@@ -46,7 +46,7 @@ class Archive:
 
     def _open(self, key: str) -> tuple[str, IO[bytes], int]:
         """Its place for a message, its contents and their size."""
-        member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {shown(key)}"
+        member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {quote(key)}"
         check_compression(where, [member], "save it with numpy.savez")
         with explaining_damage(where, "array"):
             return where, self._zip.open(member), member.file_size
@@ -68,7 +68,7 @@ class Archive:
                 fault = f"has shape {shape}, but there are {n:,} rows; save one value for each"
             for i in range(width):
                 if fault:
-                    faults[len(columns)] = f"{self._path}, array {shown(key)} {fault}"
+                    faults[len(columns)] = f"{self._path}, array {quote(key)} {fault}"
                 columns.append((f"{key}_{i}" if width > 1 else key, key, i))
         check_size(self._path, n, 0)
 
@@ -109,19 +109,19 @@ def read_arrays(
     y_keys = _keys_with(keys, _LABEL_KEYS) if layout.label is None else named
     if labelled and len(y_keys) != 1:
         raise ValueError(
-            f"{path}: the labels are not plainly one of the arrays {listed(keys)}; "
+            f"{path}: the labels are not plainly one of the arrays {listing(keys)}; "
             "name their array with --label"
         )
     others = [key for key in keys if key not in y_keys]
     x_keys = _keys_with(others, _INPUT_KEYS) or others
     if len(x_keys) != 1:
         raise ValueError(
-            f"{path}: the inputs are not plainly one of the arrays {listed(keys)}; "
+            f"{path}: the inputs are not plainly one of the arrays {listing(keys)}; "
             "save one sample to a file, as numpy.savez(path, x=inputs, y=labels)"
         )
-    used = f"inputs from {shown(x_keys[0])}" + labelled * f" and labels from {listed(y_keys)}"
-    notes.append(f"{path}: took {used}, of the arrays {listed(keys)}.")
-    of_inputs, values = f"{path}, array {shown(x_keys[0])}", load(x_keys[0])
+    used = f"inputs from {quote(x_keys[0])}" + labelled * f" and labels from {listing(y_keys)}"
+    notes.append(f"{path}: took {used}, of the arrays {listing(keys)}.")
+    of_inputs, values = f"{path}, array {quote(x_keys[0])}", load(x_keys[0])
     x, shape = _inputs(of_inputs, values, layout, notes), values.shape[1:]
 
     # Objects and one-hot rows are blank in a table, and are then judged by their name alone.
@@ -133,7 +133,7 @@ def read_arrays(
         check_shape(of_inputs, shape, layout)
         check_columns(table, [], 0 if labelled else None, x, layout, labelled)
 
-    where = f"{path}, array {listed(y_keys)}"
+    where = f"{path}, array {listing(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
     found = _examples(where, x, labels, layout, refuse_guesses)
     return found._replace(table=table, used=range(len(y_keys)))
@@ -231,7 +231,7 @@ def _inputs(where: str, values: np.ndarray, layout: Layout, notes: list[str]) ->
                 f"of their axes once, from 0 to {values.ndim - 2}"
             )
         values = values.transpose(0, *(axis + 1 for axis in layout.transpose))
-        notes.append(f"{where}: took each example's axes in the order {listed(layout.transpose)}.")
+        notes.append(f"{where}: took each example's axes in the order {listing(layout.transpose)}.")
     if values.ndim > 2:
         notes.append(f"{where}: flattened inputs of shape {values.shape[1:]} in row-major order.")
     if values.dtype.kind != "f":

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pacjax.certificates.internal import Class, is_between
-from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listing, quote, whole
 
 _LONGEST_NAME = 200
 # Unlike None or -, these are never meant as classes.
@@ -86,7 +86,7 @@ class Classes:
         self.codes = dict(codes or {})
 
     @classmethod
-    def listed(cls, items: Sequence[str] | None) -> "Classes":
+    def from_flag(cls, items: Sequence[str] | None) -> "Classes":
         """From the flag --classes, if it was given."""
         if items is None:
             return cls()
@@ -94,7 +94,7 @@ class Classes:
         digits = _in_plain_digits(names)
         known = [int(digits[name]) for name in names] if digits else [*names]
         if min(len({*known} - {""}), len({*(numbers or known)})) < len(names):
-            raise ValueError(f"--classes lists {listed(items)}; give each class one name, once")
+            raise ValueError(f"--classes lists {listing(items)}; give each class one name, once")
         return cls(known, stated=True, codes=dict(zip(numbers or (), known, strict=False)))
 
     @property
@@ -110,7 +110,7 @@ class Classes:
             k: name if counts[k] == 1 else None for k, name in zip(keys, self.known, strict=True)
         }
 
-    def named(self, flag: str, text: str) -> Class:
+    def find(self, flag: str, text: str) -> Class:
         """The known class that a flag names. The claim will show which that was."""
         key = class_key(text)
         places = self.codes or dict(enumerate(self.known) if self._are_words() else ())
@@ -119,7 +119,7 @@ class Classes:
         for wanted in (spelling(text), key, _TRUTH_VALUES.get(str(key), key)):
             if (found := choices.get(wanted)) is not None:
                 return found
-        raise ValueError(f"{flag} {text} is not a class; they are {listed(self.known)}")
+        raise ValueError(f"{flag} {text} is not a class; they are {listing(self.known)}")
 
     def _are_words(self) -> bool:
         return bool(self.known) and not any(is_number(str(name)) for name in self.known)
@@ -192,7 +192,7 @@ class Classes:
         if all_numbers and self.codes and not distinct <= exact.keys():
             exact = {str(number): name for number, name in self.codes.items()}
             pairs = (f"{number}={name}" for number, name in self.codes.items())
-            notes.append(f"{path}: took each {what} as a number among {listed(pairs)}.")
+            notes.append(f"{path}: took each {what} as a number among {listing(pairs)}.")
         are_numbers = isinstance(self.known[0], int) if self.known else all_numbers
 
         alike = [class_key(text) for text in distinct if class_key(text) in twins]
@@ -214,13 +214,13 @@ class Classes:
                 new.append(exact.setdefault(text, int(text) if are_numbers else text))
             found[cell] = exact[text]
         if respelt:
-            notes.append(f"{path}: took {listed(respelt)} for other spellings of known classes.")
+            notes.append(f"{path}: took {listing(respelt)} for other spellings of known classes.")
         if new and self.known and what == "label":
-            notes.append(f"{path}: these labels are never predicted: {listed(new)}.")
+            notes.append(f"{path}: these labels are never predicted: {listing(new)}.")
         self.known += new
         twins = self._twins()
         if apart := [name for name in new if twins[class_key(str(name))] is None]:
-            notes.append(f"{path}: kept {listed(apart)} apart; --classes can list one of each.")
+            notes.append(f"{path}: kept {listing(apart)} apart; --classes can list one of each.")
         places = {cell: index for index, cell in enumerate(found)}
         rows = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
         # In an array of NumPy's strings, every row would take the room of the longest.
@@ -236,28 +236,28 @@ class Classes:
         if not text:
             return "is empty; fill it in"
         if is_missing(text):
-            return f"{shown(text)} marks a missing value; {remedy}"
+            return f"{quote(text)} marks a missing value; {remedy}"
         if len(text) > _LONGEST_NAME:
-            return f"{shown(text)} is over the limit of {_LONGEST_NAME} characters; shorten it"
+            return f"{quote(text)} is over the limit of {_LONGEST_NAME} characters; shorten it"
         if has_twin:
             twin = next(name for name in self.known if class_key(str(name)) == class_key(text))
-            return f"{shown(text)} could be the class {shown(str(twin))} or another; {remedy}"
+            return f"{quote(text)} could be the class {quote(str(twin))} or another; {remedy}"
         if is_number(text) and not text.isdecimal() and not is_plain:
             return (
-                f"{shown(text)} is no name, nor a whole number in the column's one form; give the "
+                f"{quote(text)} is no name, nor a whole number in the column's one form; give the "
                 "class itself and not a score, or list all the classes with --classes"
             )
         if is_plain and self._are_words() and not self.codes:
             example = ",".join(f"{n}={name}" for n, name in enumerate(self.known[:9]))
             return (
-                f"{shown(text)} is a number, but the classes are names; say which number is which, "
+                f"{quote(text)} is a number, but the classes are names; say which number is which, "
                 f"as --classes {example}{',...' * bool(self.known[9:])} would"
             )
         if are_numbers and not is_plain and not self.closed:
             return (
-                f"{shown(text)} is a name, but other classes are numbers; correct it, or list all "
+                f"{quote(text)} is a name, but other classes are numbers; correct it, or list all "
                 "the classes with --classes, in the order of their numbers from 0"
             )
         if self.closed or (typed and not (are_numbers and is_between(int(text), self.known))):
-            return f"{shown(text)} is not one of the classes {listed(self.known)}; {remedy}"
+            return f"{quote(text)} is not one of the classes {listing(self.known)}; {remedy}"
         return None

@@ -17,7 +17,7 @@ from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_above_numbers
 from pacjax.io._data.layout import Examples, Layout, choose_columns
 from pacjax.io._data.table import Table, check_independent
-from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listing, quote, whole
 from pacjax.io._files import NPY, Contents, is_npz, read_contents
 
 _REMEDY = "list the classes with --classes, in the order of the model's outputs"
@@ -146,7 +146,7 @@ def _check_unused_labels(table: Table, column: int, labels: list[str], layout: L
             problem = "could be a label or the end of a number; use decimal points, or give --label"
         else:
             continue
-        raise ValueError(f"{table.place(column, labels.index(label))}: {shown(label)} {problem}")
+        raise ValueError(f"{table.place(column, labels.index(label))}: {quote(label)} {problem}")
 
 
 def class_indices(
@@ -168,7 +168,7 @@ def class_indices(
         names = _sorted_names(counts, layout.n_classes, lambda one: place(labels.index(one)))
         layout = replace(layout, classes=names, are_sorted=True)
         notes.append(
-            f"{path}: matched the model's outputs to the sorted class names, {listed(names)}; "
+            f"{path}: matched the model's outputs to the sorted class names, {listing(names)}; "
             "--classes gives another order."
         )
     classes = layout.known_classes()
@@ -189,17 +189,17 @@ def _sorted_names(
         if not first:
             raise ValueError(f"{place(label)}: the label is empty; fill it in")
         if is_missing(label) or is_number(label):
-            problem = f"{shown(label)} is no class name"
+            problem = f"{quote(label)} is no class name"
         elif first != spelling(label):
-            problem = f"{shown(label)} and {shown(first)} could be one class or two"
+            problem = f"{quote(label)} and {quote(first)} could be one class or two"
         else:
             continue
         raise ValueError(f"{place(label)}: {problem}; correct it, or {_REMEDY}")
     found = sorted(names.values())
     if len(found) != n_classes:
         raise ValueError(
-            f"{place(label)}: with {shown(label)} the class names number {len(found)} "
-            f"({listed(found)}), but the model has {n_classes} classes; correct the labels, or "
+            f"{place(label)}: with {quote(label)} the class names number {len(found)} "
+            f"({listing(found)}), but the model has {n_classes} classes; correct the labels, or "
             f"{_REMEDY}"
         )
     return tuple(found)

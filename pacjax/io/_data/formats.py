@@ -21,7 +21,7 @@ from pacjax._extras import optional
 from pacjax.io._data.delimited import Known, split_text
 from pacjax.io._data.headers import FindHeader, table_below
 from pacjax.io._data.table import Table, gather
-from pacjax.io._data.text import Row, as_one_line, shown
+from pacjax.io._data.text import Row, as_one_line, quote
 from pacjax.io._files import (
     PARQUET,
     ZIP,
@@ -120,7 +120,7 @@ def _read_parquet(path: Path, parts: Mapping[str, bytes]) -> Table:
         ]
     names = {c: as_one_line(name).strip() for c, (name, _) in enumerate(leaves)}
     faults = {
-        column: f"{path}, column {shown(name)} {_NESTED}"
+        column: f"{path}, column {quote(name)} {_NESTED}"
         for column, (name, array) in enumerate(leaves)
         if array is None
     }
@@ -307,14 +307,14 @@ def _read_json_lines(path: Path, data: bytes) -> Table:
     ]
     check_size(path, n_rows, n_rows * len(keys))
     names = {column: as_one_line("_".join(key)).strip() for column, key in enumerate(keys)}
-    faults = {c: f"{path}, {shown(names[c])} {_NESTED}" for c in names if keys[c][0] in sparse}
+    faults = {c: f"{path}, {quote(names[c])} {_NESTED}" for c in names if keys[c][0] in sparse}
 
     def row_of(line: int, record: dict[str, Any]) -> Row:
         values = [*map(_flat(record, 5).get, keys)]
         for column, value in enumerate(values):
             if value is _REPEATED or isinstance(value, list | dict):
-                twice = f"has the key {shown(keys[column][-1])} twice; keep one"
-                fault = twice if value is _REPEATED else f"at {shown(names[column])} {_NESTED}"
+                twice = f"has the key {quote(keys[column][-1])} twice; keep one"
+                fault = twice if value is _REPEATED else f"at {quote(names[column])} {_NESTED}"
                 faults.setdefault(column, f"{path}, line {line} {fault}")
                 values[column] = None
         return Row(line, [*map(as_one_line, values)])

@@ -14,7 +14,7 @@ from statistics import median_high, mode
 from pacjax.io._data.delimited import Known, opening_of
 from pacjax.io._data.layout import LABEL_NAMES, SURE_LABEL_NAMES, Layout
 from pacjax.io._data.table import Table, gather
-from pacjax.io._data.text import Row, fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import Row, fold, is_missing, is_number, listing, quote, whole
 
 # From the opening rows and the delimiter: how many are titles, and the header if there is one.
 FindHeader = Callable[[list[Row], str | None], tuple[int, Row | None]]
@@ -57,7 +57,7 @@ def table_below(
     if header and max(names) >= len(header.cells):
         _as_wide(path, body[0], header)
     for what, numbers in ("columns", [c + 1 for c in blank]), ("lines", [*empty]):
-        notes += [f"{path}: skipped empty {what}: {listed(numbers)}."] * bool(numbers)
+        notes += [f"{path}: skipped empty {what}: {listing(numbers)}."] * bool(numbers)
     return replace(table, names=names)
 
 
@@ -111,7 +111,7 @@ def header_by_name(
     heading = " ".join(header.cells)
     if delimiter == " " and len(header.cells) == 2 and in_words and known([heading]):
         raise ValueError(
-            f"{path}: {shown(heading)} could be one heading or two; call a lone column "
+            f"{path}: {quote(heading)} could be one heading or two; call a lone column "
             "prediction, or put commas between the columns"
         )
     return top, header
@@ -198,7 +198,7 @@ def _is_header(path: Path, row: Row, below: list[Row], layout: Layout) -> bool:
     stands_out = _is_all_digits(row) and distinct and fractions and len(below) >= 10
     if counting or known or stands_out:
         raise ValueError(
-            f"{path}, line {row.line}: {shown(','.join(row.cells))} could be column numbers or "
+            f"{path}, line {row.line}: {quote(','.join(row.cells))} could be column numbers or "
             "an example; start the file with a header of names, in place of that line or above it"
         )
     return not numbers and any(map(_is_word, over_numbers))

@@ -16,7 +16,7 @@ from pacjax.io._data.ambiguity import AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.layout import NoLabelColumnError, index_columns
 from pacjax.io._data.table import Table
-from pacjax.io._data.text import fold, listed, shown
+from pacjax.io._data.text import fold, listing, quote
 
 _SAID = r"y?pred(s|ict|icted|ictions?)?"
 _CLASS = r"y|(label|class|category)( (id|idx|index|name))?|labels|classes"
@@ -121,8 +121,8 @@ def _column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) ->
     found = found or [c for c in names if str(c + 1) == wanted.strip()]
     if len(found) != 1:
         raise ValueError(
-            f"{path}: {flag} {shown(wanted)} matches {'several columns' if found else 'nothing'} "
-            f"among {listed(names.values())}; give the heading of one column"
+            f"{path}: {flag} {quote(wanted)} matches {'several columns' if found else 'nothing'} "
+            f"among {listing(names.values())}; give the heading of one column"
         )
     return found[0]
 
@@ -130,7 +130,7 @@ def _column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) ->
 def only_one(path: Path, what: str, flag: str, found: Mapping[int, str]) -> int | None:
     if len(found) > 1:
         raise AmbiguousError(
-            f"{path}: the {what} could be any of {listed(found.values())}; choose one with {flag}"
+            f"{path}: the {what} could be any of {listing(found.values())}; choose one with {flag}"
         )
     return next(iter(found), None)
 
@@ -163,7 +163,7 @@ def _named_family(
     if len(found) < max(2, len(wanted)):
         raise ValueError(
             f"{path}: {flag} must name a different column for each of two or more classes, or how "
-            f"their headings begin, among {listed(names.values())}"
+            f"their headings begin, among {listing(names.values())}"
         )
     return found
 
@@ -172,7 +172,7 @@ def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int
     ranks = {column: rank_of(name) for column, name in free.items()}
     if not any(map(_is_a_label, free.values())):
         raise NoLabelColumnError(
-            f"{path} has no column of true labels among {listed(names.values())}; call it label, "
+            f"{path} has no column of true labels among {listing(names.values())}; call it label, "
             "or name it with --label"
         )
     # A model's own output is saved as `label` or `class` too, perhaps beside `human_label`.
@@ -249,7 +249,7 @@ def choose_roles(
         others = {c: n for c, n in free.items() if c in alike or _is("output|decision", n)}
         if by_class and prediction is None and (rivals := sorted(others.keys() - by_class.keys())):
             raise AmbiguousError(
-                f"{path}: the prediction could be {shown(names[rivals[0]])} or the class with the "
+                f"{path}: the prediction could be {quote(names[rivals[0]])} or the class with the "
                 "highest score; choose with --prediction-column or --probability-columns"
             )
     if scored and confidence is None and not by_class:
@@ -258,7 +258,7 @@ def choose_roles(
         confidence = only_one(path, "confidence", "--confidence-column", loose)
     if prediction is None and not by_class:
         raise ValueError(
-            f"{path} has no column of predicted classes among {listed(names.values())}; call it "
+            f"{path} has no column of predicted classes among {listing(names.values())}; call it "
             "prediction, name it with --prediction-column, or name a column for each class with "
             "--probability-columns"
         )

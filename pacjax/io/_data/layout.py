@@ -11,7 +11,7 @@ import numpy as np
 
 from pacjax.io._data.classes import Classes, spelling
 from pacjax.io._data.table import Table, column_name
-from pacjax.io._data.text import fold, listed, shown
+from pacjax.io._data.text import fold, listing, quote
 
 # A column called y is as often a coordinate as a label.
 SURE_LABEL_NAMES = frozenset({"label", "class", "target"})
@@ -62,13 +62,13 @@ class Layout:
         ):
             if names is not None and not len(names) == len({*map(key, names)} - {""}) == count:
                 raise ValueError(
-                    f"{option} lists {listed(names) or 'nothing'}; give {count} different names, "
+                    f"{option} lists {listing(names) or 'nothing'}; give {count} different names, "
                     f"one for each of the model's {what}"
                 )
 
     def known_classes(self) -> Classes:
         """The model's, in the order of its outputs. With no names, they are those places."""
-        known = Classes.listed(self.classes).known or range(self.n_classes)
+        known = Classes.from_flag(self.classes).known or range(self.n_classes)
         codes = dict(zip(self.codes or (), known, strict=False))
         return Classes(known, closed=True, stated=not self.are_sorted, codes=codes)
 
@@ -151,11 +151,13 @@ def choose_columns(
                 seen.add(fold(names[column]))
             layout = replace(layout, features=tuple(names[column] for column in features))
             notes.append(
-                f"{path}: took the model's inputs to be {listed(names[c] for c in features)}, in "
+                f"{path}: took the model's inputs to be {listing(names[c] for c in features)}, in "
                 "that order; --features gives another."
             )
     if ignored := [names[c] or c + 1 for c in sorted(set(names) - {*features, label})]:
-        notes.append(f"{path}: ignored the columns with these names or numbers: {listed(ignored)}.")
+        notes.append(
+            f"{path}: ignored the columns with these names or numbers: {listing(ignored)}."
+        )
 
     if not headed and label is not None and layout.needs_header:
         raise ValueError(
@@ -177,8 +179,8 @@ def _named_features(path: Path, free: Mapping[int, str], wanted: Sequence[str]) 
     for name in wanted:
         if counts[fold(name)] != 1:
             raise ValueError(
-                f"{path} has {counts[fold(name)] or 'no'} columns named {shown(name)} among "
-                f"{listed(free.values())}; each feature needs one, named as in --features or in "
+                f"{path} has {counts[fold(name)] or 'no'} columns named {quote(name)} among "
+                f"{listing(free.values())}; each feature needs one, named as in --features or in "
                 "the other file"
             )
     places = {name: column for column, name in free.items()}
@@ -195,13 +197,13 @@ def _label(
             return found[0]
         if not any(names.values()):
             raise ValueError(
-                f"{path} has no column names, so --label {shown(layout.label)} matches nothing; "
+                f"{path} has no column names, so --label {quote(layout.label)} matches nothing; "
                 f"give a column number up to {max(names) + 1}"
             )
         problem = "several columns" if found[1:] else "a feature or index" if found else "nothing"
         raise ValueError(
-            f"{path}: --label {shown(layout.label)} matches {problem} among "
-            f"{listed(names.values())}; give the name of the label's column"
+            f"{path}: --label {quote(layout.label)} matches {problem} among "
+            f"{listing(names.values())}; give the name of the label's column"
         )
     if not free:
         raise NoLabelColumnError(
@@ -212,7 +214,7 @@ def _label(
     found = found or [column for column, name in free.items() if name in LABEL_NAMES]
     if len(found) > 1 and [c for c in found if free[c] in SURE_LABEL_NAMES] != [last]:
         raise ValueError(
-            f"{path}: the label could be any of {listed(names[c] for c in found)}; "
+            f"{path}: the label could be any of {listing(names[c] for c in found)}; "
             "choose one with --label"
         )
     label = found[0] if len(found) == 1 else last
@@ -235,5 +237,5 @@ def _check_count(
     unlabelled = label is not None and len(features) + 1 == layout.n_features
     raise (NoLabelColumnError if unlabelled else ValueError)(
         f"{path}: the model takes {layout.n_features} inputs, but the file has {len(features)}"
-        f"{besides} (columns: {listed(names[c] or c + 1 for c in features) or 'none'}); {remedy}"
+        f"{besides} (columns: {listing(names[c] or c + 1 for c in features) or 'none'}); {remedy}"
     )

@@ -23,7 +23,7 @@ from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known,
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.rivals import Said, check_roles
 from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
-from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listing, quote, whole
 from pacjax.io._files import NPY, is_npz, read_contents
 
 # Probabilities that were rounded for the file still sum to 1 within this.
@@ -220,13 +220,13 @@ def _picks(
     rows, others = np.flatnonzero(answered), np.flatnonzero(~answered)
     if not len(rows):
         raise ValueError(
-            f"{table.place(column, 0)}: the prediction {shown(cells[0])} is no class, and nor is "
+            f"{table.place(column, 0)}: the prediction {quote(cells[0])} is no class, and nor is "
             "any other; choose their column with --prediction-column, or give --classes"
         )
     if len(others):
         notes.append(
             f"{table.path}: counted as errors the predictions that are blank or no class, on these "
-            f"lines: {listed(table.lines[others].tolist())}."
+            f"lines: {listing(table.lines[others].tolist())}."
         )
     given = [*itertools.compress(cells, answered)]
     return classes.read(
@@ -254,9 +254,9 @@ def _confidence(
 def _description(names: dict[int, str], roles: Roles) -> str:
     score = "score of one of two classes" if roles.of_one_class else "confidence"
     single = {"prediction": roles.prediction, "label": roles.label, score: roles.confidence}
-    parts = [f"{shown(names[c])} as the {role}" for role, c in single.items() if c is not None]
+    parts = [f"{quote(names[c])} as the {role}" for role, c in single.items() if c is not None]
     if roles.by_class:
-        parts.append(f"{listed(names[c] for c in roles.by_class)} as the classes' scores")
+        parts.append(f"{listing(names[c] for c in roles.by_class)} as the classes' scores")
     return ", ".join(parts)
 
 
@@ -299,7 +299,9 @@ def _classes_of(
     is_first = not classes.known
     known = classes.read(path, "class", headings, lambda _: f"{path}, in a heading", notes)
     if len({*known.tolist()}) < len(known):
-        raise ValueError(f"{path} has two columns for one class among {listed(headings)}; keep one")
+        raise ValueError(
+            f"{path} has two columns for one class among {listing(headings)}; keep one"
+        )
     classes.closed |= is_first
     if ties := np.count_nonzero((scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1):
         notes.append(
@@ -316,7 +318,7 @@ def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.nd
         return
     if one.max() <= other.min() or other.max() <= one.min():
         raise AmbiguousError(
-            f"{path}: {shown(heading)} is high for one class and low for the other; if it is one "
+            f"{path}: {quote(heading)} is high for one class and low for the other; if it is one "
             "class's probability or logit, name it with --probability-columns, and if it is how "
             "sure the model is, with --confidence-column"
         )
@@ -366,9 +368,9 @@ def check_same_rows(
             continue
         row = next(i for i, x in enumerate(ours) if x != theirs[i])
         complaint = (
-            f"{paths[0]}, line {old.lines[row]} has the {a.heading or _INDEX} {shown(ours[row])}, "
+            f"{paths[0]}, line {old.lines[row]} has the {a.heading or _INDEX} {quote(ours[row])}, "
             f"but {paths[1]}, line {new.lines[row]} has the {b.heading or _INDEX} "
-            f"{shown(theirs[row])}; {remedy}, or remove that column if it is no id"
+            f"{quote(theirs[row])}; {remedy}, or remove that column if it is no id"
         )
         if is_stated or (is_one_heading and a.heading in old.ids):
             raise ValueError(complaint)

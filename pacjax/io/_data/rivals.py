@@ -16,7 +16,7 @@ from pacjax.io._data.ambiguity import CLOSE, AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.headings import Headings, only_one
 from pacjax.io._data.table import Column
-from pacjax.io._data.text import shown
+from pacjax.io._data.text import quote
 
 # With fewer rows, labels may match the predictions by chance.
 _ENOUGH_ROWS = 20
@@ -164,14 +164,14 @@ def check_roles(
         only_one(path, "label", "--label", dict(enumerate([label.heading, *rivals])))
         if follows:
             raise AmbiguousError(
-                f"{path}: {shown(label.heading)} follows from the scores in every row, so it could "
+                f"{path}: {quote(label.heading)} follows from the scores in every row, so it could "
                 "be the model's own class; name the column of true labels with --label"
             )
     is_stated = given.prediction or (given.probabilities and said.heading is None)
     for column in () if is_stated else filter(may_be_the_prediction, others):
         other = "the class with the highest score; choose with --probability-columns or"
-        other = other if said.heading is None else f"{shown(said.heading)}; choose one with"
+        other = other if said.heading is None else f"{quote(said.heading)}; choose one with"
         raise AmbiguousError(
-            f"{path}: the prediction could be {shown(column.heading)} or {other} "
+            f"{path}: the prediction could be {quote(column.heading)} or {other} "
             "--prediction-column"
         )

@@ -19,7 +19,7 @@ from pacjax.io._data.text import (
     fold,
     is_missing,
     is_number,
-    shown,
+    quote,
     whole,
 )
 from pacjax.io._files import check_size
@@ -64,7 +64,7 @@ class Column(NamedTuple):
 
 
 def column_name(names: Mapping[int, str], column: int) -> str:
-    return f"column {column + 1}" + (f" ({shown(names[column])})" if names[column] else "")
+    return f"column {column + 1}" + (f" ({quote(names[column])})" if names[column] else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Table:
     def name(self, column: int) -> str:
         """A column or its array, for a message."""
         if self.arrays:
-            return f"array {shown(self.arrays[column])}"
+            return f"array {quote(self.arrays[column])}"
         return column_name(self.names, column)
 
     def place(self, column: int | None, row: int) -> str:
@@ -196,7 +196,7 @@ class Table:
                     if fold(cell) in map(fold, self.column(column, slice(min(start, 200))).values):
                         continue
                     raise ValueError(
-                        f"{self.place(None, row)}: {shown(cell)} marks a summary of other rows; "
+                        f"{self.place(None, row)}: {quote(cell)} marks a summary of other rows; "
                         "delete the line, or list the word in --classes if it is a class"
                     )
         with np.errstate(all="ignore"):
@@ -213,7 +213,7 @@ class Table:
         heading = fold(self.names[column])
         for cell in (cell for cell in dict.fromkeys(cells) if heading and fold(cell) == heading):
             raise ValueError(
-                f"{self.place(column, cells.index(cell))}: {shown(cell)} is also the heading; "
+                f"{self.place(column, cells.index(cell))}: {quote(cell)} is also the heading; "
                 "delete the line if it repeats the header, add a header if there is none, or else "
                 "rename the column"
             )
@@ -238,9 +238,9 @@ def _complaint(cell: str, what: str) -> str:
     if not cell:
         return f"the cell is empty; fill in {what}"
     if is_missing(cell) or is_number(cell):
-        return f"{shown(cell)} is not a finite number; write {what}"
+        return f"{quote(cell)} is not a finite number; write {what}"
     return (
-        f"{shown(cell)} is not a number; write it in digits with no unit or thousands separator, "
+        f"{quote(cell)} is not a number; write it in digits with no unit or thousands separator, "
         "give --label if it is a label, or delete the line if it is not an example"
     )
 
@@ -258,7 +258,7 @@ class _DecimalMarks:
         for mark in ".,":
             if (index := pc.index(has_it := pc.match_substring(cells, mark), True).as_py()) < 0:
                 continue
-            self._first.setdefault(mark, f"{place(index)}: {shown(cells[index].as_py())}")
+            self._first.setdefault(mark, f"{place(index)}: {quote(cells[index].as_py())}")
             if mark not in self._decimal:
                 could_be_thousands = pc.match_substring_regex(cells.filter(has_it), _THOUSANDS)
                 self._decimal |= set() if pc.all(could_be_thousands).as_py() else {mark}
@@ -303,8 +303,8 @@ def check_independent(
     if found := repeated_id(ids, *outcomes):
         (heading, values, codes), row = columns[found[0]], found[2]
         raise ValueError(
-            f"{place(row)}: {shown(heading) if heading else 'the index'} is "
-            f"{shown(values[codes[row]])}, as in an earlier row, and rows that share an id are not "
+            f"{place(row)}: {quote(heading) if heading else 'the index'} is "
+            f"{quote(values[codes[row]])}, as in an earlier row, and rows that share an id are not "
             "independent draws; keep one row for each, picked at random, or remove the column if "
             "it is no id"
         )

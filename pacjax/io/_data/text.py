@@ -61,12 +61,12 @@ def whole(cell: str) -> int | None:
     return int(value) if value == value.to_integral_value() else None
 
 
-def shown(cell: str) -> str:
+def quote(cell: str) -> str:
     cell = cell.strip()
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
 
 
-def listed(items: Iterable[object]) -> str:
+def listing(items: Iterable[object]) -> str:
     """The first few items, for a message."""
-    texts = [shown(item) if isinstance(item, str) else str(item) for item in items]
+    texts = [quote(item) if isinstance(item, str) else str(item) for item in items]
     return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
