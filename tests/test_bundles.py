@@ -59,7 +59,7 @@ def _maker(tmp_path, monkeypatch):
     table("a/data.csv", u=X[:, 0], v=X[:, 1], label=Y)
     table("b/data.csv", u=DESIGN[:, 0], v=DESIGN[:, 1], label=(DESIGN[:, 0] > 0) * 1)
     table("pool.csv", u=X[:, 0], v=X[:, 1])
-    table("said.csv", prediction=(X[:, 0] > 0) * 1, confidence=abs(X[:, 0]), label=Y)
+    table("said.csv", prediction=(X[:, 0] > 0) * 1, confidence=abs(X[:, 1]), label=Y)
     Path("mine.py").write_text(CODEC)
     Path("p.vnnlib").write_text(PROPERTY)
 
