@@ -5,6 +5,7 @@ pandas would have lined up in another way, and a sample that has a row twice.
 """
 
 from decimal import Decimal
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -99,34 +100,31 @@ def check_indexes(**indexes: Any) -> None:
     Other differences are usual, as when one was numbered afresh, and say nothing of the order.
     """
     given = [(name, index) for name, index in indexes.items() if index is not None]
-    for place, (other, theirs) in enumerate(given):
-        for first, ours in given[:place]:
-            if len(ours) == len(theirs) and not ours.equals(theirs) and {*ours} == {*theirs}:
-                raise ValueError(
-                    f"{first} and {other} have the same pandas index in different orders; line "
-                    f"them up with .loc, {_BY_POSITION}"
-                )
-
-
-def check_independent(name: str, index: Any, outcomes: Any) -> None:
-    """Refuse a sample whose pandas index, if it has one, repeats an id.
-
-    `outcomes` has each row's label, or something else that copies of a row would share.
-    """
-    for level in range(0 if index is None or len(index) != len(outcomes) else index.nlevels):
-        ids, codes = index.get_level_values(level), np.unique(outcomes, return_inverse=True)[1]
-        if rows := repeated_id(str(ids.name or ""), ids.factorize()[0], codes.ravel()):
+    for (first, ours), (other, theirs) in combinations(given, 2):
+        if len(ours) == len(theirs) and not ours.equals(theirs) and {*ours} == {*theirs}:
             raise ValueError(
-                f"rows {rows[0]} and {rows[1]} of {name} both have the pandas index "
-                f"{ids[rows[0]]!s:.60}, and rows that share an id are not independent draws; keep "
-                "one row for each, picked at random, or give .to_numpy() if that is no id"
+                f"{first} and {other} have the same pandas index in different orders; line them "
+                f"up with .loc, {_BY_POSITION}"
             )
+
+
+def check_independent(name: str, index: Any, *outcomes: np.ndarray) -> None:
+    """Refuse a sample whose pandas index, if it has one, repeats an id. See `repeated_id`."""
+    if index is None or any(len(one) != len(index) for one in outcomes):
+        return
+    levels = [*map(index.get_level_values, range(index.nlevels))]
+    if found := repeated_id([(str(i.name or ""), i.factorize()[0]) for i in levels], *outcomes):
+        level, first, again = found
+        raise ValueError(
+            f"rows {first} and {again} of {name} both have the pandas index "
+            f"{levels[level][first]!s:.60}, and rows that share an id are not independent draws; "
+            "keep one row for each, picked at random, or give .to_numpy() if that is no id"
+        )
 
 
 def check_aligned(**values: Any) -> None:
     """Refuse arguments that go together entry by entry, if their names show that they do not."""
-    if frames := {name: value for name, value in values.items() if is_frame(value)}:
-        check_indexes(**{name: index_of(value) for name, value in frames.items()})
+    check_indexes(**{name: index_of(value) for name, value in values.items()})
 
 
 def check_taken(index: Any, rows: np.ndarray, labels: Any) -> None:

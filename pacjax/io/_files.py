@@ -2,13 +2,13 @@
 
 import bz2
 import codecs
-import gzip
 import hashlib
 import io
 import lzma
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -26,6 +26,11 @@ _COMPRESSIONS = {
     "bzip2": rb"BZh\d(1AY|\x17rE)",
     "xz": rb"\xfd7zXZ",
     "zstd": rb"\x28\xb5\x2f\xfd",
+}
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS + 16),
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
 }
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": (
@@ -73,7 +78,7 @@ def read_contents(path: Path) -> tuple[Contents, str]:
     """What a data file or a folder of Parquet parts holds, and its SHA-256 as it is stored."""
     if not path.is_dir():
         stored = read_bytes(path, packed=True)
-        return unpacked(path, stored), hashlib.sha256(stored).hexdigest()
+        return unpack(path, stored), hashlib.sha256(stored).hexdigest()
     parts = read_parts(path)
     return parts, _sha256_of_parts(parts)
 
@@ -124,7 +129,7 @@ def read_bytes(
 ) -> bytes:
     """Read once, so that the rows and the hash come from the same bytes.
 
-    With `packed` the file may be compressed, and the caller gives its bytes to `unpacked`.
+    With `packed` the file may be compressed, and the caller gives its bytes to `unpack`.
     """
     limit = limit or MAX_BYTES
     try:
@@ -153,29 +158,19 @@ def compression_of(data: bytes) -> str | None:
 def decompress(where: object, data: bytes, compression: str, limit: int) -> bytes:
     """Stops once it has more than `limit` bytes."""
     with explaining_damage(where, f"{compression} file"):
-        return _decompress(data, compression, limit)
-
-
-def _decompress(data: bytes, compression: str, limit: int) -> bytes:
-    file = io.BytesIO(data)
-    if compression == "gzip":
-        return _read_past(gzip.open(file), limit)
-    if compression == "zstd":
-        return _read_past(pa.input_stream(file, "zstd"), limit)
-    # A file may hold several streams. bz2.open and lzma.open would take a later one that is damaged
-    # for rubbish after the end, and give the rows before it without a word.
-    new = bz2.BZ2Decompressor if compression == "bzip2" else lzma.LZMADecompressor
-    found, stream, rest = io.BytesIO(), new(), b""
-    while found.tell() <= limit and (part := rest or file.read(2**16)):
-        if stream.eof and (part := part.lstrip(b"\0")):  # zeros may pad a stream
-            stream = new()
-        rest = b""
-        if part:
+        file = io.BytesIO(data)
+        if compression == "zstd":
+            return _read_past(pa.input_stream(file, "zstd"), limit)
+        # A file may hold several streams. The modules' own `open` would take a later one that is
+        # damaged or zeroed for padding, and give the rows before it without a word.
+        found, stream, rest = io.BytesIO(), _DECOMPRESSORS[compression](), b""
+        while found.tell() <= limit and (part := rest or file.read(2**16)):
+            stream = _DECOMPRESSORS[compression]() if stream.eof else stream
             found.write(stream.decompress(part, limit + 1 - found.tell()))
             rest = stream.unused_data
-    if found.tell() <= limit and not stream.eof:
-        raise EOFError
-    return found.getvalue()
+        if found.tell() <= limit and not stream.eof:
+            raise EOFError
+        return found.getvalue()
 
 
 def _read_past(stream: Any, limit: int) -> bytes:
@@ -186,7 +181,7 @@ def _read_past(stream: Any, limit: int) -> bytes:
     return found.getvalue()
 
 
-def unpacked(
+def unpack(
     path: Path, data: bytes, limit: int | None = None, remedy: str = "use fewer rows"
 ) -> bytes:
     """What a compressed file or a ZIP archive of one file holds, or any other file's own bytes.
@@ -217,26 +212,22 @@ def check_compression(where: object, members: Iterable[zipfile.ZipInfo], remedy:
         raise RefusedError(f"{where} has an unusual compression; {remedy}")
 
 
-def _is_workbook(archive: zipfile.ZipFile) -> bool:
-    return bool({"[Content_Types].xml", "mimetype"} & {*archive.namelist()})
-
-
 def is_npz(path: Path, data: bytes) -> bool:
     names = zip_of(path, data).namelist() if data.startswith(ZIP) else []
     return any(name.endswith(".npy") for name in names)
 
 
 def _holds_files(path: Path, data: bytes) -> bool:
-    return data.startswith(ZIP) and not (is_npz(path, data) or _is_workbook(zip_of(path, data)))
+    """Whether it is a ZIP archive, and neither an NPZ file nor a workbook."""
+    if not data.startswith(ZIP) or is_npz(path, data):
+        return False
+    return {"[Content_Types].xml", "mimetype"}.isdisjoint(zip_of(path, data).namelist())
 
 
 def _only_file(path: Path, archive: zipfile.ZipFile) -> Any:
     # macOS adds hidden files of its own.
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
-    ]
+    files = (member for member in archive.infolist() if not member.is_dir())
+    members = [file for file in files if not PurePosixPath(file.filename).name.startswith(".")]
     if len(members) != 1:
         some = ", ".join(repr(member.filename) for member in members[:4]) or "none"
         raise RefusedError(
@@ -264,7 +255,7 @@ def check_unpacked(path: object, size: int) -> None:
         raise RefusedError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB; use fewer rows")
 
 
-def check_size(path: Path, rows: int, values: int) -> None:
+def check_size(path: object, rows: int, values: int) -> None:
     if rows > MAX_ROWS:
         raise RefusedError(
             f"{path} has {rows:,} rows, over the limit of {MAX_ROWS:,}; use fewer rows"

@@ -24,9 +24,9 @@ from pacjax.certificates.internal import (
 )
 from pacjax.io._data.ambiguity import AmbiguousError, AmbiguousLabelError
 from pacjax.io._data.classes import Classes, names_in, split_codes
-from pacjax.io._data.datasets import Dataset, Layout, read_dataset
+from pacjax.io._data.datasets import Dataset, read_dataset
 from pacjax.io._data.headings import Headings
-from pacjax.io._data.layout import NoLabelColumnError
+from pacjax.io._data.layout import Layout, NoLabelColumnError
 from pacjax.io._data.predictions import PredictionFile, check_same_rows, read_predictions
 from pacjax.io._files import read_bytes
 from pacjax.io._onnx import OnnxModel, load_onnx
@@ -61,7 +61,7 @@ class Reader:
         self._paths: dict[str, Path] = {}
         self._networks: dict[str, OnnxModel] = {}
         self._layout: Layout | None = None
-        self._classes = Classes.listed(names_in(choices.get("classes")))
+        self._classes = Classes.from_flag(names_in(choices.get("classes")))
 
     @classmethod
     def again(cls, c: Any) -> Self:
@@ -111,7 +111,7 @@ class Reader:
 
     def class_named(self, flag: str, text: str) -> Class:
         """For a model, the index of its output."""
-        found = self.classes.named(flag, text)
+        found = self.classes.find(flag, text)
         return self.classes.known.index(found) if self._layout else found
 
     @property
@@ -254,8 +254,9 @@ class Reader:
                 f"{path} is given as both models, and one column would be read for both; give two "
                 f"files, or name a column for each with --prediction-column and --{role}-column"
             )
-        if not (is_one_file or (ids := check_same_rows(first, data, (other, path)))):
-            return f"{both} share no column of ids, so their rows are matched by their order alone."
+        stated = self.choices.get("id_column") is not None
+        if not (is_one_file or (ids := check_same_rows(first, data, (other, path), stated=stated))):
+            return f"{both} are matched by their order alone; if they have ids, give --id-column."
         for one in (first, data):
             for_rows(one.predictions, first.sha256)
         return "" if is_one_file else f"{both} have the same {ids} in every row."

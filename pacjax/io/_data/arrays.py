@@ -3,8 +3,7 @@
 import functools
 import io
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from statistics import mode
 from typing import IO
@@ -13,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from pacjax.io._data.ambiguity import check_arrays, check_columns, check_shape
+from pacjax.io._data.ambiguity import check_columns, check_shape
 from pacjax.io._data.delimited import Known
 from pacjax.io._data.layout import LABEL_NAMES, Examples, Layout, NoLabelColumnError, choose_columns
 from pacjax.io._data.table import Column, Table
-from pacjax.io._data.text import as_one_line, fold, listed, shown
+from pacjax.io._data.text import as_one_line, fold, listing, quote
 from pacjax.io._files import (
+    NPY,
     check_compression,
     check_size,
     check_unpacked,
@@ -30,11 +30,6 @@ from pacjax.io._files import (
 _MOST_CLASSES = 50_000
 _INPUT_KEYS = {"x", "input", "inputs", "features", "data", "images"}
 _LABEL_KEYS = LABEL_NAMES | {"labels", "targets"}
-
-
-def read_npy(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
-    values = _load(path, str(path), io.BytesIO(data), len(data))
-    return _from_one_array(path, values, layout, labelled, notes)
 
 
 class Archive:
@@ -49,22 +44,18 @@ class Archive:
                 f"{path} is a ZIP archive but no NPZ file; unpack it, or use numpy.savez"
             )
 
-    @contextmanager
-    def _opened(self, key: str) -> Iterator[tuple[str, IO[bytes], int]]:
-        member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {shown(key)}"
+    def _open(self, key: str) -> tuple[str, IO[bytes], int]:
+        """Its place for a message, its contents and their size."""
+        member, where = self._zip.getinfo(f"{key}.npy"), f"{self._path}, array {quote(key)}"
         check_compression(where, [member], "save it with numpy.savez")
         with explaining_damage(where, "array"):
-            file = self._zip.open(member)
-        with file:
-            yield where, file, member.file_size
+            return where, self._zip.open(member), member.file_size
 
     def load(self, key: str) -> np.ndarray:
-        with self._opened(key) as (where, file, size):
-            return _load(self._path, where, file, size)
+        return _load(*self._open(key))
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype, int]:
-        with self._opened(key) as (where, file, _):
-            return _header(where, file)
+        return _header(*self._open(key)[:2])
 
     def table(self, keys: Sequence[str], n: int, widest: int = 1) -> Table:
         """These arrays as columns of `n` rows. An array `p` of shape (n, 2) is `p_0` and `p_1`."""
@@ -77,7 +68,7 @@ class Archive:
                 fault = f"has shape {shape}, but there are {n:,} rows; save one value for each"
             for i in range(width):
                 if fault:
-                    faults[len(columns)] = f"{self._path}, array {shown(key)} {fault}"
+                    faults[len(columns)] = f"{self._path}, array {quote(key)} {fault}"
                 columns.append((f"{key}_{i}" if width > 1 else key, key, i))
         check_size(self._path, n, 0)
 
@@ -104,47 +95,51 @@ def _as_arrow(values: np.ndarray) -> pa.Array:
     return pa.array(values.astype(float if values.dtype.kind == "f" else values.dtype.type))
 
 
-def read_npz(path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]) -> Examples:
+def read_arrays(
+    path: Path, data: bytes, layout: Layout, labelled: bool, notes: list[str]
+) -> Examples:
+    if data.startswith(NPY):
+        values = _load(str(path), io.BytesIO(data), len(data))
+        return _from_one_array(path, values, layout, labelled, notes)
     archive = Archive(path, data)
     keys, load = archive.keys, archive.load
     if len(keys) == 1:
         return _from_one_array(path, load(keys[0]), layout, labelled, notes)
-    y_keys = [k for k in keys if fold(k) == fold(layout.label or "")]
-    if layout.label is None:
-        y_keys = _called(keys, _LABEL_KEYS)
+    named = [key for key in keys if fold(key) == fold(layout.label or "")]
+    y_keys = _keys_with(keys, _LABEL_KEYS) if layout.label is None else named
     if labelled and len(y_keys) != 1:
         raise ValueError(
-            f"{path}: the labels are not plainly one of the arrays {listed(keys)}; "
+            f"{path}: the labels are not plainly one of the arrays {listing(keys)}; "
             "name their array with --label"
         )
     others = [key for key in keys if key not in y_keys]
-    x_keys = _called(others, _INPUT_KEYS) or others
+    x_keys = _keys_with(others, _INPUT_KEYS) or others
     if len(x_keys) != 1:
         raise ValueError(
-            f"{path}: the inputs are not plainly one of the arrays {listed(keys)}; "
+            f"{path}: the inputs are not plainly one of the arrays {listing(keys)}; "
             "save one sample to a file, as numpy.savez(path, x=inputs, y=labels)"
         )
-    used = f"inputs from {shown(x_keys[0])}" + labelled * f" and labels from {listed(y_keys)}"
-    notes.append(f"{path}: took {used}, of the arrays {listed(keys)}.")
-    of_inputs, values = f"{path}, array {shown(x_keys[0])}", load(x_keys[0])
+    used = f"inputs from {quote(x_keys[0])}" + labelled * f" and labels from {listing(y_keys)}"
+    notes.append(f"{path}: took {used}, of the arrays {listing(keys)}.")
+    of_inputs, values = f"{path}, array {quote(x_keys[0])}", load(x_keys[0])
     x, shape = _inputs(of_inputs, values, layout, notes), values.shape[1:]
 
     # Objects and one-hot rows are blank in a table, and are then judged by their name alone.
     shapes = (len(x),), (len(x), 1), (len(x), layout.n_classes)
     spare = [key for key in others if key not in x_keys and archive.header(key)[0] in shapes]
+    table = archive.table(y_keys + spare, len(x))
 
     def refuse_guesses() -> None:
         check_shape(of_inputs, shape, layout)
-        if labelled and layout.label is None:
-            check_arrays(archive.table(y_keys + spare, len(x)), layout)
+        check_columns(table, [], 0 if labelled else None, x, layout, labelled)
 
-    where = f"{path}, array {listed(y_keys)}"
+    where = f"{path}, array {listing(y_keys)}"
     labels = _labels(where, load(y_keys[0]), len(x), layout) if labelled else []
     found = _examples(where, x, labels, layout, refuse_guesses)
-    return found._replace(table=archive.table(spare, len(x)))
+    return found._replace(table=table, used=range(len(y_keys)))
 
 
-def _called(keys: list[str], names: Collection[str]) -> list[str]:
+def _keys_with(keys: list[str], names: Collection[str]) -> list[str]:
     """The keys that have one of the names, alone or as a part, like x_test."""
     exact = [key for key in keys if fold(key) in names]
     return exact or [key for key in keys if any(part in names for part in fold(key).split("_"))]
@@ -173,12 +168,12 @@ def _type_fault(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
     return None
 
 
-def _load(path: Path, where: str, file: IO[bytes], size: int) -> np.ndarray:
+def _load(where: str, file: IO[bytes], size: int) -> np.ndarray:
     """Check what the header claims before any memory is set aside for it."""
     shape, dtype, start = _header(where, file)
     if fault := _type_fault(shape, dtype):
         raise ValueError(f"{where} {fault}")
-    check_size(path, shape[0], math.prod(shape))
+    check_size(where, shape[0], math.prod(shape))
     check_unpacked(where, needed := math.prod(shape) * dtype.itemsize)
     if start + needed < size:
         raise ValueError(f"{where} goes on after its first array; save all the rows as one array")
@@ -202,7 +197,7 @@ def _from_one_array(
             "numpy.savez(path, x=inputs, y=labels)"
         )
     names = dict.fromkeys(range(values.shape[1]), "")
-    features, label, settled = columns = choose_columns(path, names, layout, True, notes)
+    features, label, settled = choose_columns(path, names, layout, True, notes)
     assert label is not None
     x = _inputs(str(path), values[:, features], layout, notes)
     where, y = f"{path}, column {label + 1}", values[:, label]
@@ -210,7 +205,7 @@ def _from_one_array(
         raise ValueError(f"{where} holds fractions, not labels; save the model's inputs alone")
     labels = _labels(where, y, len(x), layout) if labelled else []
     table = Table(path, names, np.arange(1, len(x) + 1), lambda c: _as_arrow(values[:, c]))
-    check = functools.partial(check_columns, table, columns, x, layout, labelled)
+    check = functools.partial(check_columns, table, features, label, x, layout, labelled)
     return _examples(where, x, labels, settled, check)
 
 
@@ -236,14 +231,14 @@ def _inputs(where: str, values: np.ndarray, layout: Layout, notes: list[str]) ->
                 f"of their axes once, from 0 to {values.ndim - 2}"
             )
         values = values.transpose(0, *(axis + 1 for axis in layout.transpose))
-        notes.append(f"{where}: took each example's axes in the order {listed(layout.transpose)}.")
+        notes.append(f"{where}: took each example's axes in the order {listing(layout.transpose)}.")
     if values.ndim > 2:
         notes.append(f"{where}: flattened inputs of shape {values.shape[1:]} in row-major order.")
     if values.dtype.kind != "f":
         notes.append(f"{where}: converted {values.dtype} inputs to floats, with no scaling.")
     values = values.reshape(len(values), -1)
     if values.dtype.kind == "f":
-        values = layout.filled(values, where, notes)
+        values = layout.impute(values, where, notes)
     with np.errstate(all="ignore"):
         x = np.ascontiguousarray(values, np.float64)
         faithful = np.isfinite(x) & (x.astype(values.dtype, copy=False) == values)

@@ -9,18 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pacjax._ids import halves
+from pacjax._ids import outcomes_of
 from pacjax.io._data.ambiguity import AmbiguousError, check_columns
-from pacjax.io._data.arrays import read_npy, read_npz
+from pacjax.io._data.arrays import read_arrays
 from pacjax.io._data.classes import class_key, spelling
 from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_above_numbers
 from pacjax.io._data.layout import Examples, Layout, choose_columns
 from pacjax.io._data.table import Table, check_independent
-from pacjax.io._data.text import fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listing, quote, whole
 from pacjax.io._files import NPY, Contents, is_npz, read_contents
-
-__all__ = ["Dataset", "Layout", "class_indices", "read_dataset"]
 
 _REMEDY = "list the classes with --classes, in the order of the model's outputs"
 
@@ -67,9 +65,7 @@ def read_dataset(
     path, notes = Path(path), list[str]()
     data, sha256 = read_contents(path)
     if isinstance(data, bytes) and (data.startswith(NPY) or is_npz(path, data)):
-        found = (read_npy if data.startswith(NPY) else read_npz)(
-            path, data, layout, labelled, notes
-        )
+        found = read_arrays(path, data, layout, labelled, notes)
     else:
         found = _read_examples(path, data, layout, labelled, notes)
     layout, y = found.layout, None
@@ -80,7 +76,7 @@ def read_dataset(
     if labelled:
         y, layout = class_indices(path, found.labels, found.place, layout, notes)
     if independent and found.table and (spare := found.table.spare(found.used)):
-        check_independent(spare.values(), halves(found.x) if y is None else y, found.place)
+        check_independent([*spare.values()], [outcomes_of(found.x, y)], found.place)
     return Dataset(found.x, y, layout, sha256, found.lines, (*notes,))
 
 
@@ -107,20 +103,20 @@ def _read_examples(
     if not labelled and not any(table.names.values()):
         # Were an input's column empty, the label would make up the count and pass for an input.
         table = replace(table, names=dict.fromkeys(range(max(table.names) + 1), ""))
-    features, label, settled = columns = choose_columns(path, table.names, layout, labelled, notes)
+    features, label, settled = choose_columns(path, table.names, layout, labelled, notes)
 
     has_imputer = layout.imputed is not None
     x = table.numbers(features, "the number that the model is given", gaps=has_imputer)
     if has_imputer and (label is None or not labelled):
         _check_unmarked_rows(table, features, x, label)
     table.check_footer(features, np.nan_to_num(x) if has_imputer else x, layout.classes or ())
-    x, labels = layout.filled(x, str(path), notes), []
+    x, labels = layout.impute(x, str(path), notes), []
     if label is not None:
         labels = table.texts(label) if labelled else table.column(label).cells()
         table.check_heading(label, labels)
         if not (labelled or layout.label):
             _check_unused_labels(table, label, labels, layout)
-    check = functools.partial(check_columns, table, columns, x, layout, labelled)
+    check = functools.partial(check_columns, table, features, label, x, layout, labelled)
     place = functools.partial(table.place, label)
     return Examples(x, labels, table.lines, place, settled, check, table, {*features, label})
 
@@ -150,7 +146,7 @@ def _check_unused_labels(table: Table, column: int, labels: list[str], layout: L
             problem = "could be a label or the end of a number; use decimal points, or give --label"
         else:
             continue
-        raise ValueError(f"{table.place(column, labels.index(label))}: {shown(label)} {problem}")
+        raise ValueError(f"{table.place(column, labels.index(label))}: {quote(label)} {problem}")
 
 
 def class_indices(
@@ -172,7 +168,7 @@ def class_indices(
         names = _sorted_names(counts, layout.n_classes, lambda one: place(labels.index(one)))
         layout = replace(layout, classes=names, are_sorted=True)
         notes.append(
-            f"{path}: matched the model's outputs to the sorted class names, {listed(names)}; "
+            f"{path}: matched the model's outputs to the sorted class names, {listing(names)}; "
             "--classes gives another order."
         )
     classes = layout.known_classes()
@@ -193,17 +189,17 @@ def _sorted_names(
         if not first:
             raise ValueError(f"{place(label)}: the label is empty; fill it in")
         if is_missing(label) or is_number(label):
-            problem = f"{shown(label)} is no class name"
+            problem = f"{quote(label)} is no class name"
         elif first != spelling(label):
-            problem = f"{shown(label)} and {shown(first)} could be one class or two"
+            problem = f"{quote(label)} and {quote(first)} could be one class or two"
         else:
             continue
         raise ValueError(f"{place(label)}: {problem}; correct it, or {_REMEDY}")
     found = sorted(names.values())
     if len(found) != n_classes:
         raise ValueError(
-            f"{place(label)}: with {shown(label)} the class names number {len(found)} "
-            f"({listed(found)}), but the model has {n_classes} classes; correct the labels, or "
+            f"{place(label)}: with {quote(label)} the class names number {len(found)} "
+            f"({listing(found)}), but the model has {n_classes} classes; correct the labels, or "
             f"{_REMEDY}"
         )
     return tuple(found)

@@ -14,7 +14,7 @@ from statistics import median_high, mode
 from pacjax.io._data.delimited import Known, opening_of
 from pacjax.io._data.layout import LABEL_NAMES, SURE_LABEL_NAMES, Layout
 from pacjax.io._data.table import Table, gather
-from pacjax.io._data.text import Row, fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import Row, fold, is_missing, is_number, listing, quote, whole
 
 # From the opening rows and the delimiter: how many are titles, and the header if there is one.
 FindHeader = Callable[[list[Row], str | None], tuple[int, Row | None]]
@@ -57,7 +57,7 @@ def table_below(
     if header and max(names) >= len(header.cells):
         _as_wide(path, body[0], header)
     for what, numbers in ("columns", [c + 1 for c in blank]), ("lines", [*empty]):
-        notes += [f"{path}: skipped empty {what}: {listed(numbers)}."] * bool(numbers)
+        notes += [f"{path}: skipped empty {what}: {listing(numbers)}."] * bool(numbers)
     return replace(table, names=names)
 
 
@@ -71,7 +71,7 @@ def _as_wide(path: Path, row: Row, usual: Row) -> Row:
     return row
 
 
-def _uncommented(row: Row, delimiter: str | None) -> Row:
+def _without_hash(row: Row, delimiter: str | None) -> Row:
     """numpy.savetxt starts its header with a hash and a space."""
     first, *rest = row.cells
     if delimiter == " " and first == "#" and rest:
@@ -90,10 +90,10 @@ def header_by_name(
 
     def fit(index: int) -> tuple[bool, int, int]:
         found = known(rows[index].cells)
-        return found > 0, min(len(rows[index].filled), len(rows[-1].filled), 2), found
+        return found > 0, min(rows[index].n_filled, rows[-1].n_filled, 2), found
 
     top = max(range(len(rows)), key=fit)
-    header = _uncommented(rows[top], delimiter)
+    header = _without_hash(rows[top], delimiter)
     if not known(header.cells) and any(map(is_number, header.cells)):
         example = f"{counter},label" if counter else "prediction,label,confidence"
         raise ValueError(
@@ -101,7 +101,7 @@ def header_by_name(
         )
     for row in rows[:top]:
         pairs = zip(header.cells, row.cells, strict=False)
-        is_full = len(row.cells) == len(header.cells) and len(row.filled) >= len(header.filled) > 1
+        is_full = len(row.cells) == len(header.cells) and row.n_filled >= header.n_filled > 1
         if any(fold(h) == counter and is_number(c) for h, c in pairs) if counter else is_full:
             raise ValueError(
                 f"{path}, line {row.line} is above the header on line {header.line}; move the "
@@ -111,7 +111,7 @@ def header_by_name(
     heading = " ".join(header.cells)
     if delimiter == " " and len(header.cells) == 2 and in_words and known([heading]):
         raise ValueError(
-            f"{path}: {shown(heading)} could be one heading or two; call a lone column "
+            f"{path}: {quote(heading)} could be one heading or two; call a lone column "
             "prediction, or put commas between the columns"
         )
     return top, header
@@ -129,16 +129,16 @@ def header_above_numbers(
         )
     usual = median_high(filter(None, numbers))
     first = next(i for i, count in enumerate(numbers) if 2 * count > usual)
-    rows = [_uncommented(row, delimiter) for row in rows[:first]] + rows[first:]
+    rows = [_without_hash(row, delimiter) for row in rows[:first]] + rows[first:]
     width = mode(len(row.cells) for row in rows[first:])
-    filled = max(len(row.filled) for row in rows[first:])
+    filled = max(row.n_filled for row in rows[first:])
 
     def fit(index: int) -> int:
-        return 0 if any(rows[index].cells[width:]) else min(len(rows[index].filled), filled)
+        return 0 if any(rows[index].cells[width:]) else min(rows[index].n_filled, filled)
 
     # The first of the fullest rows, so that a second row of words is reported and not skipped.
     top = max(range(first), key=fit, default=first)
-    if top < first and len(rows[top].filled) < min(2, filled):
+    if top < first and rows[top].n_filled < min(2, filled):
         top = first
     header = rows[top] if _is_header(path, rows[top], rows[top + 1 :], layout) else None
     if header is None:
@@ -198,7 +198,7 @@ def _is_header(path: Path, row: Row, below: list[Row], layout: Layout) -> bool:
     stands_out = _is_all_digits(row) and distinct and fractions and len(below) >= 10
     if counting or known or stands_out:
         raise ValueError(
-            f"{path}, line {row.line}: {shown(','.join(row.cells))} could be column numbers or "
+            f"{path}, line {row.line}: {quote(','.join(row.cells))} could be column numbers or "
             "an example; start the file with a header of names, in place of that line or above it"
         )
     return not numbers and any(map(_is_word, over_numbers))

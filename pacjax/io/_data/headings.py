@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pacjax._ids import FILE, ROW_ID, words_of
+from pacjax._ids import ANY_ID, words_of
 from pacjax.io._data.ambiguity import AmbiguousError, Rank, rank_of
 from pacjax.io._data.classes import class_key
 from pacjax.io._data.layout import NoLabelColumnError, index_columns
 from pacjax.io._data.table import Table
-from pacjax.io._data.text import fold, listed, shown
+from pacjax.io._data.text import fold, listing, quote
 
 _SAID = r"y?pred(s|ict|icted|ictions?)?"
 _CLASS = r"y|(label|class|category)( (id|idx|index|name))?|labels|classes"
@@ -30,7 +30,6 @@ _CONFIDENCE = (
 )
 # It may be the confidence, or the probability of one of two classes.
 _SOME_SCORE = rf"((y|model|{_SAID}) )*({_SCORE}|logits?|decision( function)?)"
-_ID = rf"{ROW_ID}|ids|(.* )?(id|uu?id)|key|{FILE}"
 # A heading for one class, such as p_cat, prob0 or P(dog). It is matched as it is written.
 _OF_A_CLASS = re.compile(
     rf"(?P<family>(?:(?:y|{_SAID})[_ .])*(?:{_SCORE}|logits?|conf(?:idence)?|{_SAID}))"
@@ -92,10 +91,6 @@ def is_a_score(heading: str) -> bool:
     return _is(f"{_CONFIDENCE}|{_SOME_SCORE}", heading) or bool(_of_a_class(heading))
 
 
-def _is_the_models(heading: str) -> bool:
-    return is_a_score(heading) or rank_of(heading) == Rank.PREDICTION
-
-
 def _is_a_label(heading: str) -> bool:
     return _is(".+", heading) and (rank_of(heading) >= Rank.LABEL or fold(heading) == "class")
 
@@ -121,21 +116,21 @@ def count_known(cells: Sequence[str], given: Headings, classes: Sequence[str]) -
     return known or by_class
 
 
-def _named(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
+def _column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
     found = [c for c, name in names.items() if fold(name) == fold(wanted)]
     found = found or [c for c in names if str(c + 1) == wanted.strip()]
     if len(found) != 1:
         raise ValueError(
-            f"{path}: {flag} {shown(wanted)} matches {'several columns' if found else 'nothing'} "
-            f"among {listed(names.values())}; give the heading of one column"
+            f"{path}: {flag} {quote(wanted)} matches {'several columns' if found else 'nothing'} "
+            f"among {listing(names.values())}; give the heading of one column"
         )
     return found[0]
 
 
-def _only(path: Path, what: str, flag: str, found: Mapping[int, str]) -> int | None:
+def only_one(path: Path, what: str, flag: str, found: Mapping[int, str]) -> int | None:
     if len(found) > 1:
         raise AmbiguousError(
-            f"{path}: the {what} could be any of {listed(found.values())}; choose one with {flag}"
+            f"{path}: the {what} could be any of {listing(found.values())}; choose one with {flag}"
         )
     return next(iter(found), None)
 
@@ -160,7 +155,7 @@ def _named_family(
         start = re.compile(rf"{re.escape(wanted[0])}[_ .:]*(.+)", re.IGNORECASE)
         found = {c: match[1] for c, name in names.items() if (match := start.fullmatch(name))}
     else:
-        columns = [_named(path, names, flag, name) for name in wanted]
+        columns = [_column_for(path, names, flag, name) for name in wanted]
         found = {c: m["name"] if (m := _of_a_class(names[c])) else names[c] for c in columns}
         unnamed = {*map(class_key, found.values())}.isdisjoint(map(class_key, classes))
         if unnamed and len(classes) == len(found):
@@ -168,16 +163,16 @@ def _named_family(
     if len(found) < max(2, len(wanted)):
         raise ValueError(
             f"{path}: {flag} must name a different column for each of two or more classes, or how "
-            f"their headings begin, among {listed(names.values())}"
+            f"their headings begin, among {listing(names.values())}"
         )
     return found
 
 
-def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int:
+def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int | None:
     ranks = {column: rank_of(name) for column, name in free.items()}
     if not any(map(_is_a_label, free.values())):
         raise NoLabelColumnError(
-            f"{path} has no column of true labels among {listed(names.values())}; call it label, "
+            f"{path} has no column of true labels among {listing(names.values())}; call it label, "
             "or name it with --label"
         )
     # A model's own output is saved as `label` or `class` too, perhaps beside `human_label`.
@@ -185,8 +180,7 @@ def _label(path: Path, names: Mapping[int, str], free: Mapping[int, str]) -> int
     if max(ranks.values()) >= Rank.LABEL:
         found = {c: name for c, name in found.items() if not _is("kind|type|category", name)}
     truths = {c: name for c, name in found.items() if ranks[c] == Rank.TRUTH}
-    _only(path, "label", "--label", truths or found)
-    return next(iter(truths or found))
+    return only_one(path, "label", "--label", truths or found)
 
 
 def choose_roles(
@@ -200,9 +194,8 @@ def choose_roles(
     """With `scored`, the confidence will be used, so a column that is only a score will serve."""
     path, names = table.path, table.names
     one, *more = given.probabilities or [""]
-    of_one_class = not (more or given.confidence) and fold(one) in {*map(fold, names.values())} - {
-        ""
-    }
+    is_a_heading = bool(fold(one)) and fold(one) in map(fold, names.values())
+    of_one_class = is_a_heading and not (more or given.confidence)
     flags = {
         "--prediction-column": given.prediction,
         "--label": given.label if labelled else None,
@@ -211,7 +204,8 @@ def choose_roles(
         "--id-column": None if labelled else given.id,
     }
     chosen = [
-        None if name is None else _named(path, names, flag, name) for flag, name in flags.items()
+        None if name is None else _column_for(path, names, flag, name)
+        for flag, name in flags.items()
     ]
     prediction, label, confidence, id_column = chosen
     by_class = {}
@@ -220,14 +214,13 @@ def choose_roles(
         by_class = _named_family(path, others, given.probabilities, classes)
     if len({*chosen} - {None}) < len(chosen) - chosen.count(None):
         raise ValueError(f"{path}: two flags name the same column; give each its own")
-    if id_column is not None and _is_the_models(names[id_column]):
+    heading = "" if id_column is None else names[id_column]
+    if is_a_score(heading) or rank_of(heading) == Rank.PREDICTION:
         raise ValueError(
             f"{path}: --id-column {given.id} would show the model's output on the sheet"
         )
     index = index_columns(names)
-    free = {
-        c: name for c, name in names.items() if c not in {*chosen, *index} and c not in by_class
-    }
+    free = {c: names[c] for c in sorted(names.keys() - {*chosen, *index, *by_class})}
 
     families = _families(free, classes)
     several = {start: part for start, part in families.items() if len(part) > 1}
@@ -243,40 +236,39 @@ def choose_roles(
         if _OF_A_CLASS_IN_R.fullmatch(names[column]) or table.has_fractions(column, 200):
             del alike[column]
     if prediction is None and any(_is(_PREDICTION, name) for name in alike.values()):
-        prediction = _only(path, "prediction", "--prediction-column", alike)
+        prediction = only_one(path, "prediction", "--prediction-column", alike)
     if confidence is None and not by_class:
         sure = {c: name for c, name in free.items() if _is(_CONFIDENCE, name)}
         if scored or len(sure) == 1:
-            confidence = _only(path, "confidence", "--confidence-column", sure)
+            confidence = only_one(path, "confidence", "--confidence-column", sure)
     if not (by_class or of_one_class) and (prediction is None or (scored and confidence is None)):
         starts = {min(part): names[min(part)] for part in several.values()}
-        _only(path, "first class's probability", "--probability-columns", starts)
+        only_one(path, "first class's probability", "--probability-columns", starts)
         by_class = next(iter(several.values()), {})
         # A model with a threshold of its own does not always pick the likeliest class.
         others = {c: n for c, n in free.items() if c in alike or _is("output|decision", n)}
         if by_class and prediction is None and (rivals := sorted(others.keys() - by_class.keys())):
             raise AmbiguousError(
-                f"{path}: the prediction could be {shown(names[rivals[0]])} or the class with the "
+                f"{path}: the prediction could be {quote(names[rivals[0]])} or the class with the "
                 "highest score; choose with --prediction-column or --probability-columns"
             )
     if scored and confidence is None and not by_class:
         loose = {c: name for c, name in free.items() if _is(_SOME_SCORE, name)}
         loose = loose or {c: free[c] for c in lone if c != prediction}
-        confidence = _only(path, "confidence", "--confidence-column", loose)
+        confidence = only_one(path, "confidence", "--confidence-column", loose)
     if prediction is None and not by_class:
         raise ValueError(
-            f"{path} has no column of predicted classes among {listed(names.values())}; call it "
+            f"{path} has no column of predicted classes among {listing(names.values())}; call it "
             "prediction, name it with --prediction-column, or name a column for each class with "
             "--probability-columns"
         )
 
-    free = {c: name for c, name in free.items() if c not in (prediction, confidence)}
-    free = {c: name for c, name in free.items() if c not in by_class}
+    free = {c: free[c] for c in sorted(free.keys() - {prediction, confidence, *by_class})}
     if labelled and label is None:
         label = _label(path, names, free)
     # An id of a class or of a prediction would give the answer away.
     plain = (Rank.ORDINARY, Rank.BOOKKEEPING)
-    ids = [c for c, name in free.items() if _is(_ID, name) and rank_of(name) in plain]
+    ids = [c for c, name in free.items() if _is(ANY_ID, name) and rank_of(name) in plain]
     ids = [c for c in ids if not _is(r"(.* )?(model|run)\b.*", free[c])][:_MOST_IDS]
     ids = [id_column] if id_column is not None else ids or index[-1:]
     return Roles(prediction, label, confidence, by_class, [] if labelled else ids, of_one_class)

@@ -4,13 +4,15 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy import special
 
+from pacjax._ids import codes_of
 from pacjax.certificates import Predictions
 from pacjax.io._data.ambiguity import AmbiguousError
 from pacjax.io._data.arrays import Archive
@@ -21,7 +23,7 @@ from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known,
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.rivals import Said, check_roles
 from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
-from pacjax.io._data.text import as_decimal, fold, is_missing, is_number, listed, shown, whole
+from pacjax.io._data.text import fold, is_missing, is_number, listing, quote, whole
 from pacjax.io._files import NPY, is_npz, read_contents
 
 # Probabilities that were rounded for the file still sum to 1 within this.
@@ -80,11 +82,9 @@ def read_predictions(
     table, sha256 = _read_columns(path, lambda cells: count_known(cells, given, named), notes)
     names = table.names
     roles = choose_roles(table, given, named, labelled=labelled, scored=scored)
-    notes.append(f"{path}: took {_described(names, roles)}.")
+    notes.append(f"{path}: took {_description(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
-    # With two classes, any of the model's scores can show that a column comes from a threshold.
-    unread = [c for c, name in names.items() if c not in (*words, *scores) and is_a_score(name)]
     texts = {c: table.column(c).cells() if c in roles.ids else table.texts(c) for c in words}
     answered = np.ones(len(table.lines), bool)
     if roles.prediction is not None:
@@ -96,53 +96,57 @@ def read_predictions(
     if not labelled and roles.prediction is not None:
         _check_unmarked_rows(table, roles, texts[roles.prediction][-1], answered)
     spare = table.spare({*words, *scores})
-    spare |= {c: table.column(c).without_missing() for c in (*roles.ids, *unread[:3])}
-    spare = dict(sorted(spare.items()))
+    for c, (name, cells, _) in [*spare.items()]:
+        if is_a_score(name) and len(cells) > 2 and all(map(is_number, cells)):
+            del spare[c]  # scores in whole numbers are neither classes nor ids
+    spare |= {c: table.column(c).without_missing() for c in roles.ids}
+    columns = [spare[c] for c in sorted(spare)]
 
     # Only the rows for which the model gave a class can show what its columns mean.
-    rows = np.flatnonzero(answered)
+    rows, by_class = np.flatnonzero(answered), numbers[:, : len(roles.by_class)]
+    order = np.empty(0)
     if roles.prediction is None:
-        by_class = numbers[:, : len(roles.by_class)]
-        picks = _winners(path, by_class, [*roles.by_class.values()], classes, notes)
+        order = _classes_of(path, by_class, [*roles.by_class.values()], classes, notes)
+        picks = order[by_class.argmax(axis=1)]
     else:
         picks = _picks(table, roles.prediction, texts[roles.prediction], answered, classes, notes)
     confidence = _confidence(table, roles, given, numbers, answered)
     if roles.confidence is not None and scored and not (given.confidence or roles.of_one_class):
         _check_confidence(path, names[roles.confidence], numbers[rows, -1], picks)
-    said = Predictions(_with_gaps(picks, answered), confidence, names=classes.names)
-    labels = None
+    with_gaps = np.full(len(answered), None)
+    with_gaps[rows] = picks
+    said = Predictions(picks if answered.all() else with_gaps, confidence, names=classes.names)
+    labels = truth = None
     if roles.label is not None:
         place = functools.partial(table.place, roles.label)
         labels = classes.read(path, "label", texts[roles.label], place, notes)
-    others = {c: column._replace(codes=column.codes[rows]) for c, column in spare.items()}
-    unread = [c for c in unread if c in spare and _are_fractions(others[c])]
-    all_scores = [*numbers[rows, :3].T, *(_as_numbers(others.pop(c)) for c in unread)]
-    spare = {c: spare[c] for c in others}
-    check_roles(
-        path,
-        Said(picks, all_scores, None if roles.prediction is None else names[roles.prediction]),
-        None if roles.label is None or labels is None else (names[roles.label], labels[rows]),
-        others.values(),
-        classes.known,
-        prediction_is_stated=bool(
-            given.prediction or (given.probabilities and roles.prediction is None)
-        ),
-        label_is_stated=given.label is not None,
-    )
+        values, codes = np.unique(labels[rows], return_inverse=True)
+        truth = Column(names[roles.label], [*map(str, values)], codes)
+
+    def any_scores() -> Iterator[tuple[np.ndarray, bool]]:
+        for column in names.keys() - {*words, *spare}:
+            with suppress(ValueError):  # it need not have a number in every row
+                found = table.numbers([column], "a score", gaps=~answered, thousands=False)
+                yield found[rows, 0], column in scores or is_a_score(names[column])
+
+    heading = None if roles.prediction is None else names[roles.prediction]
+    outputs = Said(codes_of(picks), heading, any_scores, by_class, order)
+    others = (column._replace(codes=column.codes[rows]) for column in columns)
+    check_roles(path, outputs, truth, others, classes.known, given)
     index = index_columns(names)
     ids = {
         _INDEX if c in index else names[c]: texts[c]
         for c in roles.ids
-        if not _names_the_class([*itertools.compress(texts[c], answered)], picks)
+        if not _names_the_class(spare[c].codes[rows], outputs.codes)
     }
     if given.id is not None and roles.ids and not ids:
         raise ValueError(f"{path}: --id-column {given.id} would show the predictions on the sheet")
     if independent:
         stated = [names[c] for c in roles.ids if given.id]
-        outcomes = said.classes if labels is None else labels
-        check_independent(spare.values(), outcomes, functools.partial(table.place, None), stated)
+        outcomes = [said.classes] if labels is None else [labels, said.classes]
+        check_independent(columns, outcomes, functools.partial(table.place, None), stated)
     return PredictionFile(
-        said, labels, ids, sha256, table.lines, tuple(notes), roles.prediction, [*spare.values()]
+        said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, columns
     )
 
 
@@ -216,27 +220,18 @@ def _picks(
     rows, others = np.flatnonzero(answered), np.flatnonzero(~answered)
     if not len(rows):
         raise ValueError(
-            f"{table.place(column, 0)}: the prediction {shown(cells[0])} is no class, and nor is "
+            f"{table.place(column, 0)}: the prediction {quote(cells[0])} is no class, and nor is "
             "any other; choose their column with --prediction-column, or give --classes"
         )
     if len(others):
         notes.append(
             f"{table.path}: counted as errors the predictions that are blank or no class, on these "
-            f"lines: {listed(table.lines[others].tolist())}."
+            f"lines: {listing(table.lines[others].tolist())}."
         )
     given = [*itertools.compress(cells, answered)]
     return classes.read(
         table.path, "prediction", given, lambda i: table.place(column, rows[i]), notes
     )
-
-
-def _with_gaps(picks: np.ndarray, answered: np.ndarray) -> np.ndarray:
-    """Every row's class, with None where the model gave none."""
-    if answered.all():
-        return picks
-    found = np.full(len(answered), None)
-    found[answered] = picks
-    return found
 
 
 def _confidence(
@@ -256,20 +251,12 @@ def _confidence(
     return _either_way(numbers[:, -1], heading, place) if roles.of_one_class else numbers[:, -1]
 
 
-def _are_fractions(column: Column) -> bool:
-    return len(column.values) > 2 and column.codes.min() >= 0 and all(map(is_number, column.values))
-
-
-def _as_numbers(column: Column) -> np.ndarray:
-    return np.array([*map(as_decimal, column.values)], float)[column.codes]
-
-
-def _described(names: dict[int, str], roles: Roles) -> str:
+def _description(names: dict[int, str], roles: Roles) -> str:
     score = "score of one of two classes" if roles.of_one_class else "confidence"
     single = {"prediction": roles.prediction, "label": roles.label, score: roles.confidence}
-    parts = [f"{shown(names[c])} as the {role}" for role, c in single.items() if c is not None]
+    parts = [f"{quote(names[c])} as the {role}" for role, c in single.items() if c is not None]
     if roles.by_class:
-        parts.append(f"{listed(names[c] for c in roles.by_class)} as the classes' scores")
+        parts.append(f"{listing(names[c] for c in roles.by_class)} as the classes' scores")
     return ", ".join(parts)
 
 
@@ -305,21 +292,23 @@ def _either_way(scores: np.ndarray, heading: str, place: Callable[[int], str]) -
     return np.maximum(scores, 1 - scores)
 
 
-def _winners(
+def _classes_of(
     path: Path, scores: np.ndarray, headings: list[str], classes: Classes, notes: list[str]
 ) -> np.ndarray:
-    """The class with the highest score in each row. The first file's are then all the classes."""
+    """The class of each column of scores. The first file's are then all the classes."""
     is_first = not classes.known
     known = classes.read(path, "class", headings, lambda _: f"{path}, in a heading", notes)
     if len({*known.tolist()}) < len(known):
-        raise ValueError(f"{path} has two columns for one class among {listed(headings)}; keep one")
+        raise ValueError(
+            f"{path} has two columns for one class among {listing(headings)}; keep one"
+        )
     classes.closed |= is_first
     if ties := np.count_nonzero((scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1):
         notes.append(
             f"{path}: in {ties:,} rows two classes tie, and the first was taken. If the model "
             "chooses otherwise, add a column of its predictions."
         )
-    return known[scores.argmax(axis=1)]
+    return known
 
 
 def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.ndarray) -> None:
@@ -329,33 +318,31 @@ def _check_confidence(path: Path, heading: str, scores: np.ndarray, picks: np.nd
         return
     if one.max() <= other.min() or other.max() <= one.min():
         raise AmbiguousError(
-            f"{path}: {shown(heading)} is high for one class and low for the other; if it is one "
+            f"{path}: {quote(heading)} is high for one class and low for the other; if it is one "
             "class's probability or logit, name it with --probability-columns, and if it is how "
             "sure the model is, with --confidence-column"
         )
 
 
-def _names_the_class(ids: list[str], picks: np.ndarray) -> bool:
+def _names_the_class(ids: np.ndarray, picks: np.ndarray) -> bool:
     """Whether a column, under a heading such as `name`, is the prediction in other words."""
-    distinct = len({*ids})
-    if distinct == len(ids) or distinct != len(np.unique(picks)):
+    return codes_of(ids).max() == picks.max() == codes_of(ids, picks).max() < len(ids) - 1
+
+
+def _are_ids(column: Column, may_count: bool = False) -> bool:
+    """Whether it tells the rows apart. A mere count of them may have been added after a sort."""
+    if len(column.values) <= 0.9 * len(column.codes):
         return False
-    return distinct == len({*zip(ids, picks.tolist(), strict=True)})
-
-
-def _are_ids(column: Column) -> bool:
-    """Whether it tells the rows apart, by more than counting them."""
-    is_distinct = len(column.values) > 0.9 * len(column.codes)
-    first = column.values[column.codes[0]] if is_distinct else ""
-    start = whole(first) or 0
-    counts = all(whole(cell) == n for n, cell in enumerate(column.cells(), start))
-    return is_distinct and not counts
+    cells = column.cells()
+    return may_count or any(whole(cell) != n for n, cell in enumerate(cells, whole(cells[0]) or 0))
 
 
 def check_same_rows(
-    old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path]
+    old: PredictionFile, new: PredictionFile, paths: tuple[Path, Path], *, stated: bool = False
 ) -> str | None:
     """Refuse two files that are not for the same rows in the same order.
+
+    If the user `stated` which column has the ids, it serves even if it only counts the rows.
 
     Returns:
         The heading of a column of ids which shows that they are, if there is one.
@@ -375,16 +362,17 @@ def check_same_rows(
         if not is_one_heading and min(len(a.values), len(b.values)) <= 0.9 * len(old.lines):
             continue
         ours, theirs = ([x.removesuffix(".0") for x in one.cells()] for one in (a, b))
+        is_stated = stated and [a.cells(), b.cells()] == [*old.ids.values(), *new.ids.values()]
         if ours == theirs:
-            same += [a.heading or _INDEX] * _are_ids(a)
+            same += [a.heading or _INDEX] * _are_ids(a, is_stated)
             continue
         row = next(i for i, x in enumerate(ours) if x != theirs[i])
         complaint = (
-            f"{paths[0]}, line {old.lines[row]} has the {a.heading or _INDEX} {shown(ours[row])}, "
+            f"{paths[0]}, line {old.lines[row]} has the {a.heading or _INDEX} {quote(ours[row])}, "
             f"but {paths[1]}, line {new.lines[row]} has the {b.heading or _INDEX} "
-            f"{shown(theirs[row])}; {remedy}, or remove that column if it is no id"
+            f"{quote(theirs[row])}; {remedy}, or remove that column if it is no id"
         )
-        if is_one_heading and a.heading in old.ids:
+        if is_stated or (is_one_heading and a.heading in old.ids):
             raise ValueError(complaint)
         # Under any heading, the same values in another order. Two models' own ranks are such too.
         if (Counter(ours) & Counter(theirs)).total() == len(ours) or (

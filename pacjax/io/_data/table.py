@@ -19,7 +19,7 @@ from pacjax.io._data.text import (
     fold,
     is_missing,
     is_number,
-    shown,
+    quote,
     whole,
 )
 from pacjax.io._files import check_size
@@ -64,7 +64,7 @@ class Column(NamedTuple):
 
 
 def column_name(names: Mapping[int, str], column: int) -> str:
-    return f"column {column + 1}" + (f" ({shown(names[column])})" if names[column] else "")
+    return f"column {column + 1}" + (f" ({quote(names[column])})" if names[column] else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +94,18 @@ class Table:
     is_ordered: bool = True
     arrays: Sequence[str] = ()
 
+    def name(self, column: int) -> str:
+        """A column or its array, for a message."""
+        if self.arrays:
+            return f"array {quote(self.arrays[column])}"
+        return column_name(self.names, column)
+
     def place(self, column: int | None, row: int) -> str:
         """The file, the line and the column of a cell, for a message."""
+        name = "" if column is None else f", {self.name(column)}"
         if self.arrays:
-            array = "" if column is None else f", array {shown(self.arrays[column])}"
-            return f"{self.path}{array}, row {row + 1}"
-        line = f"{self.path}, line {self.lines[row]}"
-        return line if column is None else f"{line}, {column_name(self.names, column)}"
+            return f"{self.path}{name}, row {row + 1}"
+        return f"{self.path}, line {self.lines[row]}{name}"
 
     def column(self, column: int, rows: slice = slice(None), *, as_input: bool = False) -> Column:
         """A column as text, which is blank if it has a fault. As inputs, booleans are 1 and 0."""
@@ -175,13 +180,9 @@ class Table:
         One may be the true label, or an id which shows that rows are repeated. Those that start
         with fractions are neither, and nor are the columns of a wide array.
         """
-
-        def could_matter(column: int) -> bool:
-            if column in used or (self.arrays and self.arrays[column] != self.names[column]):
-                return False
-            return not self.has_fractions(column, 20)
-
-        return {c: self.column(c).without_missing() for c in self.names if could_matter(c)}
+        narrow = (c for c in self.names if not self.arrays or self.arrays[c] == self.names[c])
+        others = (c for c in narrow if c not in used and not self.has_fractions(c, 20))
+        return {c: self.column(c).without_missing() for c in others}
 
     def check_footer(self, numeric: Collection[int], x: np.ndarray, classes: Iterable[str]) -> None:
         """Totals can pass for an example when their caption is in a column that is not read.
@@ -195,7 +196,7 @@ class Table:
                     if fold(cell) in map(fold, self.column(column, slice(min(start, 200))).values):
                         continue
                     raise ValueError(
-                        f"{self.place(None, row)}: {shown(cell)} marks a summary of other rows; "
+                        f"{self.place(None, row)}: {quote(cell)} marks a summary of other rows; "
                         "delete the line, or list the word in --classes if it is a class"
                     )
         with np.errstate(all="ignore"):
@@ -212,7 +213,7 @@ class Table:
         heading = fold(self.names[column])
         for cell in (cell for cell in dict.fromkeys(cells) if heading and fold(cell) == heading):
             raise ValueError(
-                f"{self.place(column, cells.index(cell))}: {shown(cell)} is also the heading; "
+                f"{self.place(column, cells.index(cell))}: {quote(cell)} is also the heading; "
                 "delete the line if it repeats the header, add a header if there is none, or else "
                 "rename the column"
             )
@@ -237,9 +238,9 @@ def _complaint(cell: str, what: str) -> str:
     if not cell:
         return f"the cell is empty; fill in {what}"
     if is_missing(cell) or is_number(cell):
-        return f"{shown(cell)} is not a finite number; write {what}"
+        return f"{quote(cell)} is not a finite number; write {what}"
     return (
-        f"{shown(cell)} is not a number; write it in digits with no unit or thousands separator, "
+        f"{quote(cell)} is not a number; write it in digits with no unit or thousands separator, "
         "give --label if it is a label, or delete the line if it is not an example"
     )
 
@@ -257,7 +258,7 @@ class _DecimalMarks:
         for mark in ".,":
             if (index := pc.index(has_it := pc.match_substring(cells, mark), True).as_py()) < 0:
                 continue
-            self._first.setdefault(mark, f"{place(index)}: {shown(cells[index].as_py())}")
+            self._first.setdefault(mark, f"{place(index)}: {quote(cells[index].as_py())}")
             if mark not in self._decimal:
                 could_be_thousands = pc.match_substring_regex(cells.filter(has_it), _THOUSANDS)
                 self._decimal |= set() if pc.all(could_be_thousands).as_py() else {mark}
@@ -289,25 +290,21 @@ def gather(rows: Iterable[Row], width: int) -> tuple[np.ndarray, Callable[[int],
 
 
 def check_independent(
-    columns: Iterable[Column],
-    outcomes: np.ndarray,
+    columns: Sequence[Column],
+    outcomes: Sequence[np.ndarray],
     place: Callable[[int], str],
     stated: Container[str] = (),
 ) -> None:
-    """Refuse a sample in which an id is repeated.
+    """Refuse a sample in which an id is repeated, as `repeated_id` judges from the `outcomes`.
 
-    Args:
-        columns: Any that could be ids.
-        outcomes: Each row's label, or something else that copies of a row would share.
-        place: Names a row, from its index.
-        stated: The headings that the user says are of ids.
+    `place` names a row from its index, and `stated` has the headings that the user says are of ids.
     """
-    outcomes = np.unique(outcomes, return_inverse=True)[1]
-    for heading, values, codes in columns:
-        if rows := repeated_id("id" if heading in stated else heading, codes, outcomes):
-            name = shown(heading) if heading else "the index"
-            raise ValueError(
-                f"{place(rows[1])}: {name} is {shown(values[codes[rows[0]]])}, as in an earlier "
-                "row, and rows that share an id are not independent draws; keep one row for each, "
-                "picked at random, or remove the column if it is no id"
-            )
+    ids = [("row id" if name in stated else name, codes) for name, _, codes in columns]
+    if found := repeated_id(ids, *outcomes):
+        (heading, values, codes), row = columns[found[0]], found[2]
+        raise ValueError(
+            f"{place(row)}: {quote(heading) if heading else 'the index'} is "
+            f"{quote(values[codes[row]])}, as in an earlier row, and rows that share an id are not "
+            "independent draws; keep one row for each, picked at random, or remove the column if "
+            "it is no id"
+        )

@@ -15,8 +15,8 @@ class Row(NamedTuple):
     cells: list[str]
 
     @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
 
 
 def as_text(value: object) -> str:
@@ -49,29 +49,24 @@ def is_missing(cell: str) -> bool:
     return _MISSING.fullmatch(fold(cell)) is not None
 
 
-def _plain(cell: str) -> str:
-    return cell.replace(",", ".").replace("\u2212", "-")
-
-
 def as_decimal(cell: str) -> Decimal:
     """A cell that `is_number`. It is exact, since long codes that differ can round to one float."""
-    return Decimal(_plain(cell.strip()))
+    return Decimal(cell.strip().replace(",", ".").replace("\u2212", "-"))
 
 
 def whole(cell: str) -> int | None:
     """The whole number that the cell spells, as in 3, 3.0 or 3,0."""
-    if not (is_number(cell) and float(_plain(cell)).is_integer()):
+    if not (is_number(cell) and float(value := as_decimal(cell)).is_integer()):
         return None
-    value = as_decimal(cell)
     return int(value) if value == value.to_integral_value() else None
 
 
-def shown(cell: str) -> str:
+def quote(cell: str) -> str:
     cell = cell.strip()
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
 
 
-def listed(items: Iterable[object]) -> str:
+def listing(items: Iterable[object]) -> str:
     """The first few items, for a message."""
-    texts = [shown(item) if isinstance(item, str) else str(item) for item in items]
+    texts = [quote(item) if isinstance(item, str) else str(item) for item in items]
     return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
