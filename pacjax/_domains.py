@@ -107,7 +107,7 @@ def _round(value: Any, dtype: np.dtype, direction: int) -> Any:
     return value.astype(dtype) + jnp.where(back < value if direction > 0 else back > value, step, 0)
 
 
-def converted(domains: Mapping[str, Domain], values: Mapping[str, Any], dtype: np.dtype) -> dict:
+def round_safely(domains: Mapping[str, Domain], values: Mapping[str, Any], dtype: np.dtype) -> dict:
     """Round each value its safe way. Two that were equal, such as errors and n, stay so."""
     rounded = {k: _round(value, dtype, domains[k].rounding) for k, value in values.items()}
     for name, value in rounded.items():

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from pacjax._arguments import as_numbers, float_type, is_traced
-from pacjax._domains import Domain, check_domains, converted, on_host
+from pacjax._domains import Domain, check_domains, on_host, round_safely
 from pacjax._frames import check_aligned
 from pacjax._precision import has_x64
 
@@ -77,7 +77,7 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
 
         def compute(given: dict[str, Array], dtype: np.dtype) -> tuple[Array, Array]:
             given = dict(zip(given, jnp.broadcast_arrays(*given.values()), strict=True))
-            values = converted(domains, given, dtype)
+            values = round_safely(domains, given, dtype)
             valid = jnp.asarray(True)
             for name, domain in domains.items():
                 valid &= domain.contains(values[name])
@@ -91,10 +91,10 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
         compiled = jax.jit(compute, static_argnums=1)
 
         @functools.wraps(formula)
-        def checked(*args: Any, **kwargs: Any) -> Array:
+        def check_and_run(*args: Any, **kwargs: Any) -> Array:
             given, host, dtype = receive(args, kwargs)
             check_domains(domains, host)
-            rounded = converted(domains, host, dtype)
+            rounded = round_safely(domains, host, dtype)
             result, all_valid = compiled(values := given | rounded, dtype)
             if len(host) == len(given):
                 # The host can check all of these, so nothing waits for the device.
@@ -106,7 +106,7 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
                 check_domains(domains, {k: v for k, v in values.items() if not is_traced(v)})
             return result
 
-        return checked
+        return check_and_run
 
     return decorate
 
@@ -150,7 +150,7 @@ def reduction(
         signature, receive = inspect.signature(formula), _receiver(formula)
 
         def one_case(given: dict[str, Array], dtype: np.dtype) -> tuple[Result, Array]:
-            values = converted(domains, given, dtype)
+            values = round_safely(domains, given, dtype)
             inside = [domain.contains(values[name]).all() for name, domain in domains.items()]
             inside += [
                 (given[k] <= given[d.at_most]).all() for k, d in domains.items() if d.at_most
@@ -180,11 +180,11 @@ def reduction(
                     check_domains(domains, {name: value, cap: np.expand_dims(values[cap], own)})
 
         @functools.wraps(formula)
-        def checked(*args: Any, **kwargs: Any) -> Result:
+        def check_and_run(*args: Any, **kwargs: Any) -> Result:
             given, host, dtype = receive(args, kwargs)
             check(host)
             for name, value in host.items():
-                given |= converted(domains, {name: value}, dtype)
+                given |= round_safely(domains, {name: value}, dtype)
             result, passed = compiled(given, dtype)
             if is_traced(passed) or not np.asarray(passed).all():
                 check({name: value for name, value in given.items() if not is_traced(value)})
@@ -194,6 +194,6 @@ def reduction(
                         raise ValueError(message)
             return result
 
-        return checked
+        return check_and_run
 
     return decorate

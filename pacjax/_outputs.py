@@ -59,7 +59,7 @@ def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
     require_writable(folder)
 
 
-def _hidden(place: Path) -> Path:
+def _draft_path(place: Path) -> Path:
     return place.with_name(f".{place.name}.{uuid.uuid4().hex}")
 
 
@@ -78,7 +78,7 @@ def remove_drafts(path: Path) -> None:
         for other in place.parent.iterdir():
             if pattern.fullmatch(other.name):
                 # Taken whole first, so that a run which is still alive cannot publish a part of it.
-                _remove(other.rename(_hidden(place)))
+                _remove(other.rename(_draft_path(place)))
 
 
 def _take_permissions(draft: Path, original: Path) -> None:
@@ -105,7 +105,7 @@ def write_pieces(draft: Path, pieces: Iterable[bytes], original: Path) -> None:
 @contextlib.contextmanager
 def drafted_folder(folder: Path) -> Iterator[Path]:
     """An empty folder beside this one, with its permissions. It goes unless it is renamed."""
-    draft = _hidden(folder.resolve())
+    draft = _draft_path(folder.resolve())
     try:
         draft.mkdir(parents=True)
         _take_permissions(draft, folder)
@@ -119,7 +119,7 @@ def write_folder(
 ) -> None:
     require_free(folder, replaceable)
     place = folder.resolve()
-    old = _hidden(place)
+    old = _draft_path(place)
     with explaining_failures(folder), drafted_folder(folder) as draft:
         try:
             for name in files:
@@ -164,7 +164,7 @@ def write_file(path: Path, content: bytes, *, overwrite: bool) -> None:
     if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
         return remove_drafts(place)
     require_new(path, overwrite=overwrite)
-    draft = _hidden(place)
+    draft = _draft_path(place)
     try:
         with explaining_failures(path):
             write_pieces(draft, [content], place)

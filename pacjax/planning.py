@@ -261,11 +261,11 @@ def best_outside_share(
         0.37
     """
 
-    def expected(log_odds: Array) -> Array:
+    def certificate(log_odds: Array) -> Array:
         labels = n_labels / (1 + jnp.exp(log_odds)), n_labels / (1 + jnp.exp(-log_odds))
         rates = {"risk_inside": risk_inside, "risk_outside": risk_outside}
         # Where it is cut off at 1, the slope leads back to the split in proportion to the mass.
         found = expected_stratified(*labels, mass, delta, n_pool=n_pool, **rates)
         return jnp.where(found < 1, found, 1 + (labels[0] / n_labels - mass) ** 2)
 
-    return _best_share(expected, delta)
+    return _best_share(certificate, delta)

@@ -22,7 +22,7 @@ from scipy import integrate, stats
 import pacjax
 from onnx_graphs import save, single
 from pacjax import noise, verify
-from pacjax.noise._rare import question
+from pacjax.noise._rare import prepare_query
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._polytope import faces, laws
 
@@ -240,7 +240,7 @@ def test_against_sampling_at_large_noise(name, law, domain):
 @pytest.mark.parametrize("name", ["relu", pytest.param("pooled", marks=pytest.mark.slow)])
 def test_every_neuron_keeps_to_its_bounds_far_outside_the_ball(name, monkeypatch):
     z, sigma, label, kept = 2.5, 0.1, 0, []
-    graph, law, unsafe, _ = question(MODELS[name], IMAGE, label, ("", sigma), "gaussian", None)
+    graph, law, unsafe, _ = prepare_query(MODELS[name], IMAGE, label, ("", sigma), "gaussian", None)
     propagate = faces.propagate
     monkeypatch.setattr(
         faces, "propagate", lambda *a, **k: kept.append(propagate(*a, **k)) or kept[0]

@@ -27,7 +27,7 @@ def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
     """
 
     @jax.custom_batching.custom_vmap
-    def lifted(*arrays: Array) -> Any:
+    def run_in_chunks(*arrays: Array) -> Any:
         shape, total = arrays[0].shape, arrays[0].size
         flat = [array.ravel() for array in arrays]
         # An accelerator has no cache to fit, only its memory.
@@ -41,9 +41,9 @@ def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
         results = lax.map(lambda row: kernel(*row), rows)
         return jax.tree.map(lambda out: out.ravel()[:total].reshape(shape), results)
 
-    @lifted.def_vmap
-    def batched(length: int, is_batched: list[bool], *arrays: Array) -> tuple[Any, Any]:
-        results = lifted(
+    @run_in_chunks.def_vmap
+    def join_batch(length: int, is_batched: list[bool], *arrays: Array) -> tuple[Any, Any]:
+        results = run_in_chunks(
             *(
                 array if has_axis else jnp.broadcast_to(array, (length, *array.shape))
                 for array, has_axis in zip(arrays, is_batched, strict=True)
@@ -51,4 +51,4 @@ def in_chunks(kernel: Callable[..., Any], size: int) -> Callable[..., Any]:
         )
         return results, jax.tree.map(lambda _: True, results)
 
-    return lifted
+    return run_in_chunks

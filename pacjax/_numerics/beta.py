@@ -41,12 +41,12 @@ class Point(NamedTuple):
     q: Array
     slope: Array  # of ln g in t: a - (a + b) p
 
-    def mirrored(self, where: Array) -> "Point":
+    def mirror(self, where: Array) -> "Point":
         """The same place seen from the other end, so that the upper tail becomes the lower."""
         other = (self.b, self.a, self.q, self.p, -self.slope)
         return Point(*(jnp.where(where, new, old) for new, old in zip(other, self, strict=True)))
 
-    def shifted(self) -> "Point":
+    def shift(self) -> "Point":
         return self._replace(b=self.b + _SHIFT, slope=self.slope - _SHIFT * self.p)
 
     @property
@@ -146,10 +146,10 @@ def log_upper_tail(at: Point, log_density: Array) -> Array:
     """ln P(X > p) for X ~ Beta(a, b), rounded up, given ln g at the point."""
     # Left of the median the lower tail is the short one, and 1 minus it loses nothing.
     mirror = at.slope - at.p > 0.4
-    at = at.mirrored(mirror)
+    at = at.mirror(mirror)
     # tail(a, b) = g / b + tail(a, b + 1), unrolled as g / b times a nested sum.
     total = at.a + at.b
-    nested = 1 + at.q * (total + (_SHIFT - 1)) * _integral(at.shifted())
+    nested = 1 + at.q * (total + (_SHIFT - 1)) * _integral(at.shift())
     for k in reversed(range(1, _SHIFT)):
         nested = 1 + at.q * (total + (k - 1)) / (at.b + k) * nested
     near = log_density + log(nested / at.b)

@@ -12,7 +12,6 @@ from jax import Array, lax
 from pacjax._numerics import beta
 from pacjax._numerics.batching import in_chunks
 from pacjax._numerics.elementary import (
-    change,
     epsilon,
     exp_excess,
     is_double,
@@ -21,6 +20,7 @@ from pacjax._numerics.elementary import (
     rough_log,
     slope,
     smallest,
+    total_tangent,
 )
 
 _MOST_STEPS = 100
@@ -85,7 +85,7 @@ def _solve(a: Array, b: Array, delta: Array) -> Array:
     # Where the density is almost 0, Newton's step is vast. This is about the length of the tail.
     longest = (2 - log_delta) * (1 / b + lax.rsqrt(b) + lax.rsqrt(a))
 
-    def stepped(logit: Array, at: beta.Point, ratio: Array, log_tail: Array) -> tuple[Array, Array]:
+    def advance(logit: Array, at: beta.Point, ratio: Array, log_tail: Array) -> tuple[Array, Array]:
         step, roughness = _step(at, ratio, log_tail - log_delta)
         return jnp.clip(logit + jnp.minimum(step, longest), -cap, cap), roughness
 
@@ -93,7 +93,7 @@ def _solve(a: Array, b: Array, delta: Array) -> Array:
     guess = jnp.clip(_first_guess(a, b, delta), -cap, cap)
     at = point_at(a, b, guess)
     ratio = beta.rough_ratio(at)
-    better, _ = stepped(guess, at, ratio, peak - beta.deviance(at) + rough_log(ratio))
+    better, _ = advance(guess, at, ratio, peak - beta.deviance(at) + rough_log(ratio))
     # Near a tail of 1, the fraction's error exceeds all that is left of it, and the step is wild.
     trusted = (at.slope < 1) & (delta < 0.9) & (ratio > 0) & jnp.isfinite(better)
     start = jnp.where(trusted, better, guess)
@@ -104,7 +104,7 @@ def _solve(a: Array, b: Array, delta: Array) -> Array:
         log_density = peak - beta.deviance(at)
         log_tail = beta.log_upper_tail(at, log_density)
         ratio = jnp.exp(jnp.minimum(log_tail - log_density, cap))
-        moved, roughness = stepped(logit, at, ratio, log_tail)
+        moved, roughness = advance(logit, at, ratio, log_tail)
         stalled = jnp.abs(moved - logit) <= 2 * eps * (1 + jnp.abs(logit))
         converged = (roughness < tolerance) | stalled
         return count + 1, jnp.where(done, logit, moved), done | converged
@@ -142,7 +142,7 @@ def _upper_logit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) ->
     )
     free = logit < largest_logit(logit)
     ratio = jnp.where(free, jnp.exp(jnp.where(free, jnp.log(delta) - log_density(a, b), 0)), 0)
-    return logit, ratio * change(slopes, tangents)
+    return logit, ratio * total_tangent(slopes, tangents)
 
 
 upper_logit.defjvp(_upper_logit_jvp, symbolic_zeros=True)

@@ -12,7 +12,6 @@ from pacjax._numerics.batching import in_chunks
 from pacjax._numerics.beta_quantile import largest_logit, point_at, upper_logit
 from pacjax._numerics.compensated import subtract_products
 from pacjax._numerics.elementary import (
-    change,
     epsilon,
     log,
     negligible,
@@ -20,6 +19,7 @@ from pacjax._numerics.elementary import (
     round_up,
     slope,
     smallest,
+    total_tangent,
     with_value,
 )
 
@@ -77,7 +77,7 @@ def _tail_jvp(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array
         lambda: by_risk,
         lambda: by_risk * at.p,
     )
-    return _tail(*primals), change(slopes, tangents)
+    return _tail(*primals), total_tangent(slopes, tangents)
 
 
 _tail.defjvp(_tail_jvp, symbolic_zeros=True)

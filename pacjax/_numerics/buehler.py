@@ -61,7 +61,7 @@ class _Problem(NamedTuple):
     level: Array
 
     @property
-    def known(self) -> bool:
+    def is_mass_known(self) -> bool:
         return len(self.masses.p) == 1
 
 
@@ -136,7 +136,7 @@ def _probabilities(problem: _Problem, firsts: Rates, seconds: Rates) -> Array:
     row_blocks = jnp.floor((last - start + 0.5) / (width * _ROWS)) + 1
     end = start + row_blocks * width * _ROWS
 
-    if problem.known:
+    if problem.is_mass_known:
         column_blocks: Array | int = 1
         ends: tuple[Rates, ...] = (Rates(masses.p[None], masses.q[None]),) * 2
     else:
@@ -165,7 +165,7 @@ def _probabilities(problem: _Problem, firsts: Rates, seconds: Rates) -> Array:
             )
             level = jnp.clip(jnp.floor((table - cdf_start + 0.5) / cdf_width) + 1, 0, _LEVELS + 1)
             given_both = cdf.at[level.astype(jnp.int32).T].get(mode="clip")  # (m, e1, q2)
-            if problem.known:
+            if problem.is_mass_known:
                 chances = jnp.ones((1, 1), dtype)
             else:
                 chances = bin_probabilities(hits[j], hit_width, sizes.pool, masses)

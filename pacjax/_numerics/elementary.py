@@ -44,7 +44,7 @@ def slope(f: Callable[[Array], Array], x: Array) -> Array:
     return jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
 
 
-def change(slopes: Sequence[Callable[[], Array]], tangents: Sequence[Any]) -> Any:
+def total_tangent(slopes: Sequence[Callable[[], Array]], tangents: Sequence[Any]) -> Any:
     """Sum of slope times tangent for a `custom_jvp`, skipping slopes whose tangent is known 0."""
     pairs = zip(slopes, tangents, strict=True)
     return sum(compute() * t for compute, t in pairs if not isinstance(t, SymbolicZero))

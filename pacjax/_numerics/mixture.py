@@ -18,7 +18,6 @@ from jax import Array, lax
 
 from pacjax._numerics.batching import in_chunks
 from pacjax._numerics.elementary import (
-    change,
     epsilon,
     is_double,
     log,
@@ -26,6 +25,7 @@ from pacjax._numerics.elementary import (
     negligible,
     nudge_into,
     smallest,
+    total_tangent,
     whole_stirling_remainder,
     with_value,
 )
@@ -42,7 +42,7 @@ class _Counts(NamedTuple):
     outside: Array
     surplus: Array  # of the points outside, over their expected number
 
-    def moved(self, by: Array) -> "_Counts":
+    def move(self, by: Array) -> "_Counts":
         inside, outside, surplus = (jnp.broadcast_to(x, by.shape) for x in self)
         return _Counts(inside - by, outside + by, surplus + by)
 
@@ -59,7 +59,7 @@ class _Sample(NamedTuple):
         return _Sample(risk, n, p, q)
 
     @property
-    def expected(self) -> _Counts:
+    def mean_counts(self) -> _Counts:
         return _Counts(self.n * self.p, self.n * self.q, jnp.zeros_like(self.n))
 
     def offset(self, at: _Counts) -> Array:
@@ -87,20 +87,20 @@ class _Sample(NamedTuple):
 
 def _mode(sample: _Sample, level: Callable[[_Counts], Array]) -> _Counts:
     """Where the terms peak, if r i / j + s is `level` there. It is never below the mean of j."""
-    mean = sample.expected
+    mean = sample.mean_counts
 
-    def moved(log_distance: Array) -> _Counts:
+    def counts_at(log_distance: Array) -> _Counts:
         distance = jnp.maximum(jnp.exp(log_distance) - 1, 1 - mean.outside)
-        return mean.moved(jnp.minimum(distance, mean.inside))
+        return mean.move(jnp.minimum(distance, mean.inside))
 
     def halve(_: int, bracket: Bracket) -> Bracket:
-        at = moved(bracket.middle)
+        at = counts_at(bracket.middle)
         odds = (at.inside + 0.5) * sample.q / ((at.outside + 0.5) * sample.p)
         tilt = 4 * level(at) * sample.risk * (sample.n / at.outside) ** 2
         return bracket.cut(bracket.middle, log(odds) + tilt > 0)
 
     start = Bracket(jnp.zeros_like(sample.n), log(1 + mean.inside))
-    return moved(lax.fori_loop(0, _MODE_STEPS, halve, start).middle)
+    return counts_at(lax.fori_loop(0, _MODE_STEPS, halve, start).middle)
 
 
 def _window(sample: _Sample, mode: _Counts, level: Array) -> tuple[_Sample, _Counts, Array]:
@@ -122,7 +122,7 @@ def _window(sample: _Sample, mode: _Counts, level: Array) -> tuple[_Sample, _Cou
     first = jnp.minimum(jnp.floor(inside / stride) - (terms - 1), -terms // 2)
     first = jnp.maximum(first, jnp.ceil((1 - outside) / stride))
     steps = lax.broadcasted_iota(stride.dtype, (terms, *stride.shape), 0)
-    at = _Counts(inside, outside, surplus).moved((first[None] + steps) * stride[None])
+    at = _Counts(inside, outside, surplus).move((first[None] + steps) * stride[None])
 
     sample = _Sample(*(x[None] for x in sample))
     exists = at.inside >= 0
@@ -181,7 +181,7 @@ def log_sum(gap: Array, risk: Array, n: Array, mass: Array) -> Array:
 
 def _log_sum_jvp(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array]:
     value, slopes = _linearise(*primals)
-    return value, change(slopes, tangents)
+    return value, total_tangent(slopes, tangents)
 
 
 log_sum.defjvp(_log_sum_jvp, symbolic_zeros=True)
@@ -232,7 +232,7 @@ def least_gap(risk: Array, n: Array, mass: Array, delta: Array) -> Array:
 def _least_gap_jvp(primals: tuple[Array, ...], tangents: tuple) -> tuple[Array, Array]:
     gap = least_gap(*primals)
     _, (by_gap, *slopes) = _linearise(gap, *primals[:3])
-    excess = change([*slopes, lambda: -1 / primals[3]], tangents)
+    excess = total_tangent([*slopes, lambda: -1 / primals[3]], tangents)
     return gap, excess * jnp.where(gap > 0, -1 / jnp.where(gap > 0, by_gap(), 1), 0)
 
 

@@ -139,7 +139,7 @@ def most_errors(
         mean = jnp.maximum(low.p * b + low.q * x2, high.p * b + high.q * x2) + w_most
         return variance / mean
 
-    def allowed(mean: Array) -> Array:
+    def count_at(mean: Array) -> Array:
         # Without its last term the mean is linear in the mass, so it is least at an end.
         ends = zip(mass, per_mean, strict=True)
         counts = [(mean - w_least - end.p * a - end.q * none) * per for end, per in ends]
@@ -148,12 +148,12 @@ def most_errors(
     def secant(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         steps, x, moved, last = state
         within = jnp.clip(x, 0, n)
-        excess = allowed(limit.largest_mean(least_scale(within, within))) - x
+        excess = count_at(limit.largest_mean(least_scale(within, within))) - x
         fall = (last - excess) * moved
         step = excess * jnp.where(fall > 0.3 * moved**2, moved**2 / jnp.where(fall > 0, fall, 1), 1)
         return steps + 1, x + step, step, excess
 
-    top = allowed(limit.t)
+    top = count_at(limit.t)
     _, guess, *_ = lax.while_loop(
         lambda state: (state[0] < 1) | ((state[0] < 12) & (jnp.abs(state[2]).max() > 0.1)),
         secant,
@@ -166,7 +166,7 @@ def most_errors(
         steps, top, _ = state
         ends = bottom, jnp.maximum(top, bottom)
         scale = jnp.minimum(*(least_scale(end, (ends[0] + ends[1]) / 2) for end in ends))
-        lowered = jnp.minimum(jnp.floor(allowed(limit.largest_mean(scale))), top)
+        lowered = jnp.minimum(jnp.floor(count_at(limit.largest_mean(scale))), top)
         return steps + 1, jnp.maximum(lowered, admitted), top
 
     top = jnp.maximum(jnp.floor(top), admitted)

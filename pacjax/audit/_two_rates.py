@@ -67,7 +67,7 @@ class _Experiment(NamedTuple):
         return best
 
 
-def _whole(least: int, **sizes: float) -> list[int]:
+def _check_sizes(least: int, **sizes: float) -> list[int]:
     for name, size in sizes.items():
         rule = f"to be enumerated, {name} must be a whole number from {least} to {_MOST_OUTCOMES:,}"
         require(least <= size <= _MOST_OUTCOMES and size % 1 == 0, rule, it=size)
@@ -79,12 +79,12 @@ def _check_outcomes(count: int) -> None:
     require(count <= _MOST_OUTCOMES, rule, **{"their number": count})
 
 
-def _log_orders(*counts: np.ndarray) -> np.ndarray:
+def _log_multinomial(*counts: np.ndarray) -> np.ndarray:
     """The logarithm of the multinomial coefficient."""
     return special.gammaln(sum(counts) + 1) - sum(special.gammaln(k + 1) for k in counts)
 
 
-def _stratified(
+def _stratified_experiment(
     bound: Callable[..., ArrayLike],
     n_inside: int,
     n_outside: int,
@@ -93,12 +93,12 @@ def _stratified(
     lower: bool,
 ) -> _Experiment:
     PROBABILITY.check("mass", mass)
-    n1, n2 = _whole(0, n_inside=n_inside, n_outside=n_outside)
-    (pool,) = [0] if n_pool is None else _whole(1, n_pool=n_pool)
+    n1, n2 = _check_sizes(0, n_inside=n_inside, n_outside=n_outside)
+    (pool,) = [0] if n_pool is None else _check_sizes(1, n_pool=n_pool)
     _check_outcomes((n1 + 1) * (n2 + 1) * (pool + 1))
     e1, e2, hits = np.indices((n1 + 1, n2 + 1, pool + 1)).reshape(3, -1)
     outcomes = {"errors_inside": e1, "errors_outside": e2} | ({"hits": hits} if pool else {})
-    log_weights = _log_orders(e1, n1 - e1) + _log_orders(e2, n2 - e2)
+    log_weights = _log_multinomial(e1, n1 - e1) + _log_multinomial(e2, n2 - e2)
     return _Experiment(
         evaluate_bound(bound, **outcomes),
         np.stack([e1, n1 - e1, e2, n2 - e2], axis=1).astype(float),
@@ -143,7 +143,7 @@ def stratified_miss_probability(
     """
     PROBABILITY.check("risk_inside", risk_inside)
     PROBABILITY.check("risk_outside", risk_outside)
-    experiment = _stratified(bound, n_inside, n_outside, mass, n_pool, lower)
+    experiment = _stratified_experiment(bound, n_inside, n_outside, mass, n_pool, lower)
     return experiment.miss_probability(risk_inside, risk_outside)
 
 
@@ -162,14 +162,14 @@ def stratified_worst_case(
     every one, and tries 65 ways to share that risk between the sides. So the result is the exact
     probability of a real case, but it is not proved to be the supremum.
     """
-    return _stratified(bound, n_inside, n_outside, mass, n_pool, lower).worst_case()
+    return _stratified_experiment(bound, n_inside, n_outside, mass, n_pool, lower).worst_case()
 
 
-def _difference(
+def _difference_experiment(
     bound: Callable[..., ArrayLike], n: int, n_pool: int, disagreement: float
 ) -> _Experiment:
     PROBABILITY.check("disagreement", disagreement)
-    (n,), (pool,) = _whole(0, n=n), _whole(1, n_pool=n_pool)
+    (n,), (pool,) = _check_sizes(0, n=n), _check_sizes(1, n_pool=n_pool)
     sizes = np.minimum(np.arange(pool + 1), n)
     _check_outcomes(((sizes + 1) * (sizes + 2) // 2).sum())
     a, b, d = np.array(
@@ -179,7 +179,7 @@ def _difference(
     return _Experiment(
         evaluate_bound(bound, worse=a, better=b, n=sizes[d], disagreements=d),
         np.stack(counts, axis=1).astype(float),
-        _log_orders(*counts) + scipy.stats.binom.logpmf(d, pool, disagreement),
+        _log_multinomial(*counts) + scipy.stats.binom.logpmf(d, pool, disagreement),
         cells=lambda worse, better: [worse, better, 1 - worse - better],
         slopes=(disagreement, -disagreement),
         corners=((0, 0), (1, 0), (0, 1)),
@@ -212,7 +212,7 @@ def difference_miss_probability(
     PROBABILITY.check("better", better)
     total = np.add(worse, better)
     require(total <= 1, "worse + better must not exceed 1", it=total)
-    return _difference(bound, n, n_pool, disagreement).miss_probability(worse, better)
+    return _difference_experiment(bound, n, n_pool, disagreement).miss_probability(worse, better)
 
 
 def difference_worst_case(
@@ -222,4 +222,4 @@ def difference_worst_case(
 
     Its `risk` is the true difference.
     """
-    return _difference(bound, n, n_pool, disagreement).worst_case()
+    return _difference_experiment(bound, n, n_pool, disagreement).worst_case()

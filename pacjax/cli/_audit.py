@@ -106,7 +106,7 @@ def _audit(case: _Case, progress: Progress) -> dict[str, Any]:
 def _audit_strata(case: _Strata, progress: Progress) -> dict[str, Any]:
     n1, n2, pool, mass, delta = case
 
-    def stratified(bound: Callable[..., ArrayLike], n_pool: int | None, lower: bool) -> WorstCase:
+    def worst_of(bound: Callable[..., ArrayLike], n_pool: int | None, lower: bool) -> WorstCase:
         # One outcome at a time, so that every size shares one compiled program.
         @partial(np.vectorize, otypes=[float])
         def claim(e1: int, e2: int, *hits: int) -> ArrayLike:
@@ -120,11 +120,11 @@ def _audit_strata(case: _Strata, progress: Progress) -> dict[str, Any]:
 
     # The first has the most outcomes, so sizes that are too large are refused at once.
     searches: dict[str, Callable[[], WorstCase]] = {
-        "stratified": partial(stratified, bounds.stratified, pool, False),
-        "stratified-lower": partial(stratified, bounds.stratified_lower, pool, True),
-        "verified-stratified": partial(stratified, bounds.verified_stratified, None, False),
+        "stratified": partial(worst_of, bounds.stratified, pool, False),
+        "stratified-lower": partial(worst_of, bounds.stratified_lower, pool, True),
+        "verified-stratified": partial(worst_of, bounds.verified_stratified, None, False),
         "verified-stratified-lower": partial(
-            stratified, bounds.verified_stratified_lower, None, True
+            worst_of, bounds.verified_stratified_lower, None, True
         ),
         "risk-difference": difference,
     }

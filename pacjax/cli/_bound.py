@@ -25,7 +25,7 @@ def _of(module: ModuleType, prefix: str = "") -> dict[str, Callable[..., Any]]:
 SOUND, PLANS, PUBLISHED = _of(bounds), _of(planning), _of(published, "published-")
 
 
-def named(name: str, functions: Functions, other: str = "") -> Callable[..., Any]:
+def look_up(name: str, functions: Functions, other: str = "") -> Callable[..., Any]:
     if name.replace("_", "-") not in functions:
         raise ValueError(f"there is no bound {name!r}; give {other}one of {', '.join(functions)}")
     return functions[name.replace("_", "-")]
@@ -132,7 +132,7 @@ def bound(
         disagreements: The points of the pool on which the two models disagree.
     """
     given = {key: value for key, value in locals().items() if isinstance(value, float)}
-    function, name = named(name, _FUNCTIONS), name.replace("_", "-")
+    function, name = look_up(name, _FUNCTIONS), name.replace("_", "-")
     quantity, sound = _QUANTITIES.get(name, "risk_upper"), name in SOUND
     goal = given.pop("target", None) if quantity.endswith("_upper") else None
     if quantity == "risk_upper":

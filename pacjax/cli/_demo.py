@@ -44,7 +44,7 @@ _CREDIT = (
 )
 
 
-def _stratified(
+def _certify_stratified(
     model: verify.Graph, design: Sample, test: Sample, delta: float, seed: int
 ) -> tuple[StratifiedCertificate, dict[str, Any]]:
     """The held-out rows as an unlabelled pool, against a plain test with as many labels.
@@ -101,7 +101,7 @@ def _print_stratified(found: dict[str, Any], n_pool: int) -> None:
     say(f"Both assume only independent rows. This draw gave a certificate. {found['claim']}\n")
 
 
-def _select(
+def _select_radii(
     model: verify.Graph, design: Sample, n: int, delta: float, progress: Progress
 ) -> dict[str, regions.Selection]:
     """Three ways to choose radii, each on the design rows alone."""
@@ -118,7 +118,7 @@ def _select(
     return {name: cubes.select(goal, shared=shared) for name, (goal, shared) in ways.items()}
 
 
-def _screened(model: verify.Graph, test: Sample, **options: Any) -> dict[str, Any]:
+def _certify_screened(model: verify.Graph, test: Sample, **options: Any) -> dict[str, Any]:
     """The held-out rows as an unlabelled pool, of which only a few labels are looked up."""
     statement: dict[str, Any] = {"risk_inside": _RISK_INSIDE, "max_radius": _MAX_RADIUS}
     screening = screen(model, test.x, n_labels=_LABELS, **statement, **options)
@@ -236,13 +236,13 @@ def demo(
         layers = _shuttle.train(design, seed, progress)
         model = verify.trace(functools.partial(_shuttle.network, layers), design.x[0])
         progress("Choosing the rows to label", 0, 1)
-        stratified, against_plain = _stratified(model, design, test, delta, seed)
+        stratified, against_plain = _certify_stratified(model, design, test, delta, seed)
         progress("Choosing the rows to label", 1, 1)
-        chosen = _select(model, design, len(test.x), delta, progress)
+        chosen = _select_radii(model, design, len(test.x), delta, progress)
         boxes = list(chosen.values())[-1].boxes
         options: dict[str, Any] = {"design": design, "regions": boxes, "delta": delta, "seed": seed}
         certificate = certify(model, test, progress=progress, **options)
-        screened = _screened(model, test, progress=progress, **options)
+        screened = _certify_screened(model, test, progress=progress, **options)
     record = certificate.to_dict() | {
         "claim": str(certificate),
         "verdict": _verdict(certificate),

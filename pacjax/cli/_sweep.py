@@ -18,7 +18,7 @@ from pacjax._extras import optional
 from pacjax._jaxprs import UntraceableError
 from pacjax._outputs import require_new, write_file
 from pacjax._outward import rounded
-from pacjax.cli._bound import PLANS, PUBLISHED, SOUND, Functions, named
+from pacjax.cli._bound import PLANS, PUBLISHED, SOUND, Functions, look_up
 from pacjax.cli._output import (
     DONE,
     Flag,
@@ -99,13 +99,13 @@ def _json_values(array: Any) -> list:
 def _row(cell: dict[str, Any], outputs: Sequence[str], function: str) -> list[str]:
     """Outputs are rounded up, or down where a name says that they are lower bounds."""
 
-    def shown(name: str, value: Any) -> str:
+    def format_cell(name: str, value: Any) -> str:
         if name not in outputs:
             return value if isinstance(value, str) else f"{value:.6g}"
         said = (function, str(cell.get("bound")), name)
         return rounded(value, up=not any(map(_LOWER.search, said)), digits=6)
 
-    return [shown(name, value) for name, value in cell.items()]
+    return [format_cell(name, value) for name, value in cell.items()]
 
 
 def _print(dataset: Any, record: dict[str, Any], summaries: dict[str, dict[str, Any]]) -> None:
@@ -160,13 +160,13 @@ def sweep(
         process_id: Which of them this is, from 0. Process 0 draws the plot.
         overwrite: Replace the file of --plot, if another is there. A sweep is never replaced.
     """
-    grid = _parsed_axes(list(axes))
+    grid = _parse_axes(list(axes))
     shared = processes is not None or process_id is not None
     if shared and (process_id is None or not 0 <= process_id < (processes or 0)):
         raise ValueError("give --processes, and a --process-id below that")
     names = [] if ":" in function else function.split(",")
     built_in = {
-        name: named(name, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ") for name in names
+        name: look_up(name, SOUND | PLANS | PUBLISHED, "FILE.py:FUNCTION or ") for name in names
     }
     if len(names) > 1:
         if "bound" in grid:
@@ -266,7 +266,7 @@ def _axis(name: str, text: str) -> np.ndarray:
     return np.unique(values.round()) if name in _SIZES else values
 
 
-def _parsed_axes(specifications: list[str]) -> dict[str, np.ndarray]:
+def _parse_axes(specifications: list[str]) -> dict[str, np.ndarray]:
     axes = {}
     for specification in specifications:
         name, _, text = specification.partition("=")

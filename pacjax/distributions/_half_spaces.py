@@ -55,7 +55,7 @@ def _by_volume(w: np.ndarray, s: np.ndarray) -> np.ndarray:
     return np.minimum(found, 1)
 
 
-def _laws(
+def _place_laws(
     d: Distribution, component: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """For each feature of each box, four facts about its place t.
@@ -121,7 +121,7 @@ def shares_below(
     w, s = abs(slopes) / largest[:, None], s[box, row] / largest
     # An extreme normal can give NaN, which fmin passes over.
     with np.errstate(all="ignore"):
-        least, most, variance, tilt = (x[box] for x in _laws(d, component, lower, upper))
+        least, most, variance, tilt = (x[box] for x in _place_laws(d, component, lower, upper))
         # A feature that the half-space does not depend on is integrated out.
         p, r = _by_volume(w, s), np.exp(np.where(slopes != 0, tilt, 0).sum(axis=1) * (1 + slack))
         by_density = r * p / (r * p + (1 - p))

@@ -115,7 +115,7 @@ class _Writer:
         return [*map(number, jaxpr.outvars)]
 
 
-def _written(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def _write_program(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """A program as plain data. Its constants are added to `arrays`."""
     inputs = len(getattr(closed, "jaxpr", closed).invars)
     outputs = (writer := _Writer(inputs)).read(closed, range(inputs))
@@ -125,7 +125,7 @@ def _written(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
             continue
         needed.update(operands)
         if isinstance(what, JaxprEqn):
-            step = _operation(what, arrays) | {"operands": operands}
+            step = _write_operation(what, arrays) | {"operands": operands}
         elif getattr(what[1], "isbuiltin", 0) == 1:
             step = {"constant": f"constant_{len(arrays)}"}
             arrays[step["constant"]] = np.asarray(*what)
@@ -135,7 +135,7 @@ def _written(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"steps": steps[::-1], "outputs": outputs}
 
 
-def _operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
+def _write_operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
     name, params = eqn.primitive.name, _jaxprs.telling_parameters(eqn)
     if name not in _OPERATIONS:
         raise ValueError(f"a bundle cannot hold its operation '{name}'")
@@ -150,22 +150,22 @@ def _operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
         params["fixed"] = whole - params["carried"]
     # A scatter's own function makes these again.
     kept = {k: v for k, v in params.items() if k not in ("update_jaxpr", "update_consts")}
-    return {"operation": name, "parameters": {k: _plain(v, arrays) for k, v in kept.items()}}
+    return {"operation": name, "parameters": {k: _as_json(v, arrays) for k, v in kept.items()}}
 
 
-def _plain(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _as_json(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """A parameter for JSON. What JSON lacks is an object with one key, which names its type."""
     if hasattr(value, "eqns"):
-        return {"program": _written(value, arrays)}
+        return {"program": _write_program(value, arrays)}
     if isinstance(value, enum.Enum) and type(value).__name__ in _ENUMS:
         return {type(value).__name__: value.name}
     if isinstance(value, tuple | list):
-        items = [_plain(item, arrays) for item in value]
+        items = [_as_json(item, arrays) for item in value]
         return {type(value).__name__: items} if type(value).__name__ in _TUPLES else items
     if isinstance(value, np.dtype):
         return {"dtype": value.name}
     if isinstance(value, np.generic | np.ndarray):
-        return _plain(value.tolist(), arrays)
+        return _as_json(value.tolist(), arrays)
     if value is None or isinstance(value, int | float | str):
         return value
     raise ValueError(f"a bundle cannot hold the parameter {value!r:.60} of one of its operations")
@@ -178,13 +178,13 @@ def as_arrays(closed: Any) -> dict[str, np.ndarray]:
         ValueError: It says what in the jaxpr cannot be written.
     """
     arrays: dict[str, np.ndarray] = {}
-    text = json.dumps(_written(closed, arrays))
+    text = json.dumps(_write_program(closed, arrays))
     return arrays | {"program": np.frombuffer(text.encode(), np.uint8)}
 
 
-def _parameter(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _from_json(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if isinstance(value, list):
-        return tuple(_parameter(item, arrays) for item in value)
+        return tuple(_from_json(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
     ((kind, inner),) = value.items()
@@ -192,7 +192,7 @@ def _parameter(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return functools.partial(_run, inner, arrays)
     if kind == "dtype":
         return jnp.dtype(inner)
-    return _ENUMS[kind][inner] if kind in _ENUMS else _TUPLES[kind](*_parameter(inner, arrays))
+    return _ENUMS[kind][inner] if kind in _ENUMS else _TUPLES[kind](*_from_json(inner, arrays))
 
 
 def _run(program: dict[str, Any], arrays: Mapping[str, np.ndarray], *inputs: Any) -> list:
@@ -201,7 +201,7 @@ def _run(program: dict[str, Any], arrays: Mapping[str, np.ndarray], *inputs: Any
         if "constant" in step:
             results = arrays[step["constant"]]
         elif step["operation"] in _OPERATIONS:
-            params = {k: _parameter(v, arrays) for k, v in step["parameters"].items()}
+            params = {k: _from_json(v, arrays) for k, v in step["parameters"].items()}
             results = _OPERATIONS[step["operation"]](
                 *map(values.__getitem__, step["operands"]), **params
             )

@@ -50,7 +50,7 @@ def _farthest(like: Array) -> float:
     return math.sqrt(jnp.finfo(like.dtype).max)
 
 
-def question(
+def prepare_query(
     model: Model, x: Any, label: Any, scale: tuple[str, Any], law: Noise, domain: Domain | None
 ) -> tuple[Graph, Law, Unsafe, Array]:
     """Checked arguments that are safe to compute with, and whether they are the ones given."""
@@ -88,7 +88,7 @@ def best_deviations(
     model: Model, x: Any, label: Any, scale: Any, *, law: Noise, domain: Domain | None
 ) -> Array:
     """What `failure_bound` takes if it is given none."""
-    return best_z(*question(model, x, label, ("scale", scale), law, domain)[:3])
+    return best_z(*prepare_query(model, x, label, ("scale", scale), law, domain)[:3])
 
 
 def failure_bound(
@@ -132,7 +132,7 @@ def failure_bound(
         9.9e-10
     """
     steps = _check_steps(steps)
-    graph, noisy, unsafe, valid = question(model, x, label, ("scale", scale), law, domain)
+    graph, noisy, unsafe, valid = prepare_query(model, x, label, ("scale", scale), law, domain)
     query = graph, noisy, unsafe
     if deviations is None:
         z = best_z(*query)
@@ -185,7 +185,7 @@ def largest_scale(
     if not is_traced(target):
         number = as_numbers("target", target)
         require((number > 0) & (number < 1), "target must be in (0, 1)", it=number)
-    graph, unit, unsafe, valid = question(model, x, label, factors, law, domain)
+    graph, unit, unsafe, valid = prepare_query(model, x, label, factors, law, domain)
     dtype = unit.centre.dtype
     # Before it is narrowed, where a small target would underflow.
     wanted = (
@@ -195,7 +195,7 @@ def largest_scale(
     )
     wanted, most = as_float(wanted, dtype), as_float(max_scale, dtype)
     valid &= (wanted < 0) & (wanted > -jnp.inf) & (most >= 0) & (most < jnp.inf)
-    # As in `question`, the noise must stay well within what stands for an infinite limit.
+    # As in `prepare_query`, the noise must stay well within what stands for an infinite limit.
     room = ((_farthest(most) - abs(unit.centre)) / (64 * unit.scale)).min()
     most = jnp.minimum(most, jax.lax.stop_gradient(room))
     goal = Goal(unit, unsafe, jnp.where(valid, wanted, -1), jnp.where(valid, most, 0))

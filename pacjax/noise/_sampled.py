@@ -15,7 +15,7 @@ from pacjax._arguments import as_numbers, float_type, require
 from pacjax._domains import CONFIDENCE, LARGEST_SAMPLE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
-from pacjax.noise._rare import probability, question
+from pacjax.noise._rare import prepare_query, probability
 from pacjax.properties.internal import check_classifier
 from pacjax.verify import Graph, Interval, Model, trace
 from pacjax.verify.internal import (
@@ -112,7 +112,7 @@ def failure_interval(
     with double_precision():
         centre = np.asarray(as_numbers("x", x), np.float64)
         scale = "sigma", sigma
-        graph, law, unsafe, valid = question(graph, centre, label, scale, "gaussian", None)
+        graph, law, unsafe, valid = prepare_query(graph, centre, label, scale, "gaussian", None)
         if not valid:
             raise ValueError("x and sigma are too large: |x| + 50 sigma must be under 1e154")
         z = best_z(graph, law, unsafe)

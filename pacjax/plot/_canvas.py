@@ -15,7 +15,7 @@ _LAST_RESORT = "Last Resort High-Efficiency"
 _SAME_IN_TEX = re.compile(r"[A-Za-z0-9 .,:;=()'+-]*")
 
 
-def given_axes(ax: Any, count: int) -> list[Any]:
+def check_axes(ax: Any, count: int) -> list[Any]:
     """The user's axes as a list, if there are as many as the plot has panels."""
     given = [*np.ravel(ax)]
     if not all(isinstance(axes, optional("matplotlib.axes").Axes) for axes in given):
@@ -38,7 +38,7 @@ def texts(figure: Any) -> dict[Any, str]:
     return {text: text.get_text() for text in figure.findobj(optional("matplotlib.text").Text)}
 
 
-def _lacking(text: Any) -> list[str]:
+def _missing_glyphs(text: Any) -> list[str]:
     """The characters of a text that none of its fonts has."""
     fonts, files = optional("matplotlib.font_manager"), []
     for family in text.get_fontfamily():
@@ -50,7 +50,7 @@ def _lacking(text: Any) -> list[str]:
     return [c for c in text.get_text() if c != "\n" and not any(ord(c) in font for font in known)]
 
 
-def finished(figure: Any, before: dict[Any, str]) -> Any:
+def finish_texts(figure: Any, before: dict[Any, str]) -> Any:
     """The figure, with one warning now in place of Matplotlib's for each missing glyph and draw.
 
     Only the texts that differ from `before` are touched, so the user's own are left alone. None
@@ -62,7 +62,7 @@ def finished(figure: Any, before: dict[Any, str]) -> Any:
             continue
         if not _SAME_IN_TEX.fullmatch(words):
             text.set_usetex(False)
-        if not text.get_usetex() and (lacking := _lacking(text)):
+        if not text.get_usetex() and (lacking := _missing_glyphs(text)):
             text.set_fontfamily([*text.get_fontfamily(), _LAST_RESORT])
             missing += lacking
     if letters := "".join(dict.fromkeys(missing)):

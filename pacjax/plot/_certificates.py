@@ -6,7 +6,7 @@ import numpy as np
 
 from pacjax.certificates import Record
 from pacjax.certificates.internal import Figure, kind_of
-from pacjax.plot._canvas import add_legend, finished, given_axes, texts
+from pacjax.plot._canvas import add_legend, check_axes, finish_texts, texts
 
 
 def _figures(certificate: Record, points: np.ndarray | None) -> dict[str, Figure]:
@@ -53,9 +53,9 @@ def certificate(
             f"this certificate has no figure {name!r}; it has {', '.join(figures) or 'none'}"
         )
     if ax is None:
-        return finished(figures[name].drawn(), {})
-    (axes,) = given_axes(ax, 1)
+        return finish_texts(figures[name].drawn(), {})
+    (axes,) = check_axes(ax, 1)
     before = texts(figure := axes.get_figure(root=True))
     figures[name].panels[name](axes)
     add_legend(axes)
-    return finished(figure, before)
+    return finish_texts(figure, before)

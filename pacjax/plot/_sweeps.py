@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pacjax._extras import optional
-from pacjax.plot._canvas import add_legend, finished, given_axes, texts
+from pacjax.plot._canvas import add_legend, check_axes, finish_texts, texts
 
 _MOST_POINTS, _MOST_LINES, MOST_NAMES = 600, 8, 40
 _DASHES, _MARKERS = ("-", "--", ":", "-."), "osD^"
@@ -21,7 +21,7 @@ def _is_names(values: Any) -> bool:
     return bool(values.dtype.kind in "UTO")
 
 
-def _varying(result: Any, counts: tuple[int, ...]) -> list[Any]:
+def _varying_outputs(result: Any, counts: tuple[int, ...]) -> list[Any]:
     """Each output of a sweep, over its varying axes alone, of which there may be so many."""
     outputs = [result]
     if hasattr(result, "data_vars"):
@@ -39,7 +39,7 @@ def _varying(result: Any, counts: tuple[int, ...]) -> list[Any]:
     return outputs
 
 
-def _thinned(result: Any, limits: tuple[int, ...]) -> Any:
+def _thin(result: Any, limits: tuple[int, ...]) -> Any:
     """In memory, with each axis of numbers sorted, and cut down to at most so many values."""
     picks = {}
     for name, limit in zip(result.dims, limits, strict=False):
@@ -75,7 +75,7 @@ def _text(value: Any) -> str:
 def _panels(ax: Any, count: int) -> tuple[Any, list[Any], dict[Any, str]]:
     """A figure, the axes to draw in, and the texts that the user has there already."""
     if ax is not None:
-        panels = given_axes(ax, count)
+        panels = check_axes(ax, count)
         return (figure := panels[0].get_figure(root=True)), panels, texts(figure)
     columns = min(count, 2)
     rows = -(-count // columns)
@@ -121,7 +121,7 @@ def heat_map(result: Any, *, ax: Any = None) -> Any:
         ax: The axes to draw in, from which the colour bar takes its room. Named outputs need a
             sequence, with one for each.
     """
-    outputs = [_thinned(one, (_MOST_POINTS, _MOST_POINTS)) for one in _varying(result, (2,))]
+    outputs = [_thin(one, (_MOST_POINTS, _MOST_POINTS)) for one in _varying_outputs(result, (2,))]
     figure, panels, before = _panels(ax, len(outputs))
     for axes, output in zip(panels, outputs, strict=True):
         sides = zip("xy", output.dims, strict=True)
@@ -132,7 +132,7 @@ def heat_map(result: Any, *, ax: Any = None) -> Any:
         values = np.ma.masked_invalid(output.values.T)
         mesh = axes.pcolormesh(*edges, values, norm=norm, rasterized=True)
         axes.figure.colorbar(mesh, ax=axes).set_label(_label(output), parse_math=False)
-    return finished(figure, before)
+    return finish_texts(figure, before)
 
 
 def _draw_lines(axes: Any, result: Any) -> None:
@@ -169,9 +169,9 @@ def lines(result: Any, *, ax: Any = None) -> Any:
         result: What `sweep` returned, or one variable of it. Fix any other axes with `.sel`.
         ax: The axes to draw in. Named outputs over two axes need a sequence, with one for each.
     """
-    outputs = _varying(result, (1, 2))
+    outputs = _varying_outputs(result, (1, 2))
     order = sorted(outputs[0].dims, key=lambda name: _is_names(outputs[0][name]))
-    outputs = [_thinned(one.transpose(*order), (_MOST_POINTS, _MOST_LINES)) for one in outputs]
+    outputs = [_thin(one.transpose(*order), (_MOST_POINTS, _MOST_LINES)) for one in outputs]
     if len(order) == 1 and len(outputs) > 1:
         together = optional("xarray").Dataset(
             {one.name: one for one in outputs}, attrs=result.attrs
@@ -182,4 +182,4 @@ def lines(result: Any, *, ax: Any = None) -> Any:
         _draw_lines(axes, output)
         if ax is None:
             axes.grid(alpha=0.3)
-    return finished(figure, before)
+    return finish_texts(figure, before)

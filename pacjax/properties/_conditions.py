@@ -14,7 +14,14 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pacjax.properties._model import Case, Clause, GeneralClause, Property, finite, whole
+from pacjax.properties._model import (
+    Case,
+    Clause,
+    GeneralClause,
+    Property,
+    check_whole,
+    finite_array,
+)
 
 MAX_CLAUSES = 100_000
 MAX_INEQUALITIES = 2_000_000
@@ -38,7 +45,7 @@ class Inequality(NamedTuple):
     limit: float
     strict: bool = False
 
-    def negated(self) -> "Inequality":
+    def negation(self) -> "Inequality":
         opposite = {variable: 0 - weight for variable, weight in self.weights.items()}
         return Inequality(opposite, 0 - self.limit, not self.strict)
 
@@ -81,7 +88,7 @@ def contradiction(clauses: Iterable[Iterable[Inequality]]) -> list[Variable]:
     return found
 
 
-def swapped(names: Iterable[str]) -> ValueError:
+def swap_error(names: Iterable[str]) -> ValueError:
     return ValueError(
         f"the limits on {' and '.join(names)} contradict each other, so nothing can meet them; "
         "put each lower limit at or below its upper limit, or join them with an or"
@@ -90,7 +97,7 @@ def swapped(names: Iterable[str]) -> ValueError:
 
 def _refuse_swapped(variables: list[Variable]) -> None:
     if variables:
-        raise swapped(f"{'x' if is_input else 'y'}[{i}]" for is_input, i in variables)
+        raise swap_error(f"{'x' if is_input else 'y'}[{i}]" for is_input, i in variables)
 
 
 def nearest(value: Fraction) -> float:
@@ -194,7 +201,7 @@ class Condition:
 
     def __invert__(self) -> "Condition":
         """By De Morgan's laws: in every clause, some inequality is broken."""
-        broken = (tuple((atom.negated(),) for atom in clause) for clause in self._form)
+        broken = (tuple((atom.negation(),) for atom in clause) for clause in self._form)
         return replace(self, _form=conjoin(broken), _ranges=Ranges())
 
     def __repr__(self) -> str:
@@ -263,18 +270,18 @@ class Expression:
     def __gt__(self, other: "Expression | float") -> Condition:
         return -self + other < 0
 
-    def _equality(self, other: object) -> NoReturn:
+    def _refuse_equality(self, other: object) -> NoReturn:
         raise TypeError("write a tie as (a <= b) & (a >= b), and its absence as (a < b) | (a > b)")
 
-    def _nonlinear(self, *other: object) -> NoReturn:
+    def _refuse_nonlinear(self, *other: object) -> NoReturn:
         raise TypeError(_NONLINEAR)
 
-    def _uncompared(self, *other: object) -> NoReturn:
+    def _refuse_logic(self, *other: object) -> NoReturn:
         raise TypeError("put each comparison in parentheses, as in (y[0] <= 1) & (y[1] >= 2)")
 
-    __eq__ = __ne__ = _equality
-    __pow__ = __rpow__ = __rtruediv__ = __abs__ = _nonlinear
-    __and__ = __rand__ = __or__ = __ror__ = __bool__ = _uncompared
+    __eq__ = __ne__ = _refuse_equality
+    __pow__ = __rpow__ = __rtruediv__ = __abs__ = _refuse_nonlinear
+    __and__ = __rand__ = __or__ = __ror__ = __bool__ = _refuse_logic
 
     def __repr__(self) -> str:
         terms = [
@@ -302,14 +309,14 @@ class _Variables(Sequence[Expression]):
 
 def outputs(n_outputs: int) -> Sequence[Expression]:
     """The flattened outputs `y` of a network, for conditions such as `y[0] - 2 * y[1] >= 3`."""
-    size = whole("n_outputs", n_outputs, least=1)
+    size = check_whole("n_outputs", n_outputs, least=1)
     each = (Expression({Variable(False, j): Fraction(1)}, Fraction(0), size) for j in range(size))
     return _Variables("output", tuple(each))
 
 
 def inputs(n_inputs: int) -> Sequence[Expression]:
     """The flattened inputs `x` of a network, for conditions such as `x[0] + x[1] <= y[0]`."""
-    size = whole("n_inputs", n_inputs, least=1)
+    size = check_whole("n_inputs", n_inputs, least=1)
     each = (Expression({Variable(True, i): Fraction(1)}, Fraction(0), 0, size) for i in range(size))
     return _Variables("input", tuple(each))
 
@@ -333,8 +340,8 @@ def any_of(*conditions: Condition | Iterable[Condition]) -> Condition:
 
 def misclassified(label: int, n_outputs: int) -> Condition:
     """Holds where the score of some other class is at least that of `label`."""
-    y = outputs(whole("n_outputs", n_outputs, least=2))
-    label = whole("label", label, least=0)
+    y = outputs(check_whole("n_outputs", n_outputs, least=2))
+    label = check_whole("label", label, least=0)
     if label >= len(y):
         raise ValueError(f"label is {label}; give a class from 0 to {len(y) - 1}")
     return any_of(y[other] >= y[label] for other in range(len(y)) if other != label)
@@ -350,7 +357,7 @@ def unsafe(condition: Condition, lower: ArrayLike, upper: ArrayLike) -> Property
     """
     if not isinstance(condition, Condition):
         raise TypeError(_NOT_A_CONDITION.format(type(condition).__name__))
-    lower, upper = finite("lower", lower), finite("upper", upper)
+    lower, upper = finite_array("lower", lower), finite_array("upper", upper)
     if lower.ndim and upper.ndim and lower.shape != upper.shape:
         raise ValueError(
             f"lower and upper have shapes {lower.shape} and {upper.shape}; give them the same one"
@@ -383,7 +390,7 @@ def _exact(number: Any) -> Fraction:
         return Fraction(int(number.numerator), int(number.denominator))
     if isinstance(number, Condition) or np.ndim(number):
         raise TypeError(f"an expression combines with single numbers, not {type(number).__name__}")
-    return Fraction(float(finite("a constant", number)))
+    return Fraction(float(finite_array("a constant", number)))
 
 
 def _gather(arguments: Iterable[Any]) -> list[Condition]:

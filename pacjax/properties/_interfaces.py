@@ -38,7 +38,7 @@ class Interface(NamedTuple):
     left_out: tuple[str, ...] = ()
 
 
-def _listed(tensors: Tensors) -> str:
+def _in_words(tensors: Tensors) -> str:
     return ", ".join(map(str, tensors))
 
 
@@ -54,7 +54,7 @@ def check_classifier(model: Any, n_outputs: int) -> None:
     found = interface_of(model, n_outputs)
     if found and (len(found.outputs) > 1 or len(found.outputs[0].axes) > 1):
         raise ValueError(
-            f"the model gives {_listed(found.outputs)}, but a classifier must give one vector of "
+            f"the model gives {_in_words(found.outputs)}, but a classifier must give one vector of "
             f"scores; {_CHOOSE}, or export it so, with a batch of 1"
         )
 
@@ -85,8 +85,8 @@ def check_declared(declared: Interface, actual: Interface, whose: str) -> None:
     ):
         if not _agree(ours, theirs, left_out):
             raise ValueError(
-                f"the property declares the {side} {_listed(ours)}, but {whose} has "
-                f"{_listed(theirs)}; declare and index them in that order and those shapes"
+                f"the property declares the {side} {_in_words(ours)}, but {whose} has "
+                f"{_in_words(theirs)}; declare and index them in that order and those shapes"
                 + choice
                 * (len(theirs) + len(left_out) > 1)
             )

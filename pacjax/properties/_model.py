@@ -73,7 +73,7 @@ class Property:
 
     def __post_init__(self) -> None:
         for name in ("n_inputs", "n_outputs"):
-            object.__setattr__(self, name, whole(name, getattr(self, name), least=1))
+            object.__setattr__(self, name, check_whole(name, getattr(self, name), least=1))
         digest = self.sha256
         if not (digest is None or (isinstance(digest, str) and re.fullmatch(_SHA256, digest))):
             raise ValueError("sha256 must be None or 64 lower-case hexadecimal digits")
@@ -83,7 +83,7 @@ class Property:
             # Adding zero gives -0.0 the bytes of 0.0.
             key = (np.stack([lower, upper]) + 0.0).tobytes()
             *_, known = merged.setdefault(key, (lower, upper, []))
-            known.extend(_clause(clause, self.n_inputs, self.n_outputs) for clause in clauses)
+            known.extend(_check_clause(clause, self.n_inputs, self.n_outputs) for clause in clauses)
         if not merged:
             raise ValueError("a property needs at least one case; give it an input box")
         cases = tuple(Case(lower, upper, tuple(known)) for lower, upper, known in merged.values())
@@ -146,11 +146,11 @@ class Property:
     @classmethod
     def from_dict(cls, data: Any) -> "Property":
         """The inverse of `to_dict`. Anything that it could not have written is a ValueError."""
-        entries, *rest = _fields(data, "cases", "n_inputs", "n_outputs", "sha256")
+        entries, *rest = _saved_fields(data, "cases", "n_inputs", "n_outputs", "sha256")
         cases = []
-        for entry in _list("cases", entries):
-            lower, upper, items = _fields(entry, "lower", "upper", "clauses")
-            clauses = map(_saved_clause, _list("clauses", items))
+        for entry in _check_list("cases", entries):
+            lower, upper, items = _saved_fields(entry, "lower", "upper", "clauses")
+            clauses = map(_saved_clause, _check_list("clauses", items))
             cases.append(Case(_floats("lower", lower), _floats("upper", upper), tuple(clauses)))
         return cls(tuple(cases), *rest)
 
@@ -185,13 +185,13 @@ class Property:
 _SHA256 = "[0-9a-f]{64}"
 
 
-def whole(name: str, value: Any, *, least: int) -> int:
+def check_whole(name: str, value: Any, *, least: int) -> int:
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < least:
         raise ValueError(f"{name} is {value!r}; give a whole number of at least {least}")
     return int(value)
 
 
-def finite(name: str, values: Any) -> NDArray[np.float64]:
+def finite_array(name: str, values: Any) -> NDArray[np.float64]:
     """A read-only float64 copy."""
     try:
         array = np.asarray(values).astype(np.float64, casting="same_kind")
@@ -204,7 +204,7 @@ def finite(name: str, values: Any) -> NDArray[np.float64]:
 
 
 def _box(lower: Any, upper: Any, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    lower, upper = finite("lower", lower), finite("upper", upper)
+    lower, upper = finite_array("lower", lower), finite_array("upper", upper)
     if not lower.shape == upper.shape == (size,):
         raise ValueError(
             f"lower and upper have shapes {lower.shape} and {upper.shape}; make both ({size},)"
@@ -215,9 +215,9 @@ def _box(lower: Any, upper: Any, size: int) -> tuple[NDArray[np.float64], NDArra
     return lower, upper
 
 
-def _clause(clause: Any, n_inputs: int, width: int) -> Clause | GeneralClause:
+def _check_clause(clause: Any, n_inputs: int, width: int) -> Clause | GeneralClause:
     rows, limits = clause[:2] if isinstance(clause, GeneralClause) else clause
-    rows, limits = finite("rows", rows), finite("limits", limits)
+    rows, limits = finite_array("rows", rows), finite_array("limits", limits)
     if rows.shape == (0,):
         rows = rows.reshape(0, width)
     if limits.ndim != 1 or rows.shape != (len(limits), width):
@@ -227,7 +227,7 @@ def _clause(clause: Any, n_inputs: int, width: int) -> Clause | GeneralClause:
         )
     if not isinstance(clause, GeneralClause):
         return Clause(rows, limits)
-    input_rows, strict = finite("input_rows", clause.input_rows), np.array(clause.strict)
+    input_rows, strict = finite_array("input_rows", clause.input_rows), np.array(clause.strict)
     if (input_rows.shape, strict.shape, strict.dtype) != (
         (len(rows), n_inputs),
         limits.shape,
@@ -245,24 +245,24 @@ def _clause(clause: Any, n_inputs: int, width: int) -> Clause | GeneralClause:
 def _saved_clause(data: Any) -> Clause | GeneralClause:
     is_general = isinstance(data, dict) and len(data) > len(Clause._fields)
     kind: Any = GeneralClause if is_general else Clause
-    named = zip(kind._fields, _fields(data, *kind._fields), strict=True)
+    named = zip(kind._fields, _saved_fields(data, *kind._fields), strict=True)
     return kind(*(part if name == "strict" else _floats(name, part) for name, part in named))
 
 
-def _fields(data: Any, *names: str) -> list[Any]:
+def _saved_fields(data: Any, *names: str) -> list[Any]:
     if not isinstance(data, dict) or data.keys() != set(names):
         raise ValueError(f"a saved property needs an object with just the keys {', '.join(names)}")
     return [data[name] for name in names]
 
 
-def _list(name: str, data: Any) -> list[Any]:
+def _check_list(name: str, data: Any) -> list[Any]:
     if not isinstance(data, list):
         raise ValueError(f"{name} must be a list in a saved property")
     return data
 
 
 def _floats(name: str, data: Any) -> NDArray[np.float64]:
-    rows = (item if isinstance(item, list) else [item] for item in _list(name, data))
+    rows = (item if isinstance(item, list) else [item] for item in _check_list(name, data))
     if any(isinstance(value, bool) for row in rows for value in row):
         raise ValueError(f"{name} must hold numbers, not true or false")
-    return finite(name, data)
+    return finite_array(name, data)

@@ -12,7 +12,7 @@ from pacjax.properties._conditions import (
     dense_size,
     disjoin,
     nearest,
-    swapped,
+    swap_error,
 )
 from pacjax.properties._interfaces import (
     Interface,

@@ -25,7 +25,7 @@ from pacjax.sweeps._store import (
     Store,
     as_result,
     check_space,
-    holds,
+    holds_sweep,
     open_sweep,
     result_attributes,
 )
@@ -128,7 +128,7 @@ def _in_memory(path: Path | None, kernel: Kernel, progress: Progress) -> Any:
         )
     arrays = {variable: np.empty(grid.shape, kernel.dtype) for variable in kernel.variables}
 
-    def kept(chunks: _Chunks, stage: str) -> Iterator[int]:
+    def keep(chunks: _Chunks, stage: str) -> Iterator[int]:
         """Copy each chunk into the whole arrays, and yield its number."""
         for chunk, values in chunks:
             for name, array in arrays.items():
@@ -136,13 +136,13 @@ def _in_memory(path: Path | None, kernel: Kernel, progress: Progress) -> Any:
             progress(stage, chunk + 1, len(grid.chunks))
             yield chunk
 
-    computed = kept(kernel.evaluate(grid.chunks), _STAGE)
+    computed = keep(kernel.evaluate(grid.chunks), _STAGE)
     if path is None:
         for _ in computed:
             pass
     elif path.exists():
         _check_same_csv(path, _csv_pieces(grid, arrays, computed))
-        if holds(_work_folder(path), kernel):  # a run was killed just as it finished
+        if holds_sweep(_work_folder(path), kernel):  # a run was killed just as it finished
             shutil.rmtree(_work_folder(path))
     else:
         fields = grid.cells * (len(grid.axes) + len(kernel.variables))
@@ -151,7 +151,7 @@ def _in_memory(path: Path | None, kernel: Kernel, progress: Progress) -> Any:
         work = _work_folder(path)
         store = Store(work, kernel, path)
         _fill(store, kernel, progress)
-        saved = kept(((i, store.read(i)) for i in grid.chunks), "Writing the table")
+        saved = keep(((i, store.read(i)) for i in grid.chunks), "Writing the table")
         _write_csv(path, work / "table.csv", _csv_pieces(grid, arrays, saved))
         shutil.rmtree(work)
     variables = {variable: (list(grid.axes), array) for variable, array in arrays.items()}

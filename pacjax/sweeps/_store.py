@@ -226,7 +226,7 @@ class Store:
                     draft.unlink()
 
 
-def holds(path: Path, kernel: Kernel) -> bool:
+def holds_sweep(path: Path, kernel: Kernel) -> bool:
     """Whether a folder is this very sweep's."""
     try:
         return bool(_open_group(path, "r").attrs.get("fingerprint") == kernel.fingerprint)

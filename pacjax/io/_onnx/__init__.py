@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pacjax.io._onnx.classifiers import keep_only_scores
-from pacjax.io._onnx.compiler import compile_model, the_input
+from pacjax.io._onnx.compiler import compile_model, only_input
 from pacjax.io._onnx.errors import OnnxError
 from pacjax.io._onnx.files import ModelFiles
 from pacjax.io._onnx.model import OnnxModel
@@ -63,7 +63,7 @@ def load_onnx(path: str | os.PathLike[str], *, output: str | None = None) -> Onn
         {
             "sha256": sha256,
             "output": output,
-            "_names": (the_input(graph).name, kept, tuple(n for n in names if n not in kept)),
+            "_names": (only_input(graph).name, kept, tuple(n for n in names if n not in kept)),
             "_files": (Path(path).absolute(), files.hashes()),
         }
     )

@@ -8,29 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.io._onnx.errors import OnnxError, check_size, require, supported
+from pacjax.io._onnx.errors import OnnxError, check_size, require, require_choice
 from pacjax.io._onnx.files import element_type
 from pacjax.io._onnx.shapes import Ints, Tensor, axes_of, namespace, same_type
 
 
-def aligned(*tensors: Tensor) -> list[Tensor]:
+def align_ranks(*tensors: Tensor) -> list[Tensor]:
     """The tensors at one rank, so that they broadcast without implicit rank promotion."""
     shape = np.broadcast_shapes(*(x.shape for x in tensors))
     check_size(shape)
     return [x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in tensors]
 
 
-def fitted(x: Tensor, target: Tensor) -> Tensor:
+def fit_rank(x: Tensor, target: Tensor) -> Tensor:
     """`x` at the rank of `target`, which it must not enlarge."""
     fits = np.broadcast_shapes(x.shape, target.shape) == target.shape
     require(fits, f"cannot broadcast {list(x.shape)} to {list(target.shape)}")
-    return aligned(x, target)[0]
+    return align_ranks(x, target)[0]
 
 
 def elementwise(name: str) -> Callable[..., Tensor]:
     def apply(*tensors: Tensor) -> Tensor:
         same_type(*tensors)
-        return getattr(namespace(*tensors), name)(*aligned(*tensors))
+        return getattr(namespace(*tensors), name)(*align_ranks(*tensors))
 
     return apply
 
@@ -62,12 +62,12 @@ def indicator(condition: Array, like: Array) -> Array:
 
 def div(a: Tensor, b: Tensor) -> Tensor:
     same_type(a, b)
-    a, b = aligned(a, b)
+    a, b = align_ranks(a, b)
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b  # integers round to zero
 
 
 def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
-    supported("fmod", fmod, 0, 1)
+    require_choice("fmod", fmod, 0, 1)
     require(a.dtype.kind in "iu", "applies to floats, where only integers are supported")
     return elementwise("fmod" if fmod else "mod")(a, b)
 
@@ -78,7 +78,7 @@ def reciprocal(x: Array) -> Array:
 
 def power(x: Array, *, y: Any) -> Array:
     exponents = np.asarray(y, np.float64)
-    x, exponents = aligned(x, exponents)
+    x, exponents = align_ranks(x, exponents)
     if exponents.size == 1 and exponents.item().is_integer() and abs(exponents.item()) < 2**31:
         return lax.integer_pow(x, int(exponents.item()))
     return jnp.power(x, exponents.astype(x.dtype))
@@ -87,7 +87,7 @@ def power(x: Array, *, y: Any) -> Array:
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require(condition.dtype == bool, "has a condition that is not boolean")
     same_type(x, y)
-    return namespace(condition, x, y).where(*aligned(condition, x, y))
+    return namespace(condition, x, y).where(*align_ranks(condition, x, y))
 
 
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
@@ -106,8 +106,8 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 
 def reduction(name: str) -> Callable[..., Tensor]:
     def apply(x: Tensor, *, keepdims: int, axes: Ints = (), noop_with_empty_axes: int = 0) -> Any:
-        supported("keepdims", keepdims, 0, 1)
-        supported("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
+        require_choice("keepdims", keepdims, 0, 1)
+        require_choice("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
         if axes == () and noop_with_empty_axes:
             return x
         require(x.size, "reduces an empty tensor")
@@ -121,8 +121,8 @@ def composite_reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
     """Over no axes it still applies its other steps, such as squaring."""
 
     def apply(x: Array, *, keepdims: int, axes: Ints = (), noop_with_empty_axes: int = 0) -> Array:
-        supported("keepdims", keepdims, 0, 1)
-        supported("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
+        require_choice("keepdims", keepdims, 0, 1)
+        require_choice("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
         require(x.size, "reduces an empty tensor")
         axis = axes_of(axes, x.ndim) if axes or noop_with_empty_axes else None
         return reduce(x, axis=axis, keepdims=bool(keepdims))

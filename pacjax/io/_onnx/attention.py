@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from pacjax.io._onnx import arithmetic, layers, shapes
-from pacjax.io._onnx.arithmetic import fitted
-from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError, check_size, require, supported
+from pacjax.io._onnx.arithmetic import fit_rank
+from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError, check_size, require, require_choice
 from pacjax.io._onnx.model import Program, as_list
 from pacjax.io._onnx.shapes import Ints
 
@@ -60,10 +60,10 @@ def attention(
     del qk_matmul_output_mode  # it applies only to a secondary output, which is refused
     if any(past is not None for past in cache):
         raise OnnxError("has a cache of past keys and values; export the model without one")
-    supported("is_causal", is_causal, 0, 1)
-    supported("softmax_precision", softmax_precision, 1, 11)
-    supported("left_window_size", left_window_size, -1)
-    supported("right_window_size", right_window_size, -1)
+    require_choice("is_causal", is_causal, 0, 1)
+    require_choice("softmax_precision", softmax_precision, 1, 11)
+    require_choice("left_window_size", left_window_size, -1)
+    require_choice("right_window_size", right_window_size, -1)
     require(softcap >= 0 and (scale is None or scale > 0), "has a scale or softcap out of range")
     require(q.ndim == k.ndim == v.ndim, "has queries, keys and values of different ranks")
     joined = q.ndim == 3
@@ -78,12 +78,12 @@ def attention(
     logits = layers.matmul(q, k.swapaxes(2, 3)) * (scale or 1 / math.sqrt(q.shape[3]))
     if softcap:
         logits = softcap * jnp.tanh(logits / softcap)
-    seen = fitted(np.tri(*logits.shape[2:], dtype=bool), logits) if is_causal else None
+    seen = fit_rank(np.tri(*logits.shape[2:], dtype=bool), logits) if is_causal else None
     is_boolean = mask is not None and mask.dtype == bool
     if mask is not None:
         # The specification would both broadcast a last axis of 1, and pad it.
         require(mask.shape[-1:] == logits.shape[-1:], "has a mask that does not cover the keys")
-        mask = fitted(mask, logits)
+        mask = fit_rank(mask, logits)
         if is_boolean:
             seen = mask if seen is None else mask & seen
         else:

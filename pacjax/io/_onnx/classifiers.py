@@ -56,7 +56,7 @@ class _Graph:
             name = node.input[place]
         return name
 
-    def needed(self) -> set[str]:
+    def needed_values(self) -> set[str]:
         """The values on which the outputs depend."""
         found, pending = set[str](), [output.name for output in self.graph.output]
         while pending:
@@ -147,7 +147,7 @@ def _is_l1_normaliser(node: Any) -> bool:
     return operator_name(node) == _NORMALISER and _attributes(node) == {"norm": b"L1"}
 
 
-def _unguarded(graph: _Graph, name: str) -> tuple[str, str | None]:
+def _split_guard(graph: _Graph, name: str) -> tuple[str, str | None]:
     """(a, s) if the value is a + c · [s = 0], as SGDClassifier guards its sum; else (it, None)."""
     if add := graph.maker(name, "Add"):
         scaled = graph.maker(add.input[1], "Mul")
@@ -160,13 +160,13 @@ def _unguarded(graph: _Graph, name: str) -> tuple[str, str | None]:
     return name, None
 
 
-def _shares(graph: _Graph, name: str) -> str | None:
+def _normalised_parts(graph: _Graph, name: str) -> str | None:
     """a, if the value is a over its sum along the classes, at least wherever a is positive."""
     if (node := graph.maker(name, _NORMALISER)) and _is_l1_normaliser(node):
         return graph.origin(node.input[0], _COPIES)
     if not (quotient := graph.maker(name, "Div")):
         return None
-    (parts, first), (total, second) = (_unguarded(graph, value) for value in quotient.input)
+    (parts, first), (total, second) = (_split_guard(graph, value) for value in quotient.input)
     if not {first, second} <= {None, total} or not (summed := graph.maker(total, "ReduceSum")):
         return None
     given = _attributes(summed)
@@ -207,7 +207,7 @@ def _new_logit(graph: _Graph, name: str) -> str | None:
         return _dense(graph, linear) if is_logistic and is_scores else None
     if (other := _one_minus(graph, name)) and (z := _logit(graph, other)):
         return graph.add("Neg", z)
-    if (parts := _shares(graph, name)) and _is_binary(graph, parts):
+    if (parts := _normalised_parts(graph, name)) and _is_binary(graph, parts):
         return _logit(graph, parts)
     if moved := graph.maker(name, "Slice", "Concat"):
         count = len(moved.input) if moved.op_type == "Concat" else 1
@@ -236,7 +236,7 @@ def _as_softmax(graph: _Graph, parts: str, z: str) -> str:
 def _rankings(graph: _Graph, scores: str) -> list[str]:
     """The scores, and the values behind them that put the classes in the same order."""
     found = [graph.origin(scores, _COPIES)]
-    if (parts := _shares(graph, scores)) and _logit(graph, parts):
+    if (parts := _normalised_parts(graph, scores)) and _logit(graph, parts):
         found.append(parts)
     elif node := graph.maker(scores, _NORMALISER):
         found.append(graph.origin(node.input[0], _COPIES))
@@ -266,7 +266,7 @@ def _scores_of(graph: _Graph, label: str, scores: str) -> str | None:
             "class, as skl2onnx writes a one-vs-rest model with raw_scores; export it without "
             "that option"
         )
-    parts = _shares(graph, scores)
+    parts = _normalised_parts(graph, scores)
     if ranked in _rankings(graph, scores):
         # A binary LinearClassifier becomes a softmax as it is spelled out.
         is_due = parts and not (linear and _is_binary(graph, parts))
@@ -343,7 +343,7 @@ def keep_only_scores(model: Any) -> int | None:
     graph, classes = _Graph(model.graph), None
     try:
         classes = _drop_labels(graph)
-        needed = graph.needed()
+        needed = graph.needed_values()
         for node in list(model.graph.node):
             if operator_name(node) == _REGRESSOR:
                 _spell_out(graph, node)

@@ -66,7 +66,7 @@ def compile_model(
         raise OnnxError("sparse weights are not supported; export the model with dense ones")
     if not graph.output:
         raise OnnxError(f"the graph has no output; {EXPORT_AGAIN}")
-    source = the_input(graph)
+    source = only_input(graph)
     order = nodes.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
     shape = _input_shape(source)
     x = _Value()
@@ -90,10 +90,10 @@ def compile_model(
             f"the file has {outputs[0].like.shape[1]} scores for {classes} classes, as skl2onnx "
             "can write a one-vs-rest model with raw_scores; export it without that option"
         )
-    return _number(x, walk.steps, outputs, is_double=walk.is_double)
+    return _number_values(x, walk.steps, outputs, is_double=walk.is_double)
 
 
-def the_input(graph: Any) -> Any:
+def only_input(graph: Any) -> Any:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -221,7 +221,7 @@ class _Walk:
         settings: dict[str, Any],
         known: list[np.ndarray] | None = None,
     ) -> list[_Value]:
-        arrays = [value and _traced(value) for value in operands]
+        arrays = [value and _abstract_array(value) for value in operands]
         step = _Pending(function, operands, settings, [])
         for index, result in enumerate(as_list(function(*arrays, **settings))):
             check_size(result.shape)
@@ -235,10 +235,10 @@ class _Walk:
                 return self.files.tensor(value)
             except OnnxError as error:
                 raise OnnxError(f"cannot be read, as {error}") from error.__cause__
-        return value.decode(errors="replace") if isinstance(value, bytes) else _frozen(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else _freeze(value)
 
 
-def _traced(value: _Value) -> jax.Array:
+def _abstract_array(value: _Value) -> jax.Array:
     if value.traced is None:
         # Broadcasting an abstract scalar keeps the weight's data out of the trace.
         value.traced = jax.lax.broadcast(jnp.float32(0), value.like.shape)
@@ -266,16 +266,16 @@ def _setting(keyword: str, value: _Value, types: set[str]) -> Any:
     dtype = value.known.dtype.name
     spelled = {"float32": "float", "float64": "double"}.get(dtype, dtype)
     require(f"tensor({spelled})" in types, f"has {keyword!r} of the wrong type, {dtype}")
-    return _frozen(value.known.tolist())
+    return _freeze(value.known.tolist())
 
 
-def _frozen(value: Any) -> Any:
+def _freeze(value: Any) -> Any:
     """Nested lists as tuples, which can be hashed."""
     require(value == value, "has a setting that is NaN")
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    return tuple(map(_freeze, value)) if isinstance(value, list) else value
 
 
-def _number(
+def _number_values(
     x: _Value, steps: list[_Pending], outputs: list[_Value], *, is_double: bool
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """Drop the steps that served only to find a shape, and number the values of the rest."""

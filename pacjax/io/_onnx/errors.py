@@ -19,7 +19,7 @@ def require(condition: object, problem: str) -> None:
         raise OnnxError(f"{problem}; {EXPORT_AGAIN}")
 
 
-def supported(name: str, value: object, *choices: object) -> None:
+def require_choice(name: str, value: object, *choices: object) -> None:
     """Refuse a node whose setting has a value that is not implemented."""
     if value not in choices:
         raise OnnxError(

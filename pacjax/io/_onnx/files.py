@@ -93,14 +93,14 @@ class ModelFiles:
         try:
             if proto.data_location != proto.EXTERNAL:
                 return optional("onnx").numpy_helper.to_array(proto)
-            content = self._stored(proto, owner, math.prod(shape) * dtype.itemsize)
+            content = self._external_bytes(proto, owner, math.prod(shape) * dtype.itemsize)
             return np.frombuffer(content, dtype.newbyteorder("<")).astype(dtype).reshape(shape)
         except OnnxError:
             raise
         except (TypeError, ValueError) as error:
             raise damaged from error
 
-    def _stored(self, proto: Any, owner: str, size: int) -> memoryview:
+    def _external_bytes(self, proto: Any, owner: str, size: int) -> memoryview:
         entries = {entry.key: entry.value for entry in proto.external_data}
         # Some writers record a basepath. It is never followed.
         known = entries.keys() <= {"location", "offset", "length", "checksum", "basepath"}

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.io._onnx.arithmetic import fitted
-from pacjax.io._onnx.errors import TRAINING, OnnxError, require, supported
+from pacjax.io._onnx.arithmetic import fit_rank
+from pacjax.io._onnx.errors import TRAINING, OnnxError, require, require_choice
 from pacjax.io._onnx.shapes import axes_of, flatten
 
 
@@ -38,7 +38,7 @@ def gemm(
     contracted = ((a.ndim - (2 if trans_a and a.ndim > 1 else 1),), (1 if trans_b else 0,))
     y = lax.dot_general(a, b, (contracted, ((), ())), precision=lax.Precision.HIGHEST)
     y = y if alpha == 1 else alpha * y
-    return y if c is None else y + fitted(c if beta == 1 else beta * c, y)
+    return y if c is None else y + fit_rank(c if beta == 1 else beta * c, y)
 
 
 def einsum(*tensors: Array, equation: str) -> Array:
@@ -56,7 +56,7 @@ def per_channel(values: Array, x: Array) -> Array:
 
 def scaler(x: Array, *, offset: tuple[float, ...], scale: tuple[float, ...]) -> Array:
     require(x.ndim <= 2, f"needs rows of features, not {list(x.shape)}")
-    shift, factor = (fitted(np.array(values, x.dtype), x) for values in (offset, scale))
+    shift, factor = (fit_rank(np.array(values, x.dtype), x) for values in (offset, scale))
     return (x - shift) * factor
 
 
@@ -76,7 +76,7 @@ def imputer(
             f"replaces {np.float32(marker)!s}, which is another number in float32 than in "
             "float64; mark missing values with NaN or a whole number"
         )
-    return jnp.where(jnp.isnan(x) if marker is None else x == marker, fitted(values, x), x)
+    return jnp.where(jnp.isnan(x) if marker is None else x == marker, fit_rank(values, x), x)
 
 
 def dropout(x: Array, *, ratio: Any = 0.5, seed: int = 0, training_mode: Any = False) -> Array:
@@ -99,7 +99,7 @@ def leaky_relu(x: Array, *, alpha: float) -> Array:
 
 
 def prelu(x: Array, slope: Array) -> Array:
-    return jnp.where(x >= 0, x, fitted(slope, x) * x)
+    return jnp.where(x >= 0, x, fit_rank(slope, x) * x)
 
 
 def elu(x: Array, *, alpha: float) -> Array:
@@ -128,13 +128,13 @@ def swish(x: Array, *, alpha: float) -> Array:
 
 
 def gelu(x: Array, *, approximate: str) -> Array:
-    supported("approximate", approximate, "none", "tanh")
+    require_choice("approximate", approximate, "none", "tanh")
     if approximate == "tanh":
         return 0.5 * x * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return 0.5 * x * (1 + lax.erf(x / math.sqrt(2)))
 
 
-def normalised(function: Callable[..., Array]) -> Callable[..., Array]:
+def softmax_operator(function: Callable[..., Array]) -> Callable[..., Array]:
     """Softmax or its logarithm. Before opset 13 they span every axis from `axis` on."""
 
     def apply(x: Array, *, axis: int, opset: int) -> Array:
@@ -146,4 +146,4 @@ def normalised(function: Callable[..., Array]) -> Callable[..., Array]:
     return apply
 
 
-softmax, log_softmax = normalised(jax.nn.softmax), normalised(jax.nn.log_softmax)
+softmax, log_softmax = softmax_operator(jax.nn.softmax), softmax_operator(jax.nn.log_softmax)

@@ -97,11 +97,11 @@ def needed_nodes(model: Any, given: list[str]) -> list[Any]:
         if operator_name(node) not in OPERATORS or (_domain(node), node.op_type) in redefined
     }
     if unknown:
-        raise OnnxError(_unsupported(unknown))
+        raise OnnxError(_unsupported_message(unknown))
     return nodes
 
 
-def _unsupported(names: set[str]) -> str:
+def _unsupported_message(names: set[str]) -> str:
     cause = next((what for key, what in _NOT_NETWORKS.items() if any(key in n for n in names)), "")
     if cause:
         remedy = f"{cause} cannot be read, so for a classifier, {USE_PREDICTIONS}"

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.io._onnx.errors import OnnxError, check_size, require, supported
+from pacjax.io._onnx.errors import OnnxError, check_size, require, require_choice
 
 Tensor = Any  # a NumPy array in shape arithmetic, and a JAX array elsewhere
 Ints = tuple[int, ...]
@@ -89,7 +89,7 @@ def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
 
 
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    supported("mode", mode, "DCR", "CRD")
+    require_choice("mode", mode, "DCR", "CRD")
     require(blocksize > 0, f"has the blocksize {blocksize}")
     batch, _, height, width = x.shape
     if mode == "DCR":
@@ -192,7 +192,7 @@ def pad(
     constant_value: Any = None,
     axes: Ints | None = None,
 ) -> Array:
-    supported("mode", mode, "constant", "reflect", "edge", "wrap")
+    require_choice("mode", mode, "constant", "reflect", "edge", "wrap")
     axes = tuple(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
     require(len(pads) == 2 * len(axes), f"has {len(pads)} pads for {len(axes)} axes")
     widths = {axis: (pads[i], pads[i + len(axes)]) for i, axis in enumerate(axes)}
@@ -242,12 +242,12 @@ def resize(
         "round_prefer_floor": lambda t: np.ceil(t - 0.5),
         "round_prefer_ceil": lambda t: np.floor(t + 0.5),
     }
-    supported("mode", mode, "nearest")
-    supported("coordinate_transformation_mode", coordinate_transformation_mode, *shifts)
-    supported("nearest_mode", nearest_mode, *roundings)
-    supported("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
-    supported("antialias", antialias, 0)
-    supported("exclude_outside", exclude_outside, 0)
+    require_choice("mode", mode, "nearest")
+    require_choice("coordinate_transformation_mode", coordinate_transformation_mode, *shifts)
+    require_choice("nearest_mode", nearest_mode, *roundings)
+    require_choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
+    require_choice("antialias", antialias, 0)
+    require_choice("exclude_outside", exclude_outside, 0)
     require(bool(scales) != bool(sizes), "needs either scales or sizes")
     axes = tuple(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
     scales = scales or tuple(n / x.shape[axis] for n, axis in zip(sizes, axes, strict=True))

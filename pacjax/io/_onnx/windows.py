@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.io._onnx.errors import OnnxError, check_size, require, supported
+from pacjax.io._onnx.errors import OnnxError, check_size, require, require_choice
 from pacjax.io._onnx.layers import per_channel
 from pacjax.io._onnx.shapes import Ints, take
 
@@ -42,12 +42,12 @@ class _Axis(NamedTuple):
     def inside(self) -> np.ndarray:
         return (self.taps() >= 0) & (self.taps() < self.length)
 
-    def padded(self, total: int, auto_pad: str) -> "_Axis":
+    def pad(self, total: int, auto_pad: str) -> "_Axis":
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return self._replace(before=before, after=total - before)
 
 
-def _ambiguous(combination: str) -> OnnxError:
+def _ambiguity(combination: str) -> OnnxError:
     return OnnxError(
         f"combines {combination}, which runtimes read differently; export with explicit padding"
     )
@@ -59,7 +59,7 @@ def _axes(
     rank = x.ndim - 2
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     pads = pads or (0,) * 2 * rank
-    supported("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    require_choice("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     require(
         0 < rank == len(kernel) == len(strides) == len(dilations) and len(pads) == 2 * rank,
         f"has a window that does not match the axes of {list(x.shape)}",
@@ -67,25 +67,25 @@ def _axes(
     require(min(*kernel, *strides, *dilations) > 0 <= min(pads), "has a size that is out of range")
     require(auto_pad == "NOTSET" or not any(pads), "has both auto_pad and pads")
     if auto_pad.startswith("SAME") and max(dilations) > 1:
-        raise _ambiguous("auto_pad with dilations")
+        raise _ambiguity("auto_pad with dilations")
     fields = zip(x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
     return [_Axis(*values) for values in fields]
 
 
-def _sliding(axis: _Axis, auto_pad: str, ceil_mode: int = 0) -> _Axis:
+def _slide(axis: _Axis, auto_pad: str, ceil_mode: int = 0) -> _Axis:
     if auto_pad.startswith("SAME"):
         total = (axis.length - 1) // axis.stride * axis.stride + axis.span - axis.length
         # Clamping a negative total keeps the first window at the front, and halving it does not.
         if total < (-1 if auto_pad == "SAME_UPPER" else -2):
-            raise _ambiguous("auto_pad with a stride longer than the window")
-        axis = axis.padded(max(total, 0), auto_pad)
+            raise _ambiguity("auto_pad with a stride longer than the window")
+        axis = axis.pad(max(total, 0), auto_pad)
     require(axis.slack >= 0, "has a window larger than its padded input")
     if ceil_mode:
         overhang = -axis.slack % axis.stride
         # A last window that would start beyond the input is dropped.
         if axis.slack + overhang < axis.before + axis.length:
             if overhang and auto_pad != "NOTSET":
-                raise _ambiguous("auto_pad with ceil_mode")
+                raise _ambiguity("auto_pad with ceil_mode")
             return axis._replace(overhang=overhang)
     return axis
 
@@ -108,9 +108,7 @@ def conv(
     pads: Ints = (),
 ) -> Array:
     _check_kernel(x, w, kernel_shape, group)
-    axes = [
-        _sliding(a, auto_pad) for a in _axes(x, w.shape[2:], strides, dilations, pads, auto_pad)
-    ]
+    axes = [_slide(a, auto_pad) for a in _axes(x, w.shape[2:], strides, dilations, pads, auto_pad)]
     y = lax.conv_general_dilated(
         x,
         w,
@@ -144,10 +142,10 @@ def conv_transpose(
         require(0 <= extra < max(axis.stride, axis.dilation), "has output_padding out of range")
         if auto_pad.startswith("SAME"):
             if extra or axis.span < axis.stride:
-                raise _ambiguous("auto_pad with output_padding or a stride longer than the window")
+                raise _ambiguity("auto_pad with output_padding or a stride longer than the window")
             if opset < 11 and (axis.span - axis.stride) % 2:
-                raise _ambiguous("uneven auto_pad with an opset before 11")
-            axis = axis.padded(axis.span - axis.stride, auto_pad)
+                raise _ambiguity("uneven auto_pad with an opset before 11")
+            axis = axis.pad(axis.span - axis.stride, auto_pad)
         padding.append((axis.span - 1 - axis.before, axis.span - 1 - axis.after + extra))
     # This is a convolution of the spread-out input with the mirrored kernel, whose input and
     # output channels change places within each group.
@@ -167,9 +165,9 @@ def conv_transpose(
     return y if b is None else y + per_channel(b, y)
 
 
-def _pooled(axes: list[_Axis], auto_pad: str, ceil_mode: int) -> list[_Axis]:
-    supported("ceil_mode", ceil_mode, 0, 1)
-    axes = [_sliding(axis, auto_pad, ceil_mode) for axis in axes]
+def _pool_axes(axes: list[_Axis], auto_pad: str, ceil_mode: int) -> list[_Axis]:
+    require_choice("ceil_mode", ceil_mode, 0, 1)
+    axes = [_slide(axis, auto_pad, ceil_mode) for axis in axes]
     require(all(a.inside().any(axis=1).all() for a in axes), "has a window that is all padding")
     return axes
 
@@ -198,7 +196,9 @@ def max_pool(
     storage_order: int = 0,
 ) -> Array:
     del storage_order  # it applies only to the output of indices, which is refused
-    axes = _pooled(_axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode)
+    axes = _pool_axes(
+        _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode
+    )
     if all(axis.dilation == 1 for axis in axes):
         return _reduce(x, -np.inf, lax.max, axes)
     # JAX has no gradient for a dilated maximum. Gather each window instead, with one of its own
@@ -221,8 +221,10 @@ def average_pool(
     pads: Ints = (),
     ceil_mode: int = 0,
 ) -> Array:
-    supported("count_include_pad", count_include_pad, 0, 1)
-    axes = _pooled(_axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode)
+    require_choice("count_include_pad", count_include_pad, 0, 1)
+    axes = _pool_axes(
+        _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode
+    )
     total = _reduce(x, 0.0, lax.add, axes)
     check_size(total.shape)
     # The overhang is not padding, so it never counts, as in PyTorch and onnxruntime. The evaluator

@@ -32,7 +32,7 @@ from pacjax.properties.internal import (
     dense_size,
     disjoin,
     nearest,
-    swapped,
+    swap_error,
 )
 
 MAX_BYTES = 32 * 2**20
@@ -118,7 +118,7 @@ class Reader:
             cases.append(Case(lower, upper, tuple(dense(c, n_inputs, n_outputs) for c in clauses)))
             kept += clauses
         if not cases:
-            name, _ = self.declared.named(Variable(True, empty))
+            name, _ = self.declared.locate(Variable(True, empty))
             raise LineError(
                 self.bounded[empty],
                 f"the bounds on {name} contradict each other and no input box is left; put each "
@@ -208,11 +208,11 @@ class Reader:
 
     def refuse_swapped(self, variables: list[Variable]) -> None:
         if variables:
-            raise swapped(self.declared.named(variable)[0] for variable in variables)
+            raise swap_error(self.declared.locate(variable)[0] for variable in variables)
 
     def check_bounded(self, limits: NDArray[np.float64], side: str, operator: str) -> None:
         if np.isinf(limits).any():
-            name, line = self.declared.named(Variable(True, int(np.argmax(np.isinf(limits)))))
+            name, line = self.declared.locate(Variable(True, int(np.argmax(np.isinf(limits)))))
             raise LineError(
                 line,
                 f"{name} has no {side} bound; assert ({operator} {name} ...) in every alternative",

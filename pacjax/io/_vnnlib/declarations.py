@@ -66,7 +66,7 @@ class Version1:
                 )
         return len(found)
 
-    def named(self, variable: Variable) -> tuple[str, int]:
+    def locate(self, variable: Variable) -> tuple[str, int]:
         """Its name, and the line that declares it."""
         return f"{'X' if variable.is_input else 'Y'}_{variable.position}", self._lines[variable]
 
@@ -79,7 +79,7 @@ class _Tensor(NamedTuple):
     element: str
 
 
-def _indexed(node: Node) -> tuple[str, tuple[int, ...]] | None:
+def _subscript(node: Node) -> tuple[str, tuple[int, ...]] | None:
     """The name and the numbers of a word such as X[0,1]. A scalar has none."""
     match = _INDEXED.fullmatch(node.word) if node.arguments is None else None
     return (match[1], tuple(map(int, re.findall(r"\d+", match[2] or "")))) if match else None
@@ -116,7 +116,9 @@ class Version2:
     def _declare_tensor(self, node: Node) -> None:
         match node.word, node.arguments:
             case "declare-input" | "declare-output", [name, kind] if (
-                _indexed(name) == (name.word, ()) and "[" in kind.word and (typed := _indexed(kind))
+                _subscript(name) == (name.word, ())
+                and "[" in kind.word
+                and (typed := _subscript(kind))
             ):
                 element, shape = typed
                 complaint = self._objection(name, element, shape)
@@ -150,7 +152,7 @@ class Version2:
         return None
 
     def find(self, node: Node) -> Variable | None:
-        name, indices = _indexed(node) or ("", ())
+        name, indices = _subscript(node) or ("", ())
         if (tensor := self._tensors.get(name)) is None:
             return None
         if len(indices) != len(tensor.shape) or any(map(int.__ge__, indices, tensor.shape)):
@@ -180,7 +182,7 @@ class Version2:
         )
         return (Interface(inputs, outputs),)
 
-    def named(self, variable: Variable) -> tuple[str, int]:
+    def locate(self, variable: Variable) -> tuple[str, int]:
         """Its name, and the line that declares it."""
         side, position = variable
         *_, name = (

@@ -127,7 +127,7 @@ def term(node: Node, declared: Callable[[Node], Variable | None]) -> Term:
     if node.word == "+":
         return _sum(node, first, *rest, subtract=False)
     if node.word == "-":
-        return _sum(node, first, *rest, subtract=True) if rest else _scaled(node, first, -_ONE)
+        return _sum(node, first, *rest, subtract=True) if rest else _scale(node, first, -_ONE)
     return _product(node, first, rest)
 
 
@@ -139,9 +139,9 @@ def _sum(node: Node, first: Term, *rest: Term, subtract: bool) -> Term:
     combine = Fraction.__sub__ if subtract else Fraction.__add__
     weights, constant = dict(first.weights), first.constant
     for other in rest:
-        constant = _modest(node, combine(constant, other.constant))
+        constant = _check_bits(node, combine(constant, other.constant))
         for name, weight in other.weights.items():
-            weights[name] = _modest(node, combine(weights.get(name, _ZERO), weight))
+            weights[name] = _check_bits(node, combine(weights.get(name, _ZERO), weight))
     return Term(weights, constant)
 
 
@@ -155,16 +155,16 @@ def _product(node: Node, first: Term, rest: Iterable[Term]) -> Term:
             first, other = other, first
         if divide and not other.constant:
             raise LineError(node.line, f"{node} divides by zero; correct the divisor")
-        factor = _modest(node, factor / other.constant if divide else factor * other.constant)
-    return _scaled(node, first, factor)
+        factor = _check_bits(node, factor / other.constant if divide else factor * other.constant)
+    return _scale(node, first, factor)
 
 
-def _scaled(node: Node, value: Term, factor: Fraction) -> Term:
-    weights = {name: _modest(node, weight * factor) for name, weight in value.weights.items()}
-    return Term(weights, _modest(node, value.constant * factor))
+def _scale(node: Node, value: Term, factor: Fraction) -> Term:
+    weights = {name: _check_bits(node, weight * factor) for name, weight in value.weights.items()}
+    return Term(weights, _check_bits(node, value.constant * factor))
 
 
-def _modest(node: Node, value: Fraction) -> Fraction:
+def _check_bits(node: Node, value: Fraction) -> Fraction:
     """Exact arithmetic slows down without limit unless its results are kept short."""
     if max(value.numerator.bit_length(), value.denominator.bit_length()) > MAX_BITS:
         raise LineError(node.line, f"{node} needs over {MAX_BITS:,} bits; simplify its numbers")
