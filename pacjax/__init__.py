@@ -84,13 +84,9 @@ __all__ = [
 _HOMES = {
     "bisect": "_numerics.roots",
     "rounded": "_outward",
-    **dict.fromkeys(
-        ("Certificate", "certify", "certify_noise", "check", "quantify", "screen"), "certificates"
-    ),
-    **dict.fromkeys(
-        ("Predictions", "certify_predictions", "compare", "predict", "stratify"), "certificates"
-    ),
-    **dict.fromkeys(("certify_tolerance", "prove"), "certificates"),
+    **dict.fromkeys(("Certificate", "Predictions", "check", "compare", "predict"), "certificates"),
+    **dict.fromkeys(("prove", "quantify", "screen", "stratify"), "certificates"),
+    **{name: "certificates" for name in __all__ if name.startswith("certify")},
     **dict.fromkeys(("load_certificate", "load_onnx", "load_vnnlib", "save_certificate"), "io"),
     **dict.fromkeys(("open_sweep", "sweep"), "sweeps"),
 }

@@ -81,5 +81,5 @@ def check_points(name: str, x: Any) -> Any:
 
 
 def check_count(name: str, count: int, least: int) -> None:
-    if not hasattr(count, "__index__") or operator.index(count) < least:
+    if is_traced(count) or not hasattr(count, "__index__") or operator.index(count) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, but is {count!r}")

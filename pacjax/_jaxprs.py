@@ -2,14 +2,16 @@
 
 import enum
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, primitives
+
+T = TypeVar("T")
 
 # Each of these computes what the jaxpr in the named parameter does.
 CALLS = {
@@ -82,6 +84,31 @@ def constants(closed: Any) -> Iterator[Any]:
         yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
         for inner in _inner_jaxprs(eqn):
             yield from constants(inner)
+
+
+def interpret(
+    closed: Any,
+    arguments: Iterable[T],
+    constant: Callable[[Any, Any], T],
+    equation: Callable[[JaxprEqn, list[T]], list[T]],
+) -> list[T]:
+    """Run a program, through its calls, on whatever `constant(value, type)` and `equation` give."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        values[var] = constant(value, var.aval)
+
+    def read(atom: Any) -> T:
+        return constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        operands = [*map(read, eqn.invars)]
+        if eqn.primitive in CALLS:
+            results = interpret(eqn.params[CALLS[eqn.primitive]], operands, constant, equation)
+        else:
+            results = equation(eqn, operands)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return [*map(read, jaxpr.outvars)]
 
 
 def is_sharded(closed: Any) -> bool:
@@ -171,26 +198,10 @@ class _Hasher:
         inputs = [
             _hash_parts("input", str(i), _type_text(var.aval)) for i, var in enumerate(variables)
         ]
-        return _hash_parts(*self._results(closed, inputs), self._effects)
-
-    def _results(self, closed: Any, arguments: Sequence[bytes]) -> list[bytes]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        hashes = dict(zip(jaxpr.invars, arguments, strict=True))
-        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            hashes[var] = _of_constant(value, var.aval)
-
-        def read(atom: Any) -> bytes:
-            return _of_constant(atom.val, atom.aval) if isinstance(atom, Literal) else hashes[atom]
-
-        for eqn in jaxpr.eqns:
-            results = self._equation(eqn, [read(atom) for atom in eqn.invars])
-            hashes.update(zip(eqn.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+        return _hash_parts(*interpret(closed, inputs, _of_constant, self._equation), self._effects)
 
     def _equation(self, eqn: JaxprEqn, operands: list[bytes]) -> list[bytes]:
         name, types = eqn.primitive.name, [_type_text(var.aval) for var in eqn.outvars]
-        if eqn.primitive in CALLS:
-            return self._results(eqn.params[CALLS[eqn.primitive]], operands)
         is_idle_cast = name == "convert_element_type" and types == [_type_text(eqn.invars[0].aval)]
         if name in IDENTITIES or is_idle_cast:
             return operands

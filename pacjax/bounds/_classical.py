@@ -9,6 +9,7 @@ from jax import Array
 from pacjax._domains import (
     AMOUNT,
     CONFIDENCE,
+    DIVERGENCE,
     LOSS_RANGE,
     PROBABILITY,
     RATE,
@@ -23,7 +24,6 @@ from pacjax._numerics.elementary import log1p, negligible, round_up
 
 _HITS = replace(AMOUNT, rounding=-1, at_most="n")
 _TRIALS = replace(SAMPLE_SIZE, rounding=+1)
-_BUDGET = Domain("at least 0", lambda c: c >= 0, 1, rounding=+1)
 _HYPOTHESES = Domain("finite and at least 1", lambda m: (m >= 1) & (m < math.inf), 1, rounding=+1)
 _REGION = {"n_outside": SAMPLE_SIZE, "mass": PROBABILITY, "delta": CONFIDENCE}
 _BOUNDED_LOSS = {"empirical_risk_outside": RISK, "loss_range": LOSS_RANGE, "risk_inside": RISK}
@@ -281,7 +281,7 @@ def mass_lower(hits: Array, n: Array, alpha: Array) -> Array:
     return binomial.rate_limits(n - hits, hits, alpha)[1]
 
 
-@bound(q=RATE, budget=_BUDGET)
+@bound(q=RATE, budget=DIVERGENCE)
 def kl_inverse(q: Array, budget: Array) -> Array:
     r"""The largest $p$ with $q \ln\frac{q}{p} + (1 - q) \ln\frac{1 - q}{1 - p} \le$ `budget`.
 

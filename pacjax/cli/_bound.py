@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from pacjax import bounds, planning, published
 from pacjax._outward import rounded
 from pacjax.certificates.internal import delta_warnings
+from pacjax.cli._forms import parameter, with_parameters
 from pacjax.cli._output import Json, check_target, console, print_json, status, warn
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -48,6 +49,35 @@ _QUANTITIES = {
     "published-flip-rate-bound": "flip_rate",
 }
 
+# The help of each flag that takes a number.
+_HELP = {
+    "errors": "Test points that the model got wrong.",
+    "empirical_risk": "Mean loss over all test points.",
+    "n": "Number of test points. For risk-difference, the disagreements that were labelled.",
+    "empirical_risk_outside": "Mean loss over those outside the verified region.",
+    "n_outside": "Number of test points outside the verified region.",
+    "mass": "Probability of the verified region.",
+    "delta": "Probability that the bound fails; 0.05 by default.",
+    "loss_range": "The largest possible loss; 1 by default.",
+    "risk_inside": "Upper bound on the risk within the region; 0 by default.",
+    "hypotheses": "Number of models that hoeffding must cover at once; 1 by default.",
+    "divergence": "For the PAC-Bayes bounds, KL(posterior, prior) in nats.",
+    "flip_rate": "For published-flip-rate-bound, the flip rate on the sample.",
+    "hits": "For mass-lower and the stratified bounds, the points that fell in the region.",
+    "alpha": "For mass-lower, the probability that it fails; 0.05 by default.",
+    "rate": "For binomial-tail, the true error rate.",
+    "q": "For kl-inverse, the observed rate.",
+    "budget": "For kl-inverse, the largest divergence.",
+    "target": "Exit with status 1 unless the risk is bounded by this. For verified-p-value, the "
+    "risk to test against. For risk-difference, the largest difference to accept.",
+    "errors_inside": "For the stratified bounds, the errors among the labels inside the region.",
+    "n_inside": "The number of those labels.",
+    "errors_outside": "The errors among the labels outside the region.",
+    "n_pool": "Number of unlabelled points, among which hits or disagreements were counted.",
+    "worse": "For risk-difference, the labelled points on which only the old model is right.",
+    "better": "Those on which only the new model is right.",
+    "disagreements": "The points of the pool on which the two models disagree.",
+}
 _COUNTS = ("errors", "errors_inside", "errors_outside", "hits", "worse", "better", "disagreements")
 
 _FUNCTIONS = SOUND | {name: PUBLISHED[name] for name in _QUANTITIES if name in PUBLISHED}
@@ -69,69 +99,14 @@ def _arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def bound(
-    name: Annotated[str, Parameter(help=f"One of {', '.join(_FUNCTIONS)}.")],
-    /,
-    *,
-    errors: float | None = None,
-    empirical_risk: float | None = None,
-    n: float | None = None,
-    empirical_risk_outside: float | None = None,
-    n_outside: float | None = None,
-    mass: float | None = None,
-    delta: float | None = None,
-    loss_range: float | None = None,
-    risk_inside: float | None = None,
-    hypotheses: float | None = None,
-    divergence: float | None = None,
-    flip_rate: float | None = None,
-    hits: float | None = None,
-    alpha: float | None = None,
-    rate: float | None = None,
-    q: float | None = None,
-    budget: float | None = None,
-    target: float | None = None,
-    as_json: Json = False,
-    errors_inside: float | None = None,
-    n_inside: float | None = None,
-    errors_outside: float | None = None,
-    n_pool: float | None = None,
-    worse: float | None = None,
-    better: float | None = None,
-    disagreements: float | None = None,
+    name: Annotated[str, Parameter(help=f"One of {', '.join(_FUNCTIONS)}.")], /, **flags: Any
 ) -> int:
     """Evaluate one bound from numbers.
 
     Example: `pacjax bound verified-clopper-pearson --errors 5 --n-outside 66 --mass 0.3423`
-
-    Args:
-        errors: Test points that the model got wrong.
-        empirical_risk: Mean loss over all test points.
-        n: Number of test points. For risk-difference, the disagreements that were labelled.
-        empirical_risk_outside: Mean loss over those outside the verified region.
-        n_outside: Number of test points outside the verified region.
-        mass: Probability of the verified region.
-        delta: Probability that the bound fails; 0.05 by default.
-        loss_range: The largest possible loss; 1 by default.
-        risk_inside: Upper bound on the risk within the region; 0 by default.
-        hypotheses: Number of models that hoeffding must cover at once; 1 by default.
-        divergence: For the PAC-Bayes bounds, KL(posterior, prior) in nats.
-        flip_rate: For published-flip-rate-bound, the flip rate on the sample.
-        hits: For mass-lower and the stratified bounds, the points that fell in the region.
-        alpha: For mass-lower, the probability that it fails; 0.05 by default.
-        rate: For binomial-tail, the true error rate.
-        q: For kl-inverse, the observed rate.
-        budget: For kl-inverse, the largest divergence.
-        target: Exit with status 1 unless the risk is bounded by this. For verified-p-value, the
-            risk to test against. For risk-difference, the largest difference to accept.
-        errors_inside: For the stratified bounds, the errors among the labels inside the region.
-        n_inside: The number of those labels.
-        errors_outside: The errors among the labels outside the region.
-        n_pool: Number of unlabelled points, among which hits or disagreements were counted.
-        worse: For risk-difference, the labelled points on which only the old model is right.
-        better: Those on which only the new model is right.
-        disagreements: The points of the pool on which the two models disagree.
     """
-    given = {key: value for key, value in locals().items() if isinstance(value, float)}
+    as_json = flags.pop("as_json", False)
+    given = {key: flags[key] for key in _HELP if flags.get(key) is not None}
     function, name = look_up(name, _FUNCTIONS), name.replace("_", "-")
     quantity, sound = _QUANTITIES.get(name, "risk_upper"), name in SOUND
     goal = given.pop("target", None) if quantity.endswith("_upper") else None
@@ -161,3 +136,9 @@ def bound(
         )
         console().print(f"{quantity} = {shown}{stated}{'' if sound else ' (not a guarantee)'}")
     return status(value, goal)
+
+
+_FLAGS = [parameter(name, float, about) for name, about in _HELP.items()]
+_JSON = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Json)
+_FLAGS.insert([*_HELP].index("target") + 1, _JSON)
+with_parameters(bound, _FLAGS)

@@ -8,6 +8,7 @@ through those in `_OPERATIONS`. `docs/saved.md` has the format.
 
 import enum
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -80,47 +81,25 @@ _OPERATIONS: dict[str, Callable] = {
 }
 
 
-class _Writer:
-    """Numbers a program's values: its inputs first, and then each step's results."""
-
-    def __init__(self, inputs: int) -> None:
-        self.steps: list[tuple[range, list[int], Any]] = []
-        self.count = inputs
-
-    def _add(self, what: Any, operands: list[int], results: int) -> list[int]:
-        self.steps.append((numbers := range(self.count, self.count + results), operands, what))
-        self.count += results
-        return [*numbers]
-
-    def read(self, closed: Any, arguments: Sequence[int]) -> list[int]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        numbers = dict(zip(jaxpr.invars, arguments, strict=True))
-        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            (numbers[var],) = self._add((value, var.aval.dtype), [], 1)
-
-        def number(atom: Any) -> int:
-            if hasattr(atom, "val"):  # a literal
-                return self._add((atom.val, atom.aval.dtype), [], 1)[0]
-            return numbers[atom]
-
-        for eqn in jaxpr.eqns:
-            results = operands = [*map(number, eqn.invars)]
-            if eqn.primitive in _jaxprs.CALLS:
-                results = self.read(eqn.params[_jaxprs.CALLS[eqn.primitive]], operands)
-            elif _jaxprs.has_side_effect(eqn):
-                raise ValueError(f"its operation '{eqn.primitive}' has a side effect")
-            elif eqn.primitive.name not in _jaxprs.IDENTITIES:
-                results = self._add(eqn, operands, len(eqn.outvars))
-            numbers.update(zip(eqn.outvars, results, strict=True))
-        return [*map(number, jaxpr.outvars)]
-
-
 def _write_program(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """A program as plain data. Its constants are added to `arrays`."""
-    inputs = len(getattr(closed, "jaxpr", closed).invars)
-    outputs = (writer := _Writer(inputs)).read(closed, range(inputs))
+    # Values are numbered: the inputs first, and then each step's results.
+    numbers, found = itertools.count(), []
+
+    def add(what: Any, operands: list[int], count: int) -> list[int]:
+        found.append((results := [*itertools.islice(numbers, count)], operands, what))
+        return results
+
+    def equation(eqn: JaxprEqn, operands: list[int]) -> list[int]:
+        if _jaxprs.has_side_effect(eqn):
+            raise ValueError(f"its operation '{eqn.primitive}' has a side effect")
+        is_identity = eqn.primitive.name in _jaxprs.IDENTITIES
+        return operands if is_identity else add(eqn, operands, len(eqn.outvars))
+
+    inputs = [next(numbers) for _ in getattr(closed, "jaxpr", closed).invars]
+    outputs = _jaxprs.interpret(closed, inputs, lambda x, t: add((x, t.dtype), [], 1)[0], equation)
     needed, steps = {*outputs}, []
-    for results, operands, what in reversed(writer.steps):
+    for results, operands, what in reversed(found):
         if needed.isdisjoint(results):
             continue
         needed.update(operands)
@@ -131,7 +110,7 @@ def _write_program(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]
             arrays[step["constant"]] = np.asarray(*what)
         else:
             raise ValueError(f"it has a constant of the type {what[1]}, which NumPy cannot save")
-        steps.append(step | {"results": [*results]})
+        steps.append(step | {"results": results})
     return {"steps": steps[::-1], "outputs": outputs}
 
 

@@ -105,16 +105,13 @@ def flip_rate_bound(
 
     With $\bar f$ the mean flip probability at $N$ points, it is
     $\frac12 \mathrm{kl}^{-1}(2 \bar f, \ln(1 / \delta) / N)$. With more than two classes, $f$ is
-    the upper of `flip_limits`, and both factors go.
+    the upper of `flip_limits`, and both factors go. The vote and the noise are given as for that
+    function, or for `flip_probability`.
 
     Args:
-        weights: A vector for a binary vote, or a row for each class.
-        bias: One number, or one for each class.
         x: A row for each point. They need no labels, but must be independent draws that had no
             part in choosing the vote or the noise.
-        sigma: The noise's standard deviation: one number, or one for each feature.
         delta: The probability that the bound fails.
-        covariance: The noise's covariance matrix, in place of `sigma`.
 
     Examples:
         >>> x = jnp.linspace(1, 2, 200)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import as_float, as_numbers, is_traced, require
+from pacjax._arguments import as_float, as_numbers, check_count, is_traced, require
 from pacjax._numerics.elementary import epsilon, smallest, with_value
 from pacjax.verify import Domain, Graph, Interval, Model
 from pacjax.verify.internal import (
@@ -37,12 +37,6 @@ Noise = Literal["gaussian", "uniform"]
 def check_law(law: Any) -> None:
     if law not in ("gaussian", "uniform"):
         raise ValueError(f'law must be "gaussian" or "uniform", but is {law!r}')
-
-
-def _check_steps(steps: Any) -> int:
-    if not isinstance(steps, int | np.integer) or steps < 0:
-        raise ValueError(f"steps must be a whole number from 0, and not traced, but is {steps!r}")
-    return int(steps)
 
 
 def _farthest(like: Array) -> float:
@@ -131,7 +125,7 @@ def failure_bound(
         >>> print(f"{failure_bound(model, jnp.ones(4), label=0, scale=0.25):.1e}")
         9.9e-10
     """
-    steps = _check_steps(steps)
+    check_count("steps", steps, 0)
     graph, noisy, unsafe, valid = prepare_query(model, x, label, ("scale", scale), law, domain)
     query = graph, noisy, unsafe
     if deviations is None:
@@ -142,7 +136,7 @@ def failure_bound(
         valid &= (z >= 0) & (z < jnp.inf)
     found = log_mass(*query, Placement(z))
     if steps:
-        found = jnp.fmin(found, log_mass(*query, tune_placement(*query, z, steps)))
+        found = jnp.fmin(found, log_mass(*query, tune_placement(*query, z, int(steps))))
     found = jnp.where(found < NOTHING / 2, -jnp.inf, found) if log else probability(found)
     return jnp.where(valid, found, jnp.nan)
 
@@ -179,24 +173,21 @@ def largest_scale(
         >>> print(f"{largest_scale(model, jnp.ones(4), 0, 1e-9, max_scale=1):.3f}")
         0.250
     """
-    steps, factors = _check_steps(steps), ("widths", 1 if widths is None else widths)
+    check_count("steps", steps, 0)
     check_size("max_scale", max_scale, 2)
     check_size("target", target, 2)
     if not is_traced(target):
         number = as_numbers("target", target)
         require((number > 0) & (number < 1), "target must be in (0, 1)", it=number)
+    factors = "widths", 1 if widths is None else widths
     graph, unit, unsafe, valid = prepare_query(model, x, label, factors, law, domain)
     dtype = unit.centre.dtype
     # Before it is narrowed, where a small target would underflow.
-    wanted = (
-        jnp.log(as_float(target, dtype))
-        if is_traced(target)
-        else np.log(as_numbers("target", target))
-    )
+    wanted = jnp.log(as_float(target, dtype)) if is_traced(target) else np.log(number)
     wanted, most = as_float(wanted, dtype), as_float(max_scale, dtype)
     valid &= (wanted < 0) & (wanted > -jnp.inf) & (most >= 0) & (most < jnp.inf)
     # As in `prepare_query`, the noise must stay well within what stands for an infinite limit.
     room = ((_farthest(most) - abs(unit.centre)) / (64 * unit.scale)).min()
     most = jnp.minimum(most, jax.lax.stop_gradient(room))
     goal = Goal(unit, unsafe, jnp.where(valid, wanted, -1), jnp.where(valid, most, 0))
-    return jnp.where(valid, largest_multiple(graph, goal, steps), jnp.nan)
+    return jnp.where(valid, largest_multiple(graph, goal, int(steps)), jnp.nan)

@@ -80,11 +80,9 @@ def failure_interval(
     Every failure is beyond a face of that bound's polytope, so all draws are made there. If the
     bound is 1e-4, each is then worth 10,000 plain ones. The noise is Gaussian and not clipped. This
     computes in float64, and is not traceable. Fix `sigma` before you see the result.
+    `model`, `x` and `label` are those of `failure_bound`.
 
     Args:
-        model: A JAX function from one example to a vector of scores.
-        x: One example.
-        label: The class that must win. A tie is a failure.
         sigma: The noise's standard deviation: one number, or one for each feature.
         samples: How many points to draw.
         delta: The probability that the interval misses.

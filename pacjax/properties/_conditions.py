@@ -50,9 +50,8 @@ class Inequality(NamedTuple):
         return Inequality(opposite, 0 - self.limit, not self.strict)
 
 
-Sum = tuple[
-    tuple[Variable, float], ...
-]  # Variables in order, with weights of which the first is 1.
+# Variables in order, with weights of which the first is 1.
+Sum = tuple[tuple[Variable, float], ...]
 
 
 class Ranges(dict[Sum, tuple[float, float]]):

@@ -25,6 +25,11 @@ def flat(x: AnyArray) -> Any:
     return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
+def per_box(values: Any, like: Any) -> Any:
+    """One number per box, shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
 def points_per_pass(regions: AnyArray) -> int:
     """How many points to compare with all regions at once, so that memory stays bounded."""
     return max(1, (2**21 if platform() == "cpu" else 2**27) // max(regions.size, 1))

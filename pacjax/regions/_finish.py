@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from pacjax._arguments import check_finite
 from pacjax._precision import double_precision
 from pacjax.regions._anchors import Anchors, Design, Sizes, check_design, precision, rounded_towards
-from pacjax.regions._boxes import Boxes, are_verified, flat
-from pacjax.regions._loss import LOG_RANGE, check_sizes, per_box
+from pacjax.regions._boxes import Boxes, are_verified, flat, per_box
+from pacjax.regions._loss import LOG_RANGE, check_sizes
 from pacjax.verify import Graph, Method, Model
 
 # A box ends this share short of where it stops verifying, so that rounding cannot undo its proof.

@@ -26,7 +26,7 @@ from pacjax.regions._anchors import (
     point_margins,
     precision,
 )
-from pacjax.regions._boxes import AnyArray, Boxes
+from pacjax.regions._boxes import AnyArray, Boxes, per_box
 from pacjax.regions._finish import (
     Coverage,
     PointCounter,
@@ -34,7 +34,7 @@ from pacjax.regions._finish import (
     final_boxes,
     largest_growth,
 )
-from pacjax.regions._loss import LOG_RANGE, in_precision, per_box, soft_mass
+from pacjax.regions._loss import LOG_RANGE, in_precision, soft_mass
 from pacjax.regions._objectives import CompiledObjective, Objective, negative_log
 from pacjax.regions._weights import Weights
 from pacjax.verify import Domain, Graph, Method, Model

@@ -15,7 +15,7 @@ from pacjax import verify
 from pacjax._arguments import as_float, check_points, float_type
 from pacjax._numerics.batching import pieces_of
 from pacjax.regions._anchors import Anchors, Sizes, margin_at
-from pacjax.regions._boxes import AnyArray, batch_size, flat, points_per_pass
+from pacjax.regions._boxes import AnyArray, batch_size, flat, per_box, points_per_pass
 from pacjax.regions._objectives import Objective, check_temperature, negative_log, value_and_slope
 from pacjax.verify import Graph, Method, Model
 from pacjax.verify.internal import check_labels, prepare_classifier
@@ -25,11 +25,6 @@ LOG_RANGE = 25.0
 # The most that one step of Newton's method may change a scale.
 _TRUST = 1.0
 _FEW_FEATURES = 16
-
-
-def per_box(values: Any, like: Any) -> Any:
-    """One number per box, shaped to broadcast against `like`."""
-    return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
 def _in_chunks(one: Callable[[Any], Array], rows: Any, most: int) -> Array:

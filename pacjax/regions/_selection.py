@@ -17,7 +17,7 @@ from pacjax._devices import resident, spread
 from pacjax._frames import check_aligned, check_columns, columns_of
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
-from pacjax.regions._boxes import Boxes, are_verified, batch_size, flat, in_batches
+from pacjax.regions._boxes import Boxes, are_verified, batch_size, flat, in_batches, per_box
 from pacjax.regions._mass import NOWHERE, depth, log_length, soft_share
 from pacjax.regions._objectives import CompiledObjective, Objective
 from pacjax.verify import Domain, Graph, Interval, Method, Model
@@ -185,8 +185,7 @@ class Cubes:
 
     def _at(self, radius: np.ndarray) -> Boxes:
         centres = jnp.asarray(self._centres)
-        radii = jnp.asarray(radius, centres.dtype).reshape(-1, *[1] * (centres.ndim - 1))
-        corners = cube(centres, radii, self._domain)
+        corners = cube(centres, per_box(jnp.asarray(radius, centres.dtype), centres), self._domain)
         return Boxes(np.asarray(corners.lower), np.asarray(corners.upper), self._labels)
 
     def _finalists(self, compiled: CompiledObjective) -> np.ndarray:
@@ -237,11 +236,9 @@ def select_radius(
     A larger shared radius holds more points, but fewer cubes verify. Adam follows the objective's
     gradient through a smooth mass to the radius, from several starts. The best radii that it
     visits are then verified and counted, and the counts decide. This function is not traceable.
+    The classifier, the cubes, `method` and `domain` are given as for `smooth_mass`.
 
     Args:
-        model: The classifier.
-        centres: The cubes' centres, stacked along the first axis.
-        labels: Their classes.
         x: Design points on which to measure mass, apart from the centres.
         y: Their classes.
         objective: Any differentiable JAX function of the mass, to be minimised, such as
@@ -250,8 +247,6 @@ def select_radius(
         max_radius: The largest radius to try.
         shared: If False, each cube gets its own radius. The largest that verifies is then the best
             for any bound that falls with the mass.
-        method: "ibp", "crown" or "alpha-crown".
-        domain: (lower, upper) limits on the input, to which the cubes are clipped.
         progress: Called with a stage's name, the work done and the total.
 
     Examples:

@@ -104,27 +104,18 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     return x
 
 
-def reduction(name: str) -> Callable[..., Tensor]:
+def reduction(reduce: str | Callable[..., Array]) -> Callable[..., Tensor]:
+    """By an array's method, or by a function, which over no axes still applies its other steps."""
+
     def apply(x: Tensor, *, keepdims: int, axes: Ints = (), noop_with_empty_axes: int = 0) -> Any:
         require_choice("keepdims", keepdims, 0, 1)
         require_choice("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
-        if axes == () and noop_with_empty_axes:
+        if axes == () and noop_with_empty_axes and isinstance(reduce, str):
             return x
         require(x.size, "reduces an empty tensor")
-        axis = None if axes == () else axes_of(axes, x.ndim)
-        return getattr(x, name)(axis=axis, keepdims=bool(keepdims)).astype(x.dtype)
-
-    return apply
-
-
-def composite_reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
-    """Over no axes it still applies its other steps, such as squaring."""
-
-    def apply(x: Array, *, keepdims: int, axes: Ints = (), noop_with_empty_axes: int = 0) -> Array:
-        require_choice("keepdims", keepdims, 0, 1)
-        require_choice("noop_with_empty_axes", noop_with_empty_axes, 0, 1)
-        require(x.size, "reduces an empty tensor")
-        axis = axes_of(axes, x.ndim) if axes or noop_with_empty_axes else None
+        axis = None if axes == () and not noop_with_empty_axes else axes_of(axes, x.ndim)
+        if isinstance(reduce, str):
+            return getattr(x, reduce)(axis=axis, keepdims=bool(keepdims)).astype(x.dtype)
         return reduce(x, axis=axis, keepdims=bool(keepdims))
 
     return apply
