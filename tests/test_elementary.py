@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 from pacjax._numerics import beta, elementary
-from pacjax._numerics.beta_quantile import point_at
+from pacjax._numerics.beta import point_at
 
 
 def test_decay_is_accurate_and_never_smaller_in_the_far_tail():

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, stats
 
 from pacjax.distributions import normal, truncated_normal, uniform
-from pacjax.distributions._half_spaces import _inclusion_exclusion, shares_below
+from pacjax.distributions._boxes import _inclusion_exclusion, shares_below
 
 
 def bound(inputs, lower, upper, base, slopes):

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import pacjax
 from pacjax import noise
-from pacjax.noise._held_out import _shortfall
+from pacjax.noise._linear import _shortfall
 
 W, X = np.array([0.62, -0.14]), np.array([1.0, 0.5])
 ROWS = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, -1.0]])

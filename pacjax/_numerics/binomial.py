@@ -9,8 +9,7 @@ from jax import Array
 
 from pacjax._numerics import beta
 from pacjax._numerics.batching import in_chunks
-from pacjax._numerics.beta_quantile import largest_logit, point_at, upper_logit
-from pacjax._numerics.compensated import subtract_products
+from pacjax._numerics.beta import largest_logit, point_at, upper_logit
 from pacjax._numerics.elementary import (
     epsilon,
     log,
@@ -19,6 +18,7 @@ from pacjax._numerics.elementary import (
     round_up,
     slope,
     smallest,
+    subtract_products,
     total_tangent,
     with_value,
 )

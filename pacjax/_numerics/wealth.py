@@ -14,8 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax._numerics.compensated import Pair, accurate_sum, add_pairs
-from pacjax._numerics.elementary import epsilon, log, log_excess, negligible, with_value
+from pacjax._numerics.elementary import (
+    Pair,
+    accurate_sum,
+    add_pairs,
+    epsilon,
+    log,
+    log_excess,
+    negligible,
+    with_value,
+)
 from pacjax._numerics.roots import Bracket, first_root
 
 _MOST_AT_RISK = 0.9  # the share of the wealth that one loss can take

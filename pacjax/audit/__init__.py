@@ -11,14 +11,13 @@ The functions named `stratified_` and `difference_` do the same for labels on bo
 that may hold errors, and for labels where two models disagree.
 """
 
-from pacjax.audit._outcomes import miss_probability
+from pacjax.audit._outcomes import WorstCase, miss_probability, worst_case
 from pacjax.audit._two_rates import (
     difference_miss_probability,
     difference_worst_case,
     stratified_miss_probability,
     stratified_worst_case,
 )
-from pacjax.audit._worst_case import WorstCase, worst_case
 
 __all__ = [
     "WorstCase",

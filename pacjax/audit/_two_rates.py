@@ -10,8 +10,7 @@ from scipy import special
 
 from pacjax._arguments import require
 from pacjax._domains import PROBABILITY
-from pacjax.audit._outcomes import evaluate_bound
-from pacjax.audit._worst_case import WorstCase
+from pacjax.audit._outcomes import WorstCase, evaluate_bound
 
 # The most outcomes, and the pairs of rates tried for each true value.
 _MOST_OUTCOMES, _PLACES = 5_000, 65

@@ -33,13 +33,14 @@ from pacjax.bounds._classical import (
     kl,
     kl_inverse,
     mass_lower,
+    pac_bayes_kl,
     planning_width,
     verified_clopper_pearson,
     verified_hoeffding,
     verified_kl,
     verified_p_value,
+    verified_pac_bayes_kl,
 )
-from pacjax.bounds._pac_bayes import pac_bayes_kl, verified_pac_bayes_kl
 from pacjax.bounds._stratified import (
     risk_difference,
     stratified,

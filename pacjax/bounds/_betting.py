@@ -9,8 +9,7 @@ from jax import Array, lax
 from pacjax._domains import CONFIDENCE, LOSS_RANGE, PROBABILITY, RISK, Domain
 from pacjax._formulas import reduction
 from pacjax._numerics import wealth
-from pacjax._numerics.compensated import accurate_sum
-from pacjax._numerics.elementary import nudge_into, round_up
+from pacjax._numerics.elementary import accurate_sum, nudge_into, round_up
 from pacjax._numerics.kl import kl_inverse
 from pacjax.bounds._classical import over_region
 

@@ -30,7 +30,7 @@ from pacjax.cli._output import (
     warn,
 )
 from pacjax.cli._user_code import load_function
-from pacjax.plot.internal import MOST_NAMES
+from pacjax.plot import MOST_NAMES
 from pacjax.sweeps.internal import Grid, check_call
 
 _MOST_VALUES = 10**7

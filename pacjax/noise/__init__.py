@@ -4,9 +4,8 @@ All but `failure_interval` are array functions: they follow the caller's precisi
 `jit`, `vmap` and `grad`. `pacjax.certify_noise` makes a certificate for any model.
 """
 
-from pacjax.noise._flips import flip_limits, flip_probability
-from pacjax.noise._held_out import flip_rate_bound, largest_sigma
-from pacjax.noise._rare import failure_bound, largest_scale
+from pacjax.noise._linear import flip_limits, flip_probability, flip_rate_bound, largest_sigma
+from pacjax.noise._rare import FailureInterval, failure_bound, failure_interval, largest_scale
 from pacjax.noise._rates import (
     estimated_gaussian_bits,
     estimated_uniform_bits,
@@ -14,7 +13,6 @@ from pacjax.noise._rates import (
     fixed_sequence,
     quantise,
 )
-from pacjax.noise._sampled import FailureInterval, failure_interval
 
 __all__ = [
     "FailureInterval",

@@ -14,11 +14,11 @@ from pacjax.properties._conditions import (
     nearest,
     swap_error,
 )
-from pacjax.properties._interfaces import (
+from pacjax.properties._model import (
     Interface,
     Tensor,
     check_classifier,
     check_declared,
+    in_general,
     interface_of,
 )
-from pacjax.properties._model import in_general

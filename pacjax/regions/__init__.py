@@ -1,13 +1,11 @@
 """Regions of the input space: which points they hold, and how to choose them."""
 
-from pacjax.regions._anchors import Anchors, Sizes, init_boxes
+from pacjax.regions._anchors import Anchors, Sizes, finish_boxes, init_boxes
 from pacjax.regions._boxes import Boxes
-from pacjax.regions._finish import finish_boxes
+from pacjax.regions._cubes import Selection, select_radius, smooth_mass
 from pacjax.regions._fit import Fit, fit
 from pacjax.regions._loss import box_loss
-from pacjax.regions._mass import smooth_mass
 from pacjax.regions._objectives import labelled_objective
-from pacjax.regions._selection import Selection, select_radius
 
 __all__ = [
     "Anchors",

@@ -16,25 +16,24 @@ from jax.typing import ArrayLike
 from pacjax._arguments import check_count
 from pacjax._progress import Progress, silent
 from pacjax.regions._anchors import (
+    LOG_RANGE,
     N_BOXES,
     Anchors,
+    Coverage,
+    PointCounter,
+    ScalableBoxes,
     Sites,
     Sizes,
     check_design,
+    final_boxes,
     first_rows,
     first_sizes,
+    largest_growth,
     point_margins,
     precision,
 )
 from pacjax.regions._boxes import AnyArray, Boxes, per_box
-from pacjax.regions._finish import (
-    Coverage,
-    PointCounter,
-    ScalableBoxes,
-    final_boxes,
-    largest_growth,
-)
-from pacjax.regions._loss import LOG_RANGE, in_precision, soft_mass
+from pacjax.regions._loss import in_precision, soft_mass
 from pacjax.regions._objectives import CompiledObjective, Objective, negative_log
 from pacjax.regions._weights import Weights
 from pacjax.verify import Domain, Graph, Method, Model

@@ -14,14 +14,12 @@ from jax.typing import ArrayLike
 from pacjax import verify
 from pacjax._arguments import as_float, check_points, float_type
 from pacjax._numerics.batching import pieces_of
-from pacjax.regions._anchors import Anchors, Sizes, margin_at
-from pacjax.regions._boxes import AnyArray, batch_size, flat, per_box, points_per_pass
+from pacjax.regions._anchors import LOG_RANGE, Anchors, Sizes, check_sizes, margin_at
+from pacjax.regions._boxes import batch_size, flat, per_box, points_per_pass
 from pacjax.regions._objectives import Objective, check_temperature, negative_log, value_and_slope
 from pacjax.verify import Graph, Method, Model
 from pacjax.verify.internal import check_labels, prepare_classifier
 
-# Logarithms of lengths stay within this, so that float32 can hold the lengths and their ratios.
-LOG_RANGE = 25.0
 # The most that one step of Newton's method may change a scale.
 _TRUST = 1.0
 _FEW_FEATURES = 16
@@ -149,14 +147,6 @@ def soft_mass(
     excess = log_ratios(jnp.arange(counted), best) - growth[best][:, None]
     held = jax.nn.sigmoid(-jax.nn.logsumexp(excess / temperature, axis=1))
     return jnp.where(needed.min(axis=1) < jnp.inf, held, 0).mean(), lax.stop_gradient(growth)
-
-
-def check_sizes(sizes: Sizes, anchors: Anchors, x: AnyArray) -> None:
-    count, *shape = np.shape(anchors.points)
-    if x.shape[1:] != tuple(shape):
-        raise ValueError(f"x must stack points of shape {tuple(shape)}, not be {x.shape}")
-    if (np.shape(sizes.shape), np.shape(sizes.scale)) != ((count, 2, *shape), (count,)):
-        raise ValueError("sizes and anchors must come from the same call of init_boxes")
 
 
 def in_precision(anchors: Anchors, dtype: np.dtype) -> Anchors:

@@ -1,17 +1,31 @@
-"""A grid of numbers and names, cut into chunks that do not depend on the number of devices."""
+"""A grid of numbers and names, and the compiled program that evaluates a function over it.
 
+The grid is cut into chunks that do not depend on the number of devices.
+Each device builds one chunk's cells and evaluates them. Numbers are traced, and mapped with `vmap`.
+A name cannot be traced, so the program holds the function once for each combination of names.
+"""
+
+import hashlib
+import inspect
+import itertools
 import math
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from pacjax._arguments import check_finite
+from pacjax._arguments import check_finite, float_type
+from pacjax._jaxprs import as_array, constants, explaining_tracers
+from pacjax._precision import platform
 
 # The function is traced and compiled once for each combination of names.
 _MOST_COMBINATIONS = 1000
@@ -19,9 +33,13 @@ _MOST_CHUNKS = 10**7
 # A small grid is still cut into enough chunks to occupy every device.
 _FEWEST_CHUNKS, _SMALLEST_CHUNK = 32, 64
 Chunk = dict[str, np.ndarray]
+# A folder of the Zarr store. The hyphen keeps this name apart from every axis.
+PROGRESS = "pacjax-progress"
+# What is safe as a folder's name and as a table's heading. Zarr reserves a leading "__".
+_OUTPUT_NAME = re.compile(r"(?!__)\w([\w -]*\w)?")
 
 
-def _names(axis: str, values: list[Any]) -> np.ndarray:
+def _check_names(axis: str, values: list[Any]) -> np.ndarray:
     for value in values:
         if not isinstance(value, str):
             raise ValueError(f"axis {axis} must be all numbers or all strings, but has {value!r}")
@@ -43,7 +61,7 @@ def _run_shape(lengths: Sequence[int], room: int) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _axis(name: str, values: Any, *, real: bool) -> np.ndarray:
+def _check_axis(name: str, values: Any, *, real: bool) -> np.ndarray:
     """The values as the device will see them, so that results are labelled with what was used."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"an axis must be named after an argument, and {name!r} cannot be one")
@@ -55,7 +73,7 @@ def _axis(name: str, values: Any, *, real: bool) -> np.ndarray:
         )
     if given.dtype.kind in "UTO":
         # From the original, since NumPy turns the numbers in a mixed list into strings.
-        names = _names(name, list(values))
+        names = _check_names(name, list(values))
         if real:
             raise ValueError(f"there is no gradient in {name}, which is an axis of names")
         return names
@@ -85,7 +103,7 @@ class Grid:
             raise ValueError(f"chunk_size must be at least 1, but it is {chunk_size}")
         if unknown := [name for name in real if name not in axes]:
             raise ValueError(f"a gradient must be in an axis, and {unknown[0]!r} is not one")
-        values = {name: _axis(name, axis, real=name in real) for name, axis in axes.items()}
+        values = {name: _check_axis(name, axis, real=name in real) for name, axis in axes.items()}
         lengths = [len(axis) for axis in values.values()]
         cells = math.prod(lengths)
         if cells > _MOST_CHUNKS * chunk_size:
@@ -145,3 +163,184 @@ class Grid:
         if not self.names:
             return self
         return Grid(self.axes, _run_shape(self.shape, math.prod(self.chunk_shape)))
+
+
+def check_call(fn: Callable[..., Any], names: Sequence[str], called: str = "the function") -> None:
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:
+        return  # some built-in callables have none
+    try:
+        signature.bind(**dict.fromkeys(names))
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise ValueError(f"the axes do not fit {called}, which takes {takes}: {error}") from None
+
+
+def _numbers(result: Any) -> dict[str | None, Array]:
+    """What the function returned, by name and in its order. A bare number has the name None."""
+    if isinstance(result, tuple) and hasattr(result, "_asdict"):
+        result = result._asdict()
+    if not isinstance(result, Mapping):
+        result = {None: result}
+    elif not result:
+        raise ValueError("the function returned no outputs")
+    else:
+        for name in result:
+            if not isinstance(name, str) or not _OUTPUT_NAME.fullmatch(name) or name == PROGRESS:
+                raise ValueError(
+                    f"an output cannot be named {name!r}; use letters, digits and underscores, "
+                    "with spaces or hyphens between them"
+                )
+    for name, number in result.items():
+        if not jnp.isscalar(number) or isinstance(number, str | bytes) or jnp.iscomplexobj(number):
+            raise ValueError(
+                "the function must return one real number for each cell, or a dict or NamedTuple "
+                "of them" + f", but its output {name!r} is not one" * (name is not None)
+            )
+    return {name: jnp.asarray(number, float_type(number)) for name, number in result.items()}
+
+
+def _slope_name(output: str | None, axis: str) -> str:
+    return f"d_{axis}" if output is None else f"d_{output}_d_{axis}"
+
+
+class Kernel:
+    """Evaluates chunks of a grid.
+
+    Attributes:
+        outputs: The names of the function's outputs; none if it returns a bare number.
+        variables: The outputs and then each `d_<output>_d_<axis>`, or `value` and each `d_<axis>`.
+        dtype: That of every variable: the widest that the function returns.
+    """
+
+    _returned: tuple[str | None, ...] = ()  # learnt as the function is first traced
+
+    def __init__(
+        self, fn: Callable[..., Any], grid: Grid, gradient: tuple[str, ...], key: Array | None
+    ) -> None:
+        if key is not None and "key" in grid.axes:
+            raise ValueError("an axis cannot be named 'key' in this sweep")
+        check_call(fn, [*grid.axes, *(() if key is None else ("key",))])
+        self._fn, self.grid, self._gradient, self._key = fn, grid, gradient, key
+        self.name = getattr(getattr(fn, "func", fn), "__name__", "function")
+        self._devices = jax.local_devices(backend=platform())
+
+        self._first_cell = np.zeros(len(grid.axes), np.int32), grid.numbers
+        with explaining_tracers("function", "write it with jax.numpy"):
+            self.dtype = jax.tree.leaves(jax.eval_shape(self._cell, *self._first_cell))[0].dtype
+        self.outputs = tuple(name for name in self._returned if name is not None)
+        slopes = (_slope_name(output, axis) for output in self._returned for axis in gradient)
+        self.variables = (*(self.outputs or ["value"]), *slopes)
+        for place, name in enumerate(self.variables):
+            if name in grid.axes:
+                raise ValueError(f"an axis cannot be named {name!r} in this sweep, as a result is")
+            if name in self.variables[:place]:
+                raise ValueError(f"two results would be named {name!r}; rename an output")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the layout, the traced program and every number that the program holds."""
+        layout: tuple[Any, ...] = (list(self.grid.axes), self.grid.chunk_shape)
+        if self.outputs or self.grid.names:
+            layout += (self.outputs, self.variables, self.grid.names)
+        arguments = self._first_cell
+        program = jax.jit(self._cell).lower(*arguments).as_text()
+        digest = hashlib.sha256(repr((program, layout)).encode())
+        # The text of a program leaves large constants out.
+        held = constants(jax.make_jaxpr(self._cell)(*arguments))
+        for array in (*jax.tree.leaves(arguments), *held):
+            digest.update(as_array(array).tobytes())
+        return digest.hexdigest()
+
+    def _variables(self, arguments: dict[str, Any]) -> dict[str, Array]:
+        """The outputs and their slopes, in one cell."""
+
+        def outputs(varied: dict[str, Array]) -> dict[str | None, Array]:
+            found = _numbers(self._fn(**(arguments | varied)))
+            self._returned = self._returned or tuple(found)
+            if {*found} != {*self._returned}:
+                raise ValueError("the function must return the same outputs for every name")
+            return found
+
+        def one(output: str | None, varied: dict[str, Array]) -> Array:
+            return outputs(varied)[output]
+
+        if not self._gradient:
+            return {name or "value": number for name, number in outputs({}).items()}
+        varied = {axis: arguments[axis] for axis in self._gradient}
+        variables: dict[str, Array] = {}
+        if not self._returned:
+            outputs({})
+        # One at a time: in a Jacobian, 0 times one output's infinite slope would spoil them all.
+        for output in self._returned:
+            result, slopes = jax.value_and_grad(partial(one, output))(varied)
+            # A failed cell has no slope, though a bound gives it 0 to protect shared gradients.
+            variables |= {output or "value": result} | {
+                _slope_name(output, axis): jnp.where(
+                    jnp.isnan(result), jnp.nan, slope.astype(result.dtype)
+                )
+                for axis, slope in slopes.items()
+            }
+        return variables
+
+    def _cell(self, index: Array, axes: dict[str, Array]) -> dict[str, Array]:
+        """The variables at one place on the axes of numbers, for every combination of names."""
+        order, names = list(self.grid.axes), self.grid.names
+        numbers = {axis: axes[axis][index[i]] for i, axis in enumerate(order) if axis in axes}
+        cells = []
+        for picks in itertools.product(*(range(len(values)) for values in names.values())):
+            places = dict(zip(names, picks, strict=True))
+            arguments = numbers | {axis: names[axis][i] for axis, i in places.items()}
+            if (key := self._key) is not None:
+                # By the cell's place, so that its draws do not depend on chunks or devices.
+                for i, axis in enumerate(order):
+                    key = jax.random.fold_in(key, places[axis] if axis in places else index[i])
+                arguments["key"] = key
+            cells.append(self._variables(arguments))
+        found = jax.tree.map(lambda *each: jnp.stack(each), *cells) if names else cells[0]
+        dtype = jnp.result_type(*(values.dtype for values in found.values()))
+        return {name: values.astype(dtype) for name, values in found.items()}
+
+    def _chunk(self, corner: Array, axes: dict[str, Array]) -> dict[str, Array]:
+        whole = self.grid.chunk_shape
+        named = [i for i, axis in enumerate(self.grid.axes) if axis not in axes]
+        shape = [1 if i in named else length for i, length in enumerate(whole)]
+        offsets = jnp.unravel_index(jnp.arange(math.prod(shape), dtype=np.int32), shape)
+        # A short chunk repeats its last cells, so that every chunk has one shape.
+        last = [length - 1 for length in self.grid.shape]
+        indices = [jnp.minimum(corner[0, i] + offset, last[i]) for i, offset in enumerate(offsets)]
+        cells = jax.vmap(self._cell, (0, None))(jnp.stack(indices, axis=1), axes)
+        # The cells come with the axes of names last.
+        order = [i for i in range(len(whole)) if i not in named] + named
+        return {
+            name: values.reshape([whole[i] for i in order]).transpose(np.argsort(order))[None]
+            for name, values in cells.items()
+        }
+
+    def evaluate(self, chunks: Sequence[int]) -> Iterator[tuple[int, Chunk]]:
+        """Yield the chunks in order. The devices work on the next ones meanwhile."""
+        mesh = Mesh(np.array(self._devices), ("chunks",), axis_types=(AxisType.Auto,))
+        split, whole = PartitionSpec("chunks"), PartitionSpec()
+        # Every device runs the same program on the same shape, so their number changes no bit.
+        compiled = jax.jit(
+            jax.shard_map(
+                self._chunk, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
+            )
+        )
+        axes = jax.device_put(self.grid.numbers, NamedSharding(mesh, whole))
+
+        def launch(start: int) -> dict[str, Array]:
+            batch = np.resize(chunks[start : start + mesh.size], mesh.size)
+            corners = np.array([[s.start for s in self.grid.region(i)] for i in batch], np.int32)
+            return compiled(jax.device_put(corners, NamedSharding(mesh, split)), axes)
+
+        running = launch(0) if len(chunks) else {}
+        for start in range(0, len(chunks), mesh.size):
+            finished = running
+            if start + mesh.size < len(chunks):
+                running = launch(start + mesh.size)
+            fetched = jax.device_get(finished)
+            for slot, chunk in enumerate(chunks[start : start + mesh.size]):
+                real = tuple(slice(s.stop - s.start) for s in self.grid.region(chunk))
+                yield chunk, {name: fetched[name][slot][real] for name in self.variables}

@@ -18,8 +18,7 @@ from pacjax._escaping import as_cell
 from pacjax._extras import optional
 from pacjax._outputs import explaining_failures, rename_to_new, write_pieces
 from pacjax._progress import Progress, silent
-from pacjax.sweeps._grid import Chunk, Grid
-from pacjax.sweeps._kernel import Kernel
+from pacjax.sweeps._grid import Chunk, Grid, Kernel
 from pacjax.sweeps._store import (
     KEPT,
     Store,

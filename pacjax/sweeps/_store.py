@@ -19,8 +19,7 @@ import numpy as np
 from pacjax._extras import optional
 from pacjax._outputs import drafted_folder, explaining_failures, remove_drafts, require_writable
 from pacjax._version import __version__
-from pacjax.sweeps._grid import Chunk
-from pacjax.sweeps._kernel import PROGRESS, Kernel
+from pacjax.sweeps._grid import PROGRESS, Chunk, Kernel
 
 # Version 2 adds named outputs and axes of names. A sweep with neither is saved as version 1.
 FORMAT_VERSIONS = (1, 2)

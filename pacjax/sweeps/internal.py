@@ -1,4 +1,3 @@
 """What the rest of pacjax uses of `sweeps` beyond its public names. It may change."""
 
-from pacjax.sweeps._grid import Grid
-from pacjax.sweeps._kernel import check_call
+from pacjax.sweeps._grid import Grid, check_call

@@ -11,8 +11,15 @@ As in `pacjax.bounds`, results follow the caller's precision and are rounded to 
 bad value raises a ValueError if it is concrete and gives NaN if it is traced.
 """
 
-from pacjax.votes._bounds import c_bound, flip_bound, gibbs_bound, tandem_bound
-from pacjax.votes._certify import VoteCertificate, certify, learn
+from pacjax.votes._bounds import (
+    VoteCertificate,
+    c_bound,
+    certify,
+    flip_bound,
+    gibbs_bound,
+    learn,
+    tandem_bound,
+)
 from pacjax.votes._statistics import (
     Statistics,
     categorical_divergence,

@@ -15,8 +15,14 @@ from jax.typing import ArrayLike
 from pacjax._arguments import as_float, float_type, is_traced, require
 from pacjax._domains import FINITE, RATE, Domain
 from pacjax._formulas import reduction
-from pacjax._numerics.compensated import accurate_sum
-from pacjax._numerics.elementary import epsilon, log_excess, round_up, smallest, with_value
+from pacjax._numerics.elementary import (
+    accurate_sum,
+    epsilon,
+    log_excess,
+    round_up,
+    smallest,
+    with_value,
+)
 
 _Condition = dict[str, Callable[[dict[str, Array]], Array]]
 

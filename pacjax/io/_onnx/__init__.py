@@ -1,4 +1,4 @@
-"""ONNX files as JAX functions: `files` reads, `nodes` checks, `compiler` plans, `model` runs."""
+"""ONNX as JAX functions: `files` reads, `operators` checks, `compiler` plans, `model` runs."""
 
 import hashlib
 import os

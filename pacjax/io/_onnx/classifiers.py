@@ -14,7 +14,7 @@ import numpy as np
 
 from pacjax._extras import optional
 from pacjax.io._onnx.errors import USE_PREDICTIONS, OnnxError
-from pacjax.io._onnx.nodes import operator_name
+from pacjax.io._onnx.operators import operator_name
 
 _LINEAR, _REGRESSOR = "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.LinearRegressor"
 _ZIP, _LOOK_UP = "ai.onnx.ml.ZipMap", "ai.onnx.ml.ArrayFeatureExtractor"

@@ -14,12 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax._extras import optional
-from pacjax.io._onnx import arithmetic, nodes, shapes
+from pacjax.io._onnx import arithmetic, operators, shapes
 from pacjax.io._onnx.attention import with_finite_masks
 from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError, check_size, require
 from pacjax.io._onnx.files import ModelFiles, element_type
 from pacjax.io._onnx.model import Program, Step, as_list
-from pacjax.io._onnx.operators import FOLDABLE
 
 # The places at which an operator takes booleans, besides those that only rearrange them.
 _TAKES_BOOLEANS = {"Where": (0, 1, 2), "Attention": (3,), "Cast": (0,), "CastLike": (0,)}
@@ -61,13 +60,13 @@ def compile_model(
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """The program and its weights. With `classes`, a row of its output has a score for each."""
     graph = files.model.graph
-    versions = nodes.opsets(files.model)
+    versions = operators.opsets(files.model)
     if graph.sparse_initializer:
         raise OnnxError("sparse weights are not supported; export the model with dense ones")
     if not graph.output:
         raise OnnxError(f"the graph has no output; {EXPORT_AGAIN}")
     source = only_input(graph)
-    order = nodes.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
+    order = operators.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
     shape = _input_shape(source)
     x = _Value()
     walk = _Walk(files, versions, source, x)
@@ -165,7 +164,7 @@ class _Walk:
         self.values.update(zip(node.output, results, strict=False))
 
     def _apply(self, node: Any, inputs: dict[str, _Value]) -> list[_Value]:
-        call = nodes.bind(node, self.versions)
+        call = operators.bind(node, self.versions)
         marker = call.settings.get("replaced_value_float")
         if marker != marker:
             call.settings["replaced_value_float"] = None  # settings are compared, and NaN != NaN
@@ -183,7 +182,7 @@ class _Walk:
         floats = [value.like.dtype.kind == "f" for value in present]
 
         known = None
-        if node.op_type in FOLDABLE and all(value.known is not None for value in present):
+        if node.op_type in operators.FOLDABLE and all(value.known is not None for value in present):
             with np.errstate(all="raise", under="ignore"):
                 results = call.function(*(v and v.known for v in operands), **settings)
             known = [np.asarray(result) for result in as_list(results)]

@@ -17,8 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pacjax.io._files import encoding_of, read_bytes, unpacked
-from pacjax.io._vnnlib.declarations import Version1, Version2
-from pacjax.io._vnnlib.syntax import LineError, Node, Term, commands, difference, term
+from pacjax.io._vnnlib.syntax import (
+    LineError,
+    Node,
+    Term,
+    Version1,
+    Version2,
+    commands,
+    difference,
+    term,
+)
 from pacjax.properties import Case, Property
 from pacjax.properties.internal import (
     Form,

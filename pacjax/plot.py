@@ -1,20 +1,92 @@
-"""Pictures of sweeps.
+"""Pictures of sweeps, and the figures of certificates. They need the `plot` extra.
 
-Axes of length 1 go in the title. Long axes of numbers are thinned, so a large sweep on disk is
-never read into memory whole. Names keep their order, are all shown, and are never read as
+Each function draws in the Matplotlib axes `ax`, or else in a new figure, and returns the figure. It
+follows Matplotlib's current style, and the figure's `savefig` writes any format.
+
+A sweep's axes of length 1 go in the title. Long axes of numbers are thinned, so a large sweep on
+disk is never read into memory whole. Names keep their order, are all shown, and are never read as
 mathematics.
 """
 
+import contextlib
+import re
 import textwrap
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pacjax._extras import optional
-from pacjax.plot._canvas import add_legend, check_axes, finish_texts, texts
+from pacjax.certificates import Record
+from pacjax.certificates.internal import Figure, kind_of
 
+__all__ = ["captions", "certificate", "heat_map", "lines"]
+
+# It has a box for every character. Matplotlib warns at each use of it, unless a text asks for it.
+_LAST_RESORT = "Last Resort High-Efficiency"
+_SAME_IN_TEX = re.compile(r"[A-Za-z0-9 .,:;=()'+-]*")
 _MOST_POINTS, _MOST_LINES, MOST_NAMES = 600, 8, 40
 _DASHES, _MARKERS = ("-", "--", ":", "-."), "osD^"
+
+
+def _check_axes(ax: Any, count: int) -> list[Any]:
+    """The user's axes as a list, if there are as many as the plot has panels."""
+    given = [*np.ravel(ax)]
+    if not all(isinstance(axes, optional("matplotlib.axes").Axes) for axes in given):
+        raise TypeError(f"ax must be Matplotlib axes, as from plt.subplots(), but is {ax!r:.60}")
+    if len(given) != count:
+        raise ValueError(f"ax must be one Axes for each panel, {count} here, but has {len(given)}")
+    return given
+
+
+def _add_legend(axes: Any, also: Sequence[Any] = (), title: str | None = None) -> None:
+    """Of all that has a label, and of `also` even if a label starts with an underscore."""
+    handles = [*(h for h in axes.get_legend_handles_labels()[0] if h not in also), *also]
+    if handles:
+        legend = axes.legend(handles=handles, title=title, ncols=-(-len(handles) // 12))
+        for text in (*legend.get_texts(), legend.get_title()):
+            text.set_parse_math(False)
+
+
+def _texts(figure: Any) -> dict[Any, str]:
+    return {text: text.get_text() for text in figure.findobj(optional("matplotlib.text").Text)}
+
+
+def _missing_glyphs(text: Any) -> list[str]:
+    """The characters of a text that none of its fonts has."""
+    fonts, files = optional("matplotlib.font_manager"), []
+    for family in text.get_fontfamily():
+        (wanted := text.get_fontproperties().copy()).set_family(family)
+        with contextlib.suppress(ValueError):  # as Matplotlib passes over a font that is absent
+            files.append(fonts.findfont(wanted, fallback_to_default=False))
+    files = files or [fonts.findfont(text.get_fontproperties())]
+    known = [fonts.get_font(file).get_charmap() for file in files]
+    return [c for c in text.get_text() if c != "\n" and not any(ord(c) in font for font in known)]
+
+
+def _finish_texts(figure: Any, before: dict[Any, str]) -> Any:
+    """The figure, with one warning now in place of Matplotlib's for each missing glyph and draw.
+
+    Only the texts that differ from `before` are touched, so the user's own are left alone. None
+    that TeX would misread is given to it.
+    """
+    missing: list[str] = []
+    for text, words in _texts(figure).items():
+        if words == before.get(text, "") or (text.get_parse_math() and words.isascii()):
+            continue
+        if not _SAME_IN_TEX.fullmatch(words):
+            text.set_usetex(False)
+        if not text.get_usetex() and (lacking := _missing_glyphs(text)):
+            text.set_fontfamily([*text.get_fontfamily(), _LAST_RESORT])
+            missing += lacking
+    if letters := "".join(dict.fromkeys(missing)):
+        warnings.warn(
+            f"The plot's font lacks {letters[:20]!r}{' and more' * (len(letters) > 20)}, so boxes "
+            "are drawn instead. Add a font that has them to Matplotlib's font.family setting.",
+            stacklevel=3,
+        )
+    return figure
 
 
 def _is_names(values: Any) -> bool:
@@ -75,8 +147,8 @@ def _text(value: Any) -> str:
 def _panels(ax: Any, count: int) -> tuple[Any, list[Any], dict[Any, str]]:
     """A figure, the axes to draw in, and the texts that the user has there already."""
     if ax is not None:
-        panels = check_axes(ax, count)
-        return (figure := panels[0].get_figure(root=True)), panels, texts(figure)
+        panels = _check_axes(ax, count)
+        return (figure := panels[0].get_figure(root=True)), panels, _texts(figure)
     columns = min(count, 2)
     rows = -(-count // columns)
     size = (7, 4.8) if count == 1 else (11, 4 * rows)
@@ -132,7 +204,7 @@ def heat_map(result: Any, *, ax: Any = None) -> Any:
         values = np.ma.masked_invalid(output.values.T)
         mesh = axes.pcolormesh(*edges, values, norm=norm, rasterized=True)
         axes.figure.colorbar(mesh, ax=axes).set_label(_label(output), parse_math=False)
-    return finish_texts(figure, before)
+    return _finish_texts(figure, before)
 
 
 def _draw_lines(axes: Any, result: Any) -> None:
@@ -152,7 +224,7 @@ def _draw_lines(axes: Any, result: Any) -> None:
     if _is_names(across):
         axes.set_xlim(-0.5, len(places) - 0.5)
     if others:
-        add_legend(axes, drawn, str(others[0].name))
+        _add_legend(axes, drawn, str(others[0].name))
     if _is_geometric(result.values):
         axes.set_yscale("log")
     axes.set_ylabel(_label(result), parse_math=False)
@@ -182,4 +254,56 @@ def lines(result: Any, *, ax: Any = None) -> Any:
         _draw_lines(axes, output)
         if ax is None:
             axes.grid(alpha=0.3)
-    return finish_texts(figure, before)
+    return _finish_texts(figure, before)
+
+
+def _figures(certificate: Record, points: np.ndarray | None) -> dict[str, Figure]:
+    """Each panel as a figure of its own."""
+    kind = kind_of(certificate)
+    if kind.regions and vars(certificate)["regions"][0].shape[1:] == (0,):
+        raise ValueError("the regions were not saved with this JSON; open a certificate's folder")
+    parts = [*kind.other_figures(certificate), *kind.report(certificate, points).body]
+    return {
+        name: part._replace(panels={name: draw})
+        for part in parts
+        if isinstance(part, Figure)
+        for name, draw in part.panels.items()
+    }
+
+
+def captions(certificate: Record) -> dict[str, str]:
+    """The name of each figure that a certificate has, with a caption that says what it claims."""
+    return {name: f"{f.title}. {f.caption}" for name, f in _figures(certificate, None).items()}
+
+
+def certificate(
+    certificate: Record, name: str | None = None, *, ax: Any = None, points: Any = None
+) -> Any:
+    """Draw one of a certificate's figures, as its report does.
+
+    Args:
+        certificate: Of any kind, just made or loaded from its folder.
+        name: One of those that `captions` lists; by default, the first.
+        ax: The axes to draw in. The legend is then inside them, and `ax.legend` can move it.
+        points: Inputs to draw among the boxes of "regions".
+
+    Examples:
+        >>> import pacjax
+        >>> made = pacjax.certify_predictions(pacjax.Predictions([0, 1] * 50), [0, 1] * 50)
+        >>> list(captions(made))
+        ['interval']
+        >>> figure = certificate(made, "interval")
+    """
+    figures = _figures(certificate, None if points is None else np.asarray(points, float))
+    name = next(iter(figures), "") if name is None else name
+    if name not in figures:
+        raise ValueError(
+            f"this certificate has no figure {name!r}; it has {', '.join(figures) or 'none'}"
+        )
+    if ax is None:
+        return _finish_texts(figures[name].drawn(), {})
+    (axes,) = _check_axes(ax, 1)
+    before = _texts(figure := axes.get_figure(root=True))
+    figures[name].panels[name](axes)
+    _add_legend(axes)
+    return _finish_texts(figure, before)
