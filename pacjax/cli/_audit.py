@@ -106,32 +106,26 @@ def _audit(case: _Case, progress: Progress) -> dict[str, Any]:
 def _audit_strata(case: _Strata, progress: Progress) -> dict[str, Any]:
     n1, n2, pool, mass, delta = case
 
-    def worst_of(bound: Callable[..., ArrayLike], n_pool: int | None, lower: bool) -> WorstCase:
+    def search(name: str) -> WorstCase:
+        bound = getattr(bounds, name.replace("-", "_"))
+        if name == "risk-difference":
+            difference = partial(bound, n_pool=pool, delta=delta)
+            return difference_worst_case(difference, n2, disagreement=1 - mass, n_pool=pool)
+
         # One outcome at a time, so that every size shares one compiled program.
         @partial(np.vectorize, otypes=[float])
         def claim(e1: int, e2: int, *hits: int) -> ArrayLike:
             return bound(e1, n1, e2, n2, *((*hits, pool) if hits else (mass,)), delta)
 
+        n_pool, lower = None if name.startswith("verified") else pool, name.endswith("lower")
         return stratified_worst_case(claim, n1, n2, mass=mass, n_pool=n_pool, lower=lower)
 
-    def difference() -> WorstCase:
-        claim = partial(bounds.risk_difference, n_pool=pool, delta=delta)
-        return difference_worst_case(claim, n2, disagreement=1 - mass, n_pool=pool)
-
     # The first has the most outcomes, so sizes that are too large are refused at once.
-    searches: dict[str, Callable[[], WorstCase]] = {
-        "stratified": partial(worst_of, bounds.stratified, pool, False),
-        "stratified-lower": partial(worst_of, bounds.stratified_lower, pool, True),
-        "verified-stratified": partial(worst_of, bounds.verified_stratified, None, False),
-        "verified-stratified-lower": partial(
-            worst_of, bounds.verified_stratified_lower, None, True
-        ),
-        "risk-difference": difference,
-    }
+    names = ["stratified", "stratified-lower", "verified-stratified", "verified-stratified-lower"]
     rows = []
-    for done, (name, search) in enumerate(searches.items()):
-        rows.append(_row(name, delta, search(), None))
-        progress("Enumerating", done + 1, len(searches))
+    for done, name in enumerate([*names, "risk-difference"], start=1):
+        rows.append(_row(name, delta, search(name), None))
+        progress("Enumerating", done, len(names) + 1)
     return {**case._asdict(), "risk": None, "bounds": rows}
 
 

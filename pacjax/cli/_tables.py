@@ -13,19 +13,11 @@ _PRINTED_INCREASES = (0.23, 0.56, 1.04, 43.0, 150.0)
 
 
 def _table(title: str, printed: tuple[float, ...], recomputed: object, last_digit: float) -> dict:
-    rows = zip(_DECREASES, printed, np.asarray(recomputed).tolist(), strict=True)
-    return {
-        "title": title,
-        "rows": [
-            {
-                "decrease": d,
-                "printed": old,
-                "recomputed": new,
-                "agrees": abs(new - old) < last_digit,
-            }
-            for d, old, new in rows
-        ],
-    }
+    rows = [
+        {"decrease": d, "printed": old, "recomputed": new, "agrees": abs(new - old) < last_digit}
+        for d, old, new in zip(_DECREASES, printed, np.asarray(recomputed).tolist(), strict=True)
+    ]
+    return {"title": title, "rows": rows}
 
 
 def tables(*, as_json: Json = False) -> int:
@@ -56,15 +48,11 @@ def tables(*, as_json: Json = False) -> int:
     if as_json:
         print_json({**_SETTING, **found})
         return DONE
-    styles = [("g", ".5f"), ("g", ".5f"), (".0%", ".1%")]
-    for table, (old, new) in zip(found.values(), styles, strict=True):
+    masses = "{decrease:.0%}", "{printed:g}", "{recomputed:.5f}"
+    increases = "{decrease:.0%}", "{printed:.0%}", "{recomputed:.1%}"
+    for table, cells in zip(found.values(), (masses, masses, increases), strict=True):
         rows = (
-            (
-                f"{row['decrease']:.0%}",
-                f"{row['printed']:{old}}",
-                f"{row['recomputed']:{new}}",
-                "" if row["agrees"] else "differs",
-            )
+            [*(cell.format(**row) for cell in cells), "" if row["agrees"] else "differs"]
             for row in table["rows"]
         )
         print_table(table["title"], ("decrease", "printed", "recomputed", ""), rows)

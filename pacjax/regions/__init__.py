@@ -4,8 +4,7 @@ from pacjax.regions._anchors import Anchors, Sizes, finish_boxes, init_boxes
 from pacjax.regions._boxes import Boxes
 from pacjax.regions._cubes import Selection, select_radius, smooth_mass
 from pacjax.regions._fit import Fit, fit
-from pacjax.regions._loss import box_loss
-from pacjax.regions._objectives import labelled_objective
+from pacjax.regions._loss import box_loss, labelled_objective
 
 __all__ = [
     "Anchors",

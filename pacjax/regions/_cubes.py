@@ -30,7 +30,7 @@ from pacjax.regions._boxes import (
     per_box,
     points_per_pass,
 )
-from pacjax.regions._objectives import CompiledObjective, Objective, check_temperature
+from pacjax.regions._loss import CompiledObjective, Objective, check_temperature
 from pacjax.verify import Domain, Graph, Interval, Method, Model
 from pacjax.verify.internal import (
     check_domain,

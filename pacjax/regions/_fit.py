@@ -33,8 +33,7 @@ from pacjax.regions._anchors import (
     precision,
 )
 from pacjax.regions._boxes import AnyArray, Boxes, per_box
-from pacjax.regions._loss import in_precision, soft_mass
-from pacjax.regions._objectives import CompiledObjective, Objective, negative_log
+from pacjax.regions._loss import CompiledObjective, Objective, in_precision, negative_log, soft_mass
 from pacjax.regions._weights import Weights
 from pacjax.verify import Domain, Graph, Method, Model
 

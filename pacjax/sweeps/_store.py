@@ -10,7 +10,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +131,7 @@ class _Contents:
                     f"{path} has lost the description of one of its arrays; restore it from a "
                     "copy, or delete it and run the sweep again"
                 ) from error
-        self.chunks = range(self.done.size)
+        self._missing = [*range(self.done.size)]
         self._counts = value.cdata_shape
         self._bytes = math.prod(value.chunks) * value.dtype.itemsize
 
@@ -146,12 +146,13 @@ class _Contents:
     def damaged_files(self, chunk: int) -> list[Path]:
         return [file for file in self.files(chunk) if _size(file) not in (None, self._bytes)]
 
-    def missing(self, chunks: Iterable[int]) -> list[int]:
-        return [
-            chunk
-            for chunk in chunks
-            if not (self.is_marked(chunk) and {*map(_size, self.files(chunk))} == {self._bytes})
-        ]
+    def is_whole(self, chunk: int) -> bool:
+        return self.is_marked(chunk) and {*map(_size, self.files(chunk))} == {self._bytes}
+
+    def missing(self) -> list[int]:
+        """A chunk that was once seen whole is not looked at again."""
+        self._missing = [chunk for chunk in self._missing if not self.is_whole(chunk)]
+        return self._missing
 
     def may_be_nan(self, chunk: int) -> bool:
         """Whether a missing chunk could be whole, in a sweep that stored none that is all NaN."""
@@ -173,12 +174,12 @@ class _Contents:
         return (self.path / axis / "c").exists() and not array.nchunks_initialized
 
 
-class Store:
+class Store(_Contents):
     """Opens or creates the folder of one particular sweep. Errors name the path `shown`."""
 
     def __init__(self, path: Path, kernel: Kernel, shown: Path) -> None:
         grid = kernel.grid
-        self._path, self._shown, self._grid = path, shown, grid
+        self._shown, self._grid = shown, grid
         size = math.prod(grid.chunk_shape) * kernel.dtype.itemsize
         chunk_bytes = len(kernel.variables) * size + 8192
         with explaining_failures(shown):
@@ -191,35 +192,30 @@ class Store:
                 f"{path} holds a sweep with another function, axes, precision or version of JAX or "
                 "pacjax; choose another path, or delete it"
             )
-        self._contents = _Contents(path, "r+")
-        self._arrays, self._missing = self._contents.variables, [*grid.chunks]
+        super().__init__(path, "r+")
         check_space(shown, len(self.missing()) * chunk_bytes)
         with explaining_failures(shown, KEPT):
-            for axis in filter(self._contents.has_lost, grid.axes):
+            for axis in filter(self.has_lost, grid.axes):
                 shutil.rmtree(path / axis / "c", ignore_errors=True)
-                self._contents.axes[axis][:] = grid.axes[axis]
-
-    def missing(self) -> list[int]:
-        self._missing = self._contents.missing(self._missing)
-        return self._missing
+                self.axes[axis][:] = grid.axes[axis]
 
     def read(self, chunk: int) -> Chunk:
-        return {name: array[self._grid.region(chunk)] for name, array in self._arrays.items()}
+        return {name: array[self._grid.region(chunk)] for name, array in self.variables.items()}
 
     def write(self, chunk: int, values: Chunk) -> None:
         """Each file appears whole or not at all, and the mark comes last, so a kill is harmless."""
         with explaining_failures(self._shown, KEPT):
             # Zarr would try to read what is there, to merge a short last chunk into it.
-            for file in self._contents.damaged_files(chunk):
+            for file in self.damaged_files(chunk):
                 file.unlink(missing_ok=True)
-            for variable, array in self._arrays.items():
+            for variable, array in self.variables.items():
                 array[self._grid.region(chunk)] = values[variable]
-            self._contents.done[chunk] = True
+            self.done[chunk] = True
 
     def tidy(self, seconds: float) -> None:
         """Remove the drafts that killed runs left, and Zarr's own that are at least this old."""
-        remove_drafts(self._path)
-        for draft in self._path.rglob("*.partial"):
+        remove_drafts(self.path)
+        for draft in self.path.rglob("*.partial"):
             with contextlib.suppress(OSError):
                 if not seconds or time.time() - draft.stat().st_mtime > seconds:
                     draft.unlink()
@@ -247,7 +243,7 @@ def open_sweep(path: str | os.PathLike[str]) -> Any:
         ValueError: If the folder holds no sweep, an unfinished one, or one that has lost a part.
     """
     contents = _Contents(Path(path), "r")
-    missing, total = contents.missing(contents.chunks), len(contents.chunks)
+    missing, total = contents.missing(), contents.done.size
     if lost := sum(not contents.may_be_nan(chunk) for chunk in missing):
         raise ValueError(
             f"{path} has only {total - lost} of its {total} chunks; run the same sweep again to "

@@ -254,6 +254,7 @@ def bind(node: Any, versions: dict[str, int]) -> Call:
     function = OPERATORS[operator_name(node)]
     parameters = inspect.signature(function).parameters.values()
     keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    keywords |= windows.WINDOW if any(p.name == "window" for p in parameters) else set()
 
     attributes = {a.name: a for a in node.attribute}
     require(len(attributes) == len(node.attribute), "repeats an attribute")

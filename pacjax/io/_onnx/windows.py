@@ -12,6 +12,9 @@ from pacjax.io._onnx.errors import OnnxError, check_size, require, require_choic
 from pacjax.io._onnx.layers import per_channel
 from pacjax.io._onnx.shapes import Ints, take
 
+# The attributes that place a window. An operator takes them all as `**window`, for `_axes`.
+WINDOW = {"auto_pad", "strides", "dilations", "pads"}
+
 
 class _Axis(NamedTuple):
     """How a window moves along one axis. `overhang` is what `ceil_mode` adds after the padding."""
@@ -22,6 +25,7 @@ class _Axis(NamedTuple):
     dilation: int
     before: int
     after: int
+    auto_pad: str
     overhang: int = 0
 
     @property
@@ -42,8 +46,8 @@ class _Axis(NamedTuple):
     def inside(self) -> np.ndarray:
         return (self.taps() >= 0) & (self.taps() < self.length)
 
-    def pad(self, total: int, auto_pad: str) -> "_Axis":
-        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    def pad(self, total: int) -> "_Axis":
+        before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
         return self._replace(before=before, after=total - before)
 
 
@@ -54,7 +58,7 @@ def _ambiguity(combination: str) -> OnnxError:
 
 
 def _axes(
-    x: Array, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+    x: Array, kernel: Ints, auto_pad: str, strides: Ints = (), dilations: Ints = (), pads: Ints = ()
 ) -> list[_Axis]:
     rank = x.ndim - 2
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
@@ -69,22 +73,22 @@ def _axes(
     if auto_pad.startswith("SAME") and max(dilations) > 1:
         raise _ambiguity("auto_pad with dilations")
     fields = zip(x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    return [_Axis(*values) for values in fields]
+    return [_Axis(*values, auto_pad) for values in fields]
 
 
-def _slide(axis: _Axis, auto_pad: str, ceil_mode: int = 0) -> _Axis:
-    if auto_pad.startswith("SAME"):
+def _slide(axis: _Axis, ceil_mode: int = 0) -> _Axis:
+    if axis.auto_pad.startswith("SAME"):
         total = (axis.length - 1) // axis.stride * axis.stride + axis.span - axis.length
         # Clamping a negative total keeps the first window at the front, and halving it does not.
-        if total < (-1 if auto_pad == "SAME_UPPER" else -2):
+        if total < (-1 if axis.auto_pad == "SAME_UPPER" else -2):
             raise _ambiguity("auto_pad with a stride longer than the window")
-        axis = axis.pad(max(total, 0), auto_pad)
+        axis = axis.pad(max(total, 0))
     require(axis.slack >= 0, "has a window larger than its padded input")
     if ceil_mode:
         overhang = -axis.slack % axis.stride
         # A last window that would start beyond the input is dropped.
         if axis.slack + overhang < axis.before + axis.length:
-            if overhang and auto_pad != "NOTSET":
+            if overhang and axis.auto_pad != "NOTSET":
                 raise _ambiguity("auto_pad with ceil_mode")
             return axis._replace(overhang=overhang)
     return axis
@@ -100,15 +104,12 @@ def conv(
     w: Array,
     b: Array | None = None,
     *,
-    auto_pad: str,
     group: int,
     kernel_shape: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
+    **window: Any,
 ) -> Array:
     _check_kernel(x, w, kernel_shape, group)
-    axes = [_slide(a, auto_pad) for a in _axes(x, w.shape[2:], strides, dilations, pads, auto_pad)]
+    axes = [_slide(axis) for axis in _axes(x, w.shape[2:], **window)]
     y = lax.conv_general_dilated(
         x,
         w,
@@ -126,26 +127,23 @@ def conv_transpose(
     w: Array,
     b: Array | None = None,
     *,
-    auto_pad: str,
     group: int,
     kernel_shape: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
     output_padding: Ints = (),
     opset: int,
+    **window: Any,
 ) -> Array:
     _check_kernel(x, w, kernel_shape, group)
-    axes = _axes(x, w.shape[2:], strides, dilations, pads, auto_pad)
+    axes = _axes(x, w.shape[2:], **window)
     padding = []
     for axis, extra in zip(axes, output_padding or (0,) * len(axes), strict=True):
         require(0 <= extra < max(axis.stride, axis.dilation), "has output_padding out of range")
-        if auto_pad.startswith("SAME"):
+        if axis.auto_pad.startswith("SAME"):
             if extra or axis.span < axis.stride:
                 raise _ambiguity("auto_pad with output_padding or a stride longer than the window")
             if opset < 11 and (axis.span - axis.stride) % 2:
                 raise _ambiguity("uneven auto_pad with an opset before 11")
-            axis = axis.pad(axis.span - axis.stride, auto_pad)
+            axis = axis.pad(axis.span - axis.stride)
         padding.append((axis.span - 1 - axis.before, axis.span - 1 - axis.after + extra))
     # This is a convolution of the spread-out input with the mirrored kernel, whose input and
     # output channels change places within each group.
@@ -165,9 +163,9 @@ def conv_transpose(
     return y if b is None else y + per_channel(b, y)
 
 
-def _pool_axes(axes: list[_Axis], auto_pad: str, ceil_mode: int) -> list[_Axis]:
+def _pool_axes(axes: list[_Axis], ceil_mode: int) -> list[_Axis]:
     require_choice("ceil_mode", ceil_mode, 0, 1)
-    axes = [_slide(axis, auto_pad, ceil_mode) for axis in axes]
+    axes = [_slide(axis, ceil_mode) for axis in axes]
     require(all(a.inside().any(axis=1).all() for a in axes), "has a window that is all padding")
     return axes
 
@@ -185,20 +183,10 @@ def _reduce(x: Array, identity: float, operation: Any, axes: list[_Axis]) -> Arr
 
 
 def max_pool(
-    x: Array,
-    *,
-    auto_pad: str,
-    kernel_shape: Ints,
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    ceil_mode: int = 0,
-    storage_order: int = 0,
+    x: Array, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Array:
     del storage_order  # it applies only to the output of indices, which is refused
-    axes = _pool_axes(
-        _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode
-    )
+    axes = _pool_axes(_axes(x, kernel_shape, **window), ceil_mode)
     if all(axis.dilation == 1 for axis in axes):
         return _reduce(x, -np.inf, lax.max, axes)
     # JAX has no gradient for a dilated maximum. Gather each window instead, with one of its own
@@ -211,20 +199,10 @@ def max_pool(
 
 
 def average_pool(
-    x: Array,
-    *,
-    auto_pad: str,
-    kernel_shape: Ints,
-    count_include_pad: int,
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    ceil_mode: int = 0,
+    x: Array, *, kernel_shape: Ints, count_include_pad: int, ceil_mode: int = 0, **window: Any
 ) -> Array:
     require_choice("count_include_pad", count_include_pad, 0, 1)
-    axes = _pool_axes(
-        _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad, ceil_mode
-    )
+    axes = _pool_axes(_axes(x, kernel_shape, **window), ceil_mode)
     total = _reduce(x, 0.0, lax.add, axes)
     check_size(total.shape)
     # The overhang is not padding, so it never counts, as in PyTorch and onnxruntime. The evaluator
