@@ -44,7 +44,7 @@ def explaining_tracers(what: str, remedy: str) -> Iterator[None]:
         ) from error
 
 
-def traced(model: Callable[..., Any], like: Any) -> Any:
+def jaxpr_of(model: Callable[..., Any], like: Any) -> Any:
     """The closed jaxpr of a model at one example. Its products are all in full precision."""
     remedy = "write it with jax.numpy, or export it to ONNX and open that with pacjax.load_onnx"
     if not callable(model):

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import pacjax
 from onnx_graphs import normal, save, single
-from pacjax._jaxprs import digest, traced
+from pacjax._jaxprs import digest, jaxpr_of
 from pacjax.verify._trace import rewrites
 
 X = np.random.default_rng(0).normal(size=(50, 2))
@@ -24,7 +24,7 @@ OTHER = W + np.array([[0, 1e-12], [0, 0]])
 
 
 def hashed(model):
-    return digest(traced(model, X[0])).sha256
+    return digest(jaxpr_of(model, X[0])).sha256
 
 
 def compiled(weights):

@@ -42,8 +42,8 @@ MODELS = runpy.run_path(SAVED)["OPERATORS"] | {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_function_keeps_its_hash(name, dtype):
     with jax.enable_x64(dtype is np.float64):
-        original = _jaxprs.traced(MODELS[name], x := np.zeros(2, dtype))
-        rebuilt = _jaxprs.traced(as_function(as_arrays(original)), x)
+        original = _jaxprs.jaxpr_of(MODELS[name], x := np.zeros(2, dtype))
+        rebuilt = _jaxprs.jaxpr_of(as_function(as_arrays(original)), x)
     assert _jaxprs.digest(rebuilt) == _jaxprs.digest(original)
 
 
@@ -52,7 +52,7 @@ def test_a_function_keeps_its_values_and_loses_what_it_never_uses():
         jnp.sin(x * np.array([123.0, 456.0]))
         return jnp.maximum(x @ W[0], 0)
 
-    arrays = as_arrays(_jaxprs.traced(model, x := np.array([0.5, -2.0])))
+    arrays = as_arrays(_jaxprs.jaxpr_of(model, x := np.array([0.5, -2.0])))
     assert not any(456 in array for array in arrays.values())
     np.testing.assert_allclose(as_function(arrays)(x), np.maximum(x @ W[0], 0), rtol=1e-15)
 
@@ -70,7 +70,7 @@ def test_a_function_keeps_its_values_and_loses_what_it_never_uses():
 )
 def test_what_is_not_data_is_refused_by_name(model, cause):
     with pytest.raises(ValueError, match=cause):
-        as_arrays(_jaxprs.traced(model, np.zeros(2)))
+        as_arrays(_jaxprs.jaxpr_of(model, np.zeros(2)))
 
 
 def test_only_the_listed_operations_are_ever_called():

@@ -80,7 +80,7 @@ def _holds_doubles(values: Iterable[Any]) -> bool:
 def graph_hash(graph: Graph) -> str:
     """The same for any copy of a graph, but not for the graph that other rules would give."""
     with double_precision():
-        return _jaxprs.digest(_jaxprs.traced(graph, np.zeros(graph.input_shape))).sha256
+        return _jaxprs.digest(_jaxprs.jaxpr_of(graph, np.zeros(graph.input_shape))).sha256
 
 
 def _still_gives(origin: ClosedJaxpr, graph: Graph) -> bool:
@@ -142,7 +142,7 @@ class ModelUnderTest:
             origin = None if graph is None else graph.origin
             if graph is model and origin is not None and not _still_gives(origin, graph):
                 origin = None
-            program = origin or _jaxprs.traced(model, example)
+            program = origin or _jaxprs.jaxpr_of(model, example)
         if graph is not None and example.dtype == np.float64 and not has_x64():
             # The search for regions is in the caller's precision, where JAX warns of its float64.
             graph = jax.tree.map(np.asarray, graph)

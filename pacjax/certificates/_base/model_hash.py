@@ -33,7 +33,7 @@ def _of_the_file(model: ModelUnderTest) -> str | None:
     if not isinstance(getattr(inner, "sha256", None), str) or "sha256" not in vars(type(inner)):
         return None
     with contextlib.suppress(ValueError):  # the file may take another shape than its wrapper
-        programs = (_jaxprs.traced(one, model.example) for one in (inner, outer))
+        programs = (_jaxprs.jaxpr_of(one, model.example) for one in (inner, outer))
         with precision(x64=model.x64):
             if inner is outer or len({*map(_jaxprs.digest, programs)}) == 1:
                 return str(inner.sha256)

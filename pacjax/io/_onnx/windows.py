@@ -19,13 +19,13 @@ WINDOW = {"auto_pad", "strides", "dilations", "pads"}
 class _Axis(NamedTuple):
     """How a window moves along one axis. `overhang` is what `ceil_mode` adds after the padding."""
 
+    auto_pad: str
     length: int
     kernel: int
     stride: int
     dilation: int
     before: int
     after: int
-    auto_pad: str
     overhang: int = 0
 
     @property
@@ -73,7 +73,7 @@ def _axes(
     if auto_pad.startswith("SAME") and max(dilations) > 1:
         raise _ambiguity("auto_pad with dilations")
     fields = zip(x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    return [_Axis(*values, auto_pad) for values in fields]
+    return [_Axis(auto_pad, *values) for values in fields]
 
 
 def _slide(axis: _Axis, ceil_mode: int = 0) -> _Axis:

@@ -17,7 +17,7 @@ from jax.extend.core import Literal, Primitive, primitives
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, is_traced
-from pacjax._jaxprs import CALLS, has_side_effect, traced
+from pacjax._jaxprs import CALLS, has_side_effect, jaxpr_of
 from pacjax.verify._graph import Graph, Node, Operand
 from pacjax.verify._ops import RULES
 from pacjax.verify._ops.rule import Affine
@@ -217,7 +217,7 @@ def trace(model: Model, example: ArrayLike) -> Graph:
             raise ValueError(f"the model takes inputs of shape {model.input_shape}, not {shape}")
         return model
     like = jax.ShapeDtypeStruct(shape, float_type(example))
-    closed = traced(model, like)
+    closed = jaxpr_of(model, like)
     (output,) = _interpret(closed, [Varying(like)])
     if isinstance(output, Varying):
         output = _with_rules(rewrites.with_head(output))
