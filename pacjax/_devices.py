@@ -30,7 +30,7 @@ def _mesh(among: tuple[Any, ...]) -> Mesh:
     return Mesh(among, ("rows",), axis_types=(AxisType.Auto,))
 
 
-def resident(tree: T) -> T:
+def replicate(tree: T) -> T:
     """A copy on every device, for what many calls will read."""
     among = devices()
     everywhere = NamedSharding(_mesh(among), PartitionSpec()) if len(among) > 1 else None
@@ -87,7 +87,7 @@ def spread(
             among, common = devices(), dict(enumerate(arguments[:shared]))
             fixed = tuple(common.pop(i) for i in static)
             # A user's weights may be committed to one of several devices.
-            common = resident(common) if len(among) > 1 else common
+            common = replicate(common) if len(among) > 1 else common
             return compiled(among, fixed, common, arguments[shared:])
 
         return run

@@ -11,7 +11,7 @@ from pacjax._branching.cutting import is_empty, steps
 from pacjax._branching.frontier import Frontier, branch_and_bound
 from pacjax._branching.partition import MOST_BYTES, box_columns, corners, ends_of
 from pacjax._branching.problem import Problem
-from pacjax._devices import resident
+from pacjax._devices import replicate
 from pacjax._precision import platform
 from pacjax.verify import Interval
 from pacjax.verify.internal import refinements
@@ -50,7 +50,7 @@ class OpenBoxes(Frontier):
         # A quarter of the memory for open boxes leaves room for closed ones, and for a copy.
         self._most_open = MOST_BYTES // (4 * 16 * lower.shape[1])
         super().__init__(box_columns(lower.shape[1]), 2 * self._most_open)
-        self._problem = problem._replace(graph=resident(problem.graph))
+        self._problem = problem._replace(graph=replicate(problem.graph))
         # The first rounds have few boxes, and a CPU gains nothing from padding them further.
         self._batch = min(batch_size(problem), 32 if platform() == "cpu" else 256)
         root = np.flatnonzero(applies.any(axis=1))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax._branching.problem import Constraints, Problem
-from pacjax._devices import resident, spread
+from pacjax._devices import replicate, spread
 from pacjax._precision import platform
 from pacjax._random import uniform
 from pacjax.distributions.internal import quantiles
@@ -58,7 +58,7 @@ class PointVerifier:
     """Decides points in real arithmetic: by a plain run, else by intervals, else exactly."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._graph = problem, resident(problem.graph)
+        self._problem, self._graph = problem, replicate(problem.graph)
 
     @functools.cached_property
     def _error(self) -> Array:

@@ -19,7 +19,7 @@ from pacjax._branching.frontier import branch_and_bound
 from pacjax._branching.partition import Masses, Partition, Tree, corners, failing_shares
 from pacjax._branching.problem import Problem, Roots
 from pacjax._deadline import NEVER, Deadline
-from pacjax._devices import resident
+from pacjax._devices import replicate
 from pacjax.distributions import Distribution
 
 _REPLAYED = 4096
@@ -47,7 +47,7 @@ def rounds(
 ) -> Iterator[int]:
     """Take steps until none can help, pausing after each round. Call it in float64."""
     size, most_steps = batch_size(problem), min(most_steps, partition.most_steps)
-    problem = problem._replace(graph=resident(problem.graph))
+    problem = problem._replace(graph=replicate(problem.graph))
 
     def round_size() -> int:
         # A small share of the boxes at a time stays close to strictly heaviest first.
@@ -161,7 +161,7 @@ def unproved_steps(
     problem: Problem, tree: Tree, report: Callable[[int, int], None]
 ) -> tuple[int, Partition]:
     """How many recorded steps cannot be proved again, and their partition. Call it in float64."""
-    problem = problem._replace(graph=resident(problem.graph))
+    problem = problem._replace(graph=replicate(problem.graph))
     verdicts: list[np.ndarray] = []
 
     def inspect(boxes: np.ndarray, step: Step) -> np.ndarray:

@@ -5,8 +5,8 @@ g = p^a q^b / B(a, b). The tail is g times the integral of g(t + u) / g(t) over 
 integrand falls from 1 like a Gaussian, an exponential or something between. One Gauss-Legendre
 rule therefore serves every a and b, and its terms are all positive, so nothing cancels.
 
-The tail is in logs. The quantile is on the logit scale, and never too low.
-The logit keeps both p and 1 - p accurate, so one kernel gives both Clopper-Pearson limits.
+The tail is in logs. The quantile is on the logit scale, and never too low. The logit keeps both p
+and 1 - p accurate, so one kernel gives both Clopper-Pearson limits.
 """
 
 import math

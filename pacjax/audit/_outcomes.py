@@ -10,9 +10,9 @@ So three short tables give every probability. Of the $n^2 / 2$ outcomes, only so
 matter at any one risk. The plane of $(m, e)$ is cut into tiles of one shape, and the bound is
 evaluated on a tile only when a ceiling on its probability shows that it could change the sum.
 
-The highest probability over every true risk is found by branch and bound.
-The risks are cut into stretches of a few standard deviations. For each in turn, the outcomes that
-can matter there are sorted by their bounds, so that those which miss at any risk are the first few.
+The highest probability over every true risk is found by branch and bound. The risks are cut into
+stretches of a few standard deviations. For each in turn, the outcomes that can matter there are
+sorted by their bounds, so that those which miss at any risk are the first few.
 """
 
 import functools

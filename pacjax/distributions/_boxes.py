@@ -1,9 +1,9 @@
 """A distribution within boxes: their masses and moments, with bounds on the errors, and draws.
 
-There are also upper bounds on the share of a box's mass that lies in a half-space.
-A place in a box is t in [0, 1]ⁿ, and the half-space is base + slopes · t <= 0. Measuring each t[i]
-from the face where its term is least makes that w · t <= s, with w = |slopes|. Raising s or
-lowering any w[i] can only add to it, and so all rounding goes that way.
+There are also upper bounds on the share of a box's mass that lies in a half-space. A place in a box
+is t in [0, 1]ⁿ, and the half-space is base + slopes · t <= 0. Measuring each t[i] from the face
+where its term is least makes that w · t <= s, with w = |slopes|. Raising s or lowering any w[i] can
+only add to it, and so all rounding goes that way.
 """
 
 import math

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from pacjax import verify
 from pacjax._arguments import as_numbers, check_finite, is_traced
-from pacjax._devices import resident, rows_per_call, spread
+from pacjax._devices import replicate, rows_per_call, spread
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import double_precision, platform
 from pacjax.verify import Graph, Method
@@ -123,5 +123,5 @@ def are_verified(
     round_outward: bool = False,
 ) -> np.ndarray:
     """Whether the model is proved to pick each box's class throughout it. NaN is not proved."""
-    kernel = functools.partial(_margins, resident(graph), method, round_outward)
+    kernel = functools.partial(_margins, replicate(graph), method, round_outward)
     return in_batches(kernel, boxes, batch_size(graph), report) > 0

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from pacjax import verify
 from pacjax._arguments import as_float, check_finite, check_points, float_type
-from pacjax._devices import resident, spread
+from pacjax._devices import replicate, spread
 from pacjax._frames import check_aligned, check_columns, columns_of
 from pacjax._numerics.elementary import negligible
 from pacjax._precision import double_precision
@@ -262,7 +262,7 @@ def largest_radii(
     progress: Progress,
 ) -> np.ndarray:
     """`verify.radius` at each centre."""
-    kernel = functools.partial(_radii, resident(graph), method, max_radius, domain)
+    kernel = functools.partial(_radii, replicate(graph), method, max_radius, domain)
     report = functools.partial(progress, "Finding verified radii")
     return in_batches(kernel, (centres, labels), batch_size(graph), report)
 

@@ -1,8 +1,8 @@
 """A grid of numbers and names, and the compiled program that evaluates a function over it.
 
-The grid is cut into chunks that do not depend on the number of devices.
-Each device builds one chunk's cells and evaluates them. Numbers are traced, and mapped with `vmap`.
-A name cannot be traced, so the program holds the function once for each combination of names.
+The grid is cut into chunks that do not depend on the number of devices. Each device builds one
+chunk's cells and evaluates them. Numbers are traced, and mapped with `vmap`. A name cannot be
+traced, so the program holds the function once for each combination of names.
 """
 
 import hashlib

@@ -15,7 +15,7 @@ from jax.extend.core import ClosedJaxpr
 
 from pacjax import _jaxprs
 from pacjax._arguments import as_numbers, check_box, float_type
-from pacjax._devices import devices, resident, spread
+from pacjax._devices import devices, replicate, spread
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import (
     NarrowingError,
@@ -272,7 +272,7 @@ class ModelUnderTest:
         weights = [jnp.asarray(weight) for weight in self.program.consts]
         if _jaxprs.is_sharded(self.program):  # it may be too large for one device
             return functools.partial(jax.jit(scores), weights)
-        return functools.partial(spread(shared=1)(scores), resident(weights))
+        return functools.partial(spread(shared=1)(scores), replicate(weights))
 
     def run(self, x: np.ndarray) -> np.ndarray:
         """The model's own floating-point outputs at these inputs, in a row for each."""

@@ -3,7 +3,8 @@
 A function's positional parameters are the tensors that it computes with. Its keyword-only
 parameters are named after ONNX's attributes, and after inputs that must be constants, so one
 function serves the opsets on both sides of a move from attribute to input. `opset` and `outputs`
-(their number) are supplied on request. An attribute with no parameter is refused.
+(their number) are supplied on request, and `**window` stands for `windows.WINDOW`. An attribute
+with no parameter is refused.
 """
 
 import graphlib

@@ -1,8 +1,8 @@
 """VNN-LIB's S-expressions, their terms as exact affine functions, and the declared variables.
 
-The two versions differ in their declarations.
-Version 1 declares each element, as X_0 or Y_0. Version 2 declares a network with named tensors,
-whose elements are numbered here in row-major order, one tensor after another.
+The two versions differ in their declarations. Version 1 declares each element, as X_0 or Y_0.
+Version 2 declares a network with named tensors, whose elements are numbered here in row-major
+order, one tensor after another.
 """
 
 import math
