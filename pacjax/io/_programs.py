@@ -8,6 +8,7 @@ through those in `_OPERATIONS`. `docs/saved.md` has the format.
 
 import enum
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -80,62 +81,40 @@ _OPERATIONS: dict[str, Callable] = {
 }
 
 
-class _Writer:
-    """Numbers a program's values: its inputs first, and then each step's results."""
-
-    def __init__(self, inputs: int) -> None:
-        self.steps: list[tuple[range, list[int], Any]] = []
-        self.count = inputs
-
-    def _add(self, what: Any, operands: list[int], results: int) -> list[int]:
-        self.steps.append((numbers := range(self.count, self.count + results), operands, what))
-        self.count += results
-        return [*numbers]
-
-    def read(self, closed: Any, arguments: Sequence[int]) -> list[int]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        numbers = dict(zip(jaxpr.invars, arguments, strict=True))
-        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            (numbers[var],) = self._add((value, var.aval.dtype), [], 1)
-
-        def number(atom: Any) -> int:
-            if hasattr(atom, "val"):  # a literal
-                return self._add((atom.val, atom.aval.dtype), [], 1)[0]
-            return numbers[atom]
-
-        for eqn in jaxpr.eqns:
-            results = operands = [*map(number, eqn.invars)]
-            if eqn.primitive in _jaxprs.CALLS:
-                results = self.read(eqn.params[_jaxprs.CALLS[eqn.primitive]], operands)
-            elif _jaxprs.has_side_effect(eqn):
-                raise ValueError(f"its operation '{eqn.primitive}' has a side effect")
-            elif eqn.primitive.name not in _jaxprs.IDENTITIES:
-                results = self._add(eqn, operands, len(eqn.outvars))
-            numbers.update(zip(eqn.outvars, results, strict=True))
-        return [*map(number, jaxpr.outvars)]
-
-
-def _written(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def _write_program(closed: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """A program as plain data. Its constants are added to `arrays`."""
-    inputs = len(getattr(closed, "jaxpr", closed).invars)
-    outputs = (writer := _Writer(inputs)).read(closed, range(inputs))
+    # Values are numbered: the inputs first, and then each step's results.
+    numbers, found = itertools.count(), []
+
+    def add(what: Any, operands: list[int], count: int) -> list[int]:
+        found.append((results := [*itertools.islice(numbers, count)], operands, what))
+        return results
+
+    def equation(eqn: JaxprEqn, operands: list[int]) -> list[int]:
+        if _jaxprs.has_side_effect(eqn):
+            raise ValueError(f"its operation '{eqn.primitive}' has a side effect")
+        is_identity = eqn.primitive.name in _jaxprs.IDENTITIES
+        return operands if is_identity else add(eqn, operands, len(eqn.outvars))
+
+    inputs = [next(numbers) for _ in getattr(closed, "jaxpr", closed).invars]
+    outputs = _jaxprs.interpret(closed, inputs, lambda x, t: add((x, t.dtype), [], 1)[0], equation)
     needed, steps = {*outputs}, []
-    for results, operands, what in reversed(writer.steps):
+    for results, operands, what in reversed(found):
         if needed.isdisjoint(results):
             continue
         needed.update(operands)
         if isinstance(what, JaxprEqn):
-            step = _operation(what, arrays) | {"operands": operands}
+            step = _write_operation(what, arrays) | {"operands": operands}
         elif getattr(what[1], "isbuiltin", 0) == 1:
             step = {"constant": f"constant_{len(arrays)}"}
             arrays[step["constant"]] = np.asarray(*what)
         else:
             raise ValueError(f"it has a constant of the type {what[1]}, which NumPy cannot save")
-        steps.append(step | {"results": [*results]})
+        steps.append(step | {"results": results})
     return {"steps": steps[::-1], "outputs": outputs}
 
 
-def _operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
+def _write_operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
     name, params = eqn.primitive.name, _jaxprs.telling_parameters(eqn)
     if name not in _OPERATIONS:
         raise ValueError(f"a bundle cannot hold its operation '{name}'")
@@ -150,22 +129,22 @@ def _operation(eqn: Any, arrays: dict[str, np.ndarray]) -> Step:
         params["fixed"] = whole - params["carried"]
     # A scatter's own function makes these again.
     kept = {k: v for k, v in params.items() if k not in ("update_jaxpr", "update_consts")}
-    return {"operation": name, "parameters": {k: _plain(v, arrays) for k, v in kept.items()}}
+    return {"operation": name, "parameters": {k: _as_json(v, arrays) for k, v in kept.items()}}
 
 
-def _plain(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _as_json(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """A parameter for JSON. What JSON lacks is an object with one key, which names its type."""
     if hasattr(value, "eqns"):
-        return {"program": _written(value, arrays)}
+        return {"program": _write_program(value, arrays)}
     if isinstance(value, enum.Enum) and type(value).__name__ in _ENUMS:
         return {type(value).__name__: value.name}
     if isinstance(value, tuple | list):
-        items = [_plain(item, arrays) for item in value]
+        items = [_as_json(item, arrays) for item in value]
         return {type(value).__name__: items} if type(value).__name__ in _TUPLES else items
     if isinstance(value, np.dtype):
         return {"dtype": value.name}
     if isinstance(value, np.generic | np.ndarray):
-        return _plain(value.tolist(), arrays)
+        return _as_json(value.tolist(), arrays)
     if value is None or isinstance(value, int | float | str):
         return value
     raise ValueError(f"a bundle cannot hold the parameter {value!r:.60} of one of its operations")
@@ -178,13 +157,13 @@ def as_arrays(closed: Any) -> dict[str, np.ndarray]:
         ValueError: It says what in the jaxpr cannot be written.
     """
     arrays: dict[str, np.ndarray] = {}
-    text = json.dumps(_written(closed, arrays))
+    text = json.dumps(_write_program(closed, arrays))
     return arrays | {"program": np.frombuffer(text.encode(), np.uint8)}
 
 
-def _parameter(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _from_json(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if isinstance(value, list):
-        return tuple(_parameter(item, arrays) for item in value)
+        return tuple(_from_json(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
     ((kind, inner),) = value.items()
@@ -192,7 +171,7 @@ def _parameter(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return functools.partial(_run, inner, arrays)
     if kind == "dtype":
         return jnp.dtype(inner)
-    return _ENUMS[kind][inner] if kind in _ENUMS else _TUPLES[kind](*_parameter(inner, arrays))
+    return _ENUMS[kind][inner] if kind in _ENUMS else _TUPLES[kind](*_from_json(inner, arrays))
 
 
 def _run(program: dict[str, Any], arrays: Mapping[str, np.ndarray], *inputs: Any) -> list:
@@ -201,7 +180,7 @@ def _run(program: dict[str, Any], arrays: Mapping[str, np.ndarray], *inputs: Any
         if "constant" in step:
             results = arrays[step["constant"]]
         elif step["operation"] in _OPERATIONS:
-            params = {k: _parameter(v, arrays) for k, v in step["parameters"].items()}
+            params = {k: _from_json(v, arrays) for k, v in step["parameters"].items()}
             results = _OPERATIONS[step["operation"]](
                 *map(values.__getitem__, step["operands"]), **params
             )

@@ -12,14 +12,14 @@ from pacjax.properties._conditions import (
     dense_size,
     disjoin,
     nearest,
-    swapped,
+    swap_error,
 )
-from pacjax.properties._interfaces import (
+from pacjax.properties._model import (
     JOINING,
     Interface,
     Tensor,
     check_classifier,
     check_declared,
+    in_general,
     interface_of,
 )
-from pacjax.properties._model import in_general

@@ -14,12 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax._extras import optional
-from pacjax.io._onnx import arithmetic, nodes, shapes
+from pacjax.io._onnx import arithmetic, operators, shapes
 from pacjax.io._onnx.attention import with_finite_masks
 from pacjax.io._onnx.errors import EXPORT_AGAIN, OnnxError, check_size, require
 from pacjax.io._onnx.files import ModelFiles, element_type
 from pacjax.io._onnx.model import Program, Step, as_list
-from pacjax.io._onnx.operators import FOLDABLE
 
 # The places at which an operator takes booleans, besides those that only rearrange them.
 _TAKES_BOOLEANS = {"Where": (0, 1, 2), "Attention": (3,), "Cast": (0,), "CastLike": (0,)}
@@ -61,13 +60,13 @@ def compile_model(
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """The program and its weights. With `classes`, a row of its output has a score for each."""
     graph = files.model.graph
-    versions = nodes.opsets(files.model)
+    versions = operators.opsets(files.model)
     if graph.sparse_initializer:
         raise OnnxError("sparse weights are not supported; export the model with dense ones")
     if not graph.output:
         raise OnnxError(f"the graph has no output; {EXPORT_AGAIN}")
-    source = the_input(graph)
-    order = nodes.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
+    source = only_input(graph)
+    order = operators.needed_nodes(files.model, [source.name, *(t.name for t in graph.initializer)])
     shape = _input_shape(source)
     x = _Value()
     walk = _Walk(files, versions, source, x)
@@ -90,10 +89,10 @@ def compile_model(
             f"the file has {outputs[0].like.shape[1]} scores for {classes} classes, as skl2onnx "
             "can write a one-vs-rest model with raw_scores; export it without that option"
         )
-    return _number(x, walk.steps, outputs, is_double=walk.is_double)
+    return _number_values(x, walk.steps, outputs, is_double=walk.is_double)
 
 
-def the_input(graph: Any) -> Any:
+def only_input(graph: Any) -> Any:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -165,7 +164,7 @@ class _Walk:
         self.values.update(zip(node.output, results, strict=False))
 
     def _apply(self, node: Any, inputs: dict[str, _Value]) -> list[_Value]:
-        call = nodes.bind(node, self.versions)
+        call = operators.bind(node, self.versions)
         marker = call.settings.get("replaced_value_float")
         if marker != marker:
             call.settings["replaced_value_float"] = None  # settings are compared, and NaN != NaN
@@ -183,7 +182,7 @@ class _Walk:
         floats = [value.like.dtype.kind == "f" for value in present]
 
         known = None
-        if node.op_type in FOLDABLE and all(value.known is not None for value in present):
+        if node.op_type in operators.FOLDABLE and all(value.known is not None for value in present):
             with np.errstate(all="raise", under="ignore"):
                 results = call.function(*(v and v.known for v in operands), **settings)
             known = [np.asarray(result) for result in as_list(results)]
@@ -221,7 +220,7 @@ class _Walk:
         settings: dict[str, Any],
         known: list[np.ndarray] | None = None,
     ) -> list[_Value]:
-        arrays = [value and _traced(value) for value in operands]
+        arrays = [value and _abstract_array(value) for value in operands]
         step = _Pending(function, operands, settings, [])
         for index, result in enumerate(as_list(function(*arrays, **settings))):
             check_size(result.shape)
@@ -235,10 +234,10 @@ class _Walk:
                 return self.files.tensor(value)
             except OnnxError as error:
                 raise OnnxError(f"cannot be read, as {error}") from error.__cause__
-        return value.decode(errors="replace") if isinstance(value, bytes) else _frozen(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else _freeze(value)
 
 
-def _traced(value: _Value) -> jax.Array:
+def _abstract_array(value: _Value) -> jax.Array:
     if value.traced is None:
         # Broadcasting an abstract scalar keeps the weight's data out of the trace.
         value.traced = jax.lax.broadcast(jnp.float32(0), value.like.shape)
@@ -266,16 +265,16 @@ def _setting(keyword: str, value: _Value, types: set[str]) -> Any:
     dtype = value.known.dtype.name
     spelled = {"float32": "float", "float64": "double"}.get(dtype, dtype)
     require(f"tensor({spelled})" in types, f"has {keyword!r} of the wrong type, {dtype}")
-    return _frozen(value.known.tolist())
+    return _freeze(value.known.tolist())
 
 
-def _frozen(value: Any) -> Any:
+def _freeze(value: Any) -> Any:
     """Nested lists as tuples, which can be hashed."""
     require(value == value, "has a setting that is NaN")
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    return tuple(map(_freeze, value)) if isinstance(value, list) else value
 
 
-def _number(
+def _number_values(
     x: _Value, steps: list[_Pending], outputs: list[_Value], *, is_double: bool
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """Drop the steps that served only to find a shape, and number the values of the rest."""
