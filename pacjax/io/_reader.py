@@ -286,8 +286,8 @@ def inputs_for(c: Record, roles: Iterable[str]) -> dict[str, Input]:
     for one in declared:
         own = [one.made_by.model, one.made_by.rows] if one.made_by else []
         is_run = "layout" in c.source or one.role not in roles or {m.role for m in own} <= roles
-        if predictor and is_run:
-            found += predictor
+        if own and is_run:
+            found += own
         elif one.type == "predictions":
             found.append(replace(one, labelled=has_labels and "labels" not in roles))
         else:
