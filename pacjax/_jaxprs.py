@@ -22,6 +22,9 @@ CALLS = {
     primitives.remat_p: "jaxpr",
 }
 
+# The `jax.named_scope` of a model that is deployed in float32, whatever it is traced in.
+DEPLOYED_IN_FLOAT32 = "deployed_in_float32"
+
 _UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
@@ -84,6 +87,18 @@ def constants(closed: Any) -> Iterator[Any]:
         yield from (atom.val for atom in eqn.invars if isinstance(atom, Literal))
         for inner in _inner_jaxprs(eqn):
             yield from constants(inner)
+
+
+def float_types(closed: Any, model: Any = None) -> set[str]:
+    """The names of the types of a program's numbers, at any depth, and of a pytree's leaves."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    held = *(var.aval for var in jaxpr.invars), *jax.tree.leaves(model)
+    found = {str(getattr(one, "dtype", "")) for one in held}
+    for eqn in jaxpr.eqns:
+        found |= {str(getattr(atom.aval, "dtype", "")) for atom in (*eqn.invars, *eqn.outvars)}
+        found |= {"float32"} if DEPLOYED_IN_FLOAT32 in str(eqn.source_info.name_stack) else set()
+        found.update(*map(float_types, _inner_jaxprs(eqn)))
+    return found
 
 
 def sizes_made_in(scope: str, closed: Any) -> Iterator[int]:

@@ -27,7 +27,7 @@ def results():
         rate = pacjax.certify(model, (x, y), regions=fitted.boxes)
         chance = pacjax.quantify(model, unsafe, boxes=300, samples=3000, seed=0)
         tied = pacjax.quantify(lambda x: -jax.nn.relu(x), tie, boxes=20, samples=100, seed=0)
-        noise = pacjax.certify_noise(model, x[:100], domain=(-9, 9))
+        noise = pacjax.certify_noise(model, x[:100], domain=(-9, 9), seed=0)
         rare = pacjax.certify_tolerance(model, x[:1], max_scale=1)
         verdict = pacjax.prove(model, properties.unsafe(scores[0] >= 9, [-3, -3], [3, 3]))
     mesh = Mesh(jax.devices(), ("own",), axis_types=(AxisType.Auto,))

@@ -12,6 +12,7 @@ from pacjax import bounds
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("kernel", kernel_errors.KERNELS)
+@pytest.mark.optimised
 def test_kernels_are_close_and_never_optimistic(kernel, dtype):
     errors = np.array(kernel(seed=1, size=120, dtype=dtype), float)
     assert errors.min() >= 0

@@ -30,6 +30,7 @@ SOUND = {
 
 @pytest.mark.parametrize("name", SOUND)
 @pytest.mark.parametrize("n", [2, 100])
+@pytest.mark.optimised
 def test_misses_stay_within_delta(name, n):
     for mass, delta in [(0.01, 0.05), (0.3423, 0.05), (0.5, 1e-6), (0.95, 0.4)]:
         worst = audit.worst_case(

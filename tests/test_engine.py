@@ -21,7 +21,7 @@ FIRST, SECOND = (node.sources[0] for node in GRAPH.nodes if node.primitive is ja
 
 @functools.partial(jax.jit, static_argnames=("method", "concretise"))
 def compiled(graph, box, method, **options):
-    bounds = propagate(Network.of(graph), box, Settings(method, round_outward=True), **options)
+    bounds = propagate(Network.of(graph), box, Settings(method), **options)
     return bounds.intervals, lower_bounds(bounds, jnp.eye(3))
 
 

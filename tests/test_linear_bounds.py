@@ -69,11 +69,13 @@ def test_output_bounds_are_the_tighter_of_these_and_one_step_of_intervals():
 def test_a_linear_model_gives_its_jacobian():
     weights = np.random.default_rng(0).normal(size=(3, 5, 2, 4))
     box = np.stack([LOWER, LOWER]), np.stack([UPPER, UPPER + 1])
-    found = verify.linear_bounds(lambda x: jnp.tensordot(weights, x) - 2, *box)
+    found = verify.linear_bounds(lambda x: jnp.tensordot(weights, x) - 2, *box, round_outward=False)
     for part, expected in zip(found, [weights, np.full((3, 5), -2)] * 2, strict=True):
         assert part.shape == expected.shape
         np.testing.assert_allclose(part, expected, atol=1e-14)
-    np.testing.assert_allclose(verify.linear_bounds(lambda x: x, 1.0, 2.0), [1, 0, 1, 0])
+    np.testing.assert_allclose(
+        verify.linear_bounds(lambda x: x, 1.0, 2.0, round_outward=False), [1, 0, 1, 0]
+    )
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def statuses(findings):
 
 @pytest.fixture(scope="module")
 def certificate(linear):
-    return certify_noise(linear, (X, Y), domain=(-1, 1), target=0.08)
+    return certify_noise(linear, (X, Y), domain=(-1, 1), target=0.08, arithmetic="real")
 
 
 def test_the_counts_and_bounds_are_those_of_numpy_and_scipy(certificate):
@@ -181,10 +181,11 @@ def test_a_codec_that_breaks_at_one_rate_is_not_certified_below_it(linear):
 
 
 def test_ties_count_as_flips(linear):
-    c = certify_noise(
-        jax.tree.map(np.zeros_like, linear), X, domain=(-2, 2), bits=[8], sigmas=[0.1]
-    )
+    model, options = jax.tree.map(np.zeros_like, linear), {"bits": [8], "sigmas": [0.1]}
+    c = certify_noise(model, X, domain=(-2, 2), arithmetic="real", **options)
     assert [one.flips for one in c.claims] == [(400,), (400,), (pytest.approx(200),)]
+    c = certify_noise(model, X, domain=(-2, 2), **options)  # a run may break each tie either way
+    assert [one.flips for one in c.claims] == [(400,)] * 3
     assert (c.risk_upper, c.mass_lower, c.claims[0].points_needed) == (1, 0, None)
 
 

@@ -60,7 +60,7 @@ def test_one_architecture_has_one_tree_structure(model, tmp_path):
 
 def test_the_verifier_reads_the_model(model):
     x = normal(6).astype(float)
-    lower, upper = verify.output_bounds(model, x - 0.1, x + 0.1, method="ibp")
+    lower, upper = verify.output_bounds(model, x - 0.1, x + 0.1, method="ibp", round_outward=False)
     reach = 0.1 * np.abs(WEIGHT.astype(float)).sum(axis=0)
     np.testing.assert_allclose([lower, upper], np.maximum(x @ WEIGHT + [-reach, reach], 0))
 

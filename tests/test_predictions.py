@@ -306,7 +306,7 @@ def test_a_check_finds_forgeries_and_other_predictions(plan, stratified, compare
 
 @pytest.mark.slow
 def test_each_is_saved_with_a_figure_and_instructions_that_work(stratified, compared, tmp_path):
-    names = {"pool_predictions": POOL, "old_predictions": OLD, "new_predictions": NEW}
+    names = {"old": OLD, "new": NEW}
     names |= {"predictions": POOL, "labels": TRUTH, "model": sign, "pool_x": X[:340]}
     plain = pacjax.stratify(pacjax.predict(sign, X[:340], score="radius"), n_labels=300)
     each = pacjax.certify_predictions(POOL, TRUTH, per_class=True)

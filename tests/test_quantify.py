@@ -243,9 +243,12 @@ def test_a_run_s_own_rounding_does_not_decide():
         # In real arithmetic this is x. In floating point it is 0.
         return (x + 2.0**60) - 2.0**60
 
-    found = pacjax.quantify(model, properties.unsafe(Y[0] >= 0.5, [0, 0], [1, 1]), **SMALL)
+    unsafe = properties.unsafe(Y[0] >= 0.5, [0, 0], [1, 1])
+    found = pacjax.quantify(model, unsafe, arithmetic="real", **SMALL)
     assert_encloses(found, 0.5, proved_width=1e-9, width=1e-9)
     assert (found.plain_draws.sure, found.plain_draws.possible) == (0, 5000)
+    with pytest.warns(pacjax.CertificateWarning, match="In real arithmetic"):
+        assert pacjax.quantify(model, unsafe, **SMALL).risk_lower == 0
 
 
 def logits(x):

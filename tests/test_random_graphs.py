@@ -9,7 +9,7 @@ from networks import points_in
 from pacjax import verify
 from random_graphs import COMPOSITE, PER_ROUND, SHAPE, attacked_range, random_network
 
-# The bounds do not allow for rounding unless they are asked to.
+# Each method allows for its own rounding, which is not nested.
 ROUNDING = 1e-11
 
 
@@ -75,5 +75,5 @@ def test_balls_in_a_domain(seed):
         return centre + (x - centre) * 0.6 / jnp.maximum(jnp.linalg.norm(x - centre), 0.6)
 
     lower, upper = np.maximum(centre - 0.6, 0), np.minimum(centre + 0.6, 1)
-    limits = verify.ball_bounds(model, centre, 0.6, domain=(0, 1), round_outward=True)
+    limits = verify.ball_bounds(model, centre, 0.6, domain=(0, 1))
     assert_nested(limits, attacked_range(model, lower, upper, project))

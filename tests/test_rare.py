@@ -248,7 +248,7 @@ def test_every_neuron_keeps_to_its_bounds_far_outside_the_ball(name, monkeypatch
 
     @jax.jit
     def one_pass(graph):
-        settings, shares = Settings("crown", round_outward=True), faces.Placement(jnp.array(z))
+        settings, shares = Settings("crown"), faces.Placement(jnp.array(z))
         found = faces.polytope(settings, Network.of(graph), law, unsafe, shares, keep=True)
         return found, kept[0].intervals
 

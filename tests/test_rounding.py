@@ -94,6 +94,7 @@ NETWORKS = {
         ("dense", "crown", np.float64),
         ("dense", "crown", np.float32),
         ("mixed", "crown", np.float64),
+        ("dense", "crown-ibp", np.float32),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
@@ -112,10 +113,11 @@ def test_rounding_outward_holds_in_exact_arithmetic(name, method, dtype):
 
     @jax.jit
     def bounds(layers, lower, upper):
-        options = {"method": method, "round_outward": True}
-        safe = verify.output_bounds(build(layers), lower, upper, **options)
-        margin = verify.margin(build(layers), lower, upper, 0, **options)
-        return safe, margin, verify.output_bounds(build(layers), lower, upper, method="ibp")
+        real = verify.trace(build(layers), lower, arithmetic="real")
+        safe = verify.output_bounds(real, lower, upper, method=method)
+        margin = verify.margin(real, lower, upper, 0, method=method)
+        plain = verify.output_bounds(real, lower, upper, method="ibp", round_outward=False)
+        return safe, margin, plain
 
     for seed in range(40):
         layers = jax.tree.map(
@@ -144,9 +146,8 @@ def test_rounding_outward_costs_little_in_double_precision():
 
 
 def test_a_limit_is_not_rounded_to_the_other_one_s_precision():
-    bounds = verify.output_bounds(
-        lambda x: np.ones(1) @ x, np.zeros(1, "f"), 0.7, round_outward=True
-    )
+    real = verify.trace(lambda x: np.ones(1) @ x, np.zeros(1), arithmetic="real")
+    bounds = verify.output_bounds(real, np.zeros(1, "f"), 0.7)
     assert 0.7 <= bounds.upper < 0.7 + 1e-12
 
 
@@ -183,7 +184,9 @@ def test_a_run_is_within_its_forward_error(name, dtype):
     shift = dtype(2 ** (np.finfo(dtype).nmant // 4))
     for seed in range(5):
         layers, x = random_layers(seed, (3, 5, 5, 2), dtype), points_in(*box, 20).astype(dtype)
-        graph = verify.trace(mlp(layers, lambda z: activation(z + shift - shift)), box.lower)
+        graph = verify.trace(
+            mlp(layers, lambda z: activation(z + shift - shift)), box.lower, arithmetic="real"
+        )
         error, run = forward_error(graph, box), jax.jit(lambda g, x: jax.vmap(g)(x))(graph, x)
         with mpmath.workdps(60):
             hidden = exactly(x, mpmath.mpf)

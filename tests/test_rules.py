@@ -345,7 +345,9 @@ def test_max_pool_padding_is_not_zero():
     def model(x):
         return lax.reduce_window(x, -np.inf, lax.max, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
-    lower, upper = verify.output_bounds(model, np.full((4, 4), -2.0), np.full((4, 4), -1.0))
+    lower, upper = verify.output_bounds(
+        model, np.full((4, 4), -2.0), np.full((4, 4), -1.0), round_outward=False
+    )
     assert (lower == -2).all()
     assert (upper == -1).all()
 
@@ -360,5 +362,5 @@ def test_every_affine_rule_steps_back_through_its_own_forward_map():
 
     middle, *moved = jax.jit(jax.vmap(model))(np.eye(6, 5, -1))
     reach = abs(np.array(moved) - middle[None]).sum(axis=0)
-    found = verify.output_bounds(model, -np.ones(5), np.ones(5))
+    found = verify.output_bounds(model, -np.ones(5), np.ones(5), round_outward=False)
     np.testing.assert_allclose(found, (middle - reach, middle + reach), atol=1e-12)

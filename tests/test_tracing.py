@@ -140,19 +140,22 @@ def shifted_softmax(shift, log=False):
     [
         lambda x, z: z.max(),
         lambda x, z: lax.stop_gradient(z.max(keepdims=True, initial=-np.inf)),
-        lambda x, z: z.min(),
-        lambda x, z: z.mean(),
-        lambda x, z: z[0],
-        lambda x, z: 3.0,
     ],
 )
-def test_a_softmax_is_read_without_a_shift_that_is_always_defined(shift):
+def test_a_softmax_is_read_without_the_shift_by_its_greatest_logit(shift):
     def read(x):
-        graph = verify.trace(shifted_softmax(shift), x)
-        assert [n.primitive.name for n in graph.nodes] == ["slice", "add", "reshape", "softmax"]
+        names = [node.primitive.name for node in verify.trace(shifted_softmax(shift), x).nodes]
+        assert names == ["slice", "add", "reshape", "exponent", "softmax"]
 
     read(LOWER)
     jax.eval_shape(read, LOWER)
+
+
+@pytest.mark.parametrize("shift", [lambda x, z: z.mean(), lambda x, z: z[0], lambda x, z: 3.0])
+def test_another_shift_costs_a_margin_nothing(shift):
+    models = shifted_softmax(shift), shifted_softmax(lambda x, z: z.max())
+    found, expected = (verify.margin(model, LOWER, LOWER + 1, 0) for model in models)
+    assert found == pytest.approx(expected, abs=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +195,9 @@ def through_a_reference(x):
 
 
 def test_a_clip_inside_the_interval():
-    limits = verify.output_bounds(lambda z: jnp.minimum(jnp.maximum(z, 0.5), 0.75), 0.0, 1.0)
+    limits = verify.output_bounds(
+        lambda z: jnp.minimum(jnp.maximum(z, 0.5), 0.75), 0.0, 1.0, round_outward=False
+    )
     assert limits == (0.5, 0.75)
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,9 +50,11 @@ def test_overflow_proves_nothing():
 
 def test_single_precision_is_kept():
     model = mlp(random_layers(0, dtype=np.float32))
-    single = verify.margin(model, np.float32(LOWER), np.float32(UPPER), 0)
+    margin = functools.partial(verify.margin, model, label=0, round_outward=False)
+    single = margin(np.float32(LOWER), np.float32(UPPER))
     assert single.dtype == np.float32
-    np.testing.assert_allclose(single, verify.margin(model, LOWER, UPPER, 0), atol=1e-5)
+    np.testing.assert_allclose(single, margin(LOWER, UPPER), atol=1e-5)
+    assert 0 < margin(LOWER, UPPER) - verify.margin(model, *np.float32([LOWER, UPPER]), 0) < 2e-4
 
 
 def test_gradients_in_the_box_and_the_weights():

@@ -40,7 +40,8 @@ def test_a_spelling_is_read_as_the_same_function(name):
 
 
 def test_a_normalised_value_has_a_fixed_range():
-    lower, upper = verify.output_bounds(jax.nn.standardize, np.full(5, -1e6), np.full(5, 1e6))
+    real = verify.trace(jax.nn.standardize, np.zeros(5), arithmetic="real")
+    lower, upper = verify.output_bounds(real, np.full(5, -1e6), np.full(5, 1e6))
     np.testing.assert_allclose([-lower, upper], 2, rtol=1e-9)  # at (1e6, 0, 0, 0, 0)
 
 

@@ -29,7 +29,7 @@ def batch_size(problem: Problem) -> int:
     return max(1, min(8 if problem.graph.is_wide else 256, 2**20 // entries))
 
 
-def _may_tie(base: np.ndarray, slopes: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+def _may_tie(base: np.ndarray, slopes: np.ndarray, lowest: np.ndarray, near: float) -> np.ndarray:
     """Which undecided half-spaces are worth an exact proof, in a shape (boxes, side, constraints).
 
     Either the limit is at the very end of a row's range, as 0 is of a ReLU's. Or the row and its
@@ -38,7 +38,7 @@ def _may_tie(base: np.ndarray, slopes: np.ndarray, lowest: np.ndarray) -> np.nda
     """
     with np.errstate(invalid="ignore", over="ignore"):
         undecided = (np.isfinite(lowest) & (base + np.minimum(slopes, 0).sum(axis=3) <= 0)).all(1)
-        at_an_end = abs(lowest) <= -1e-8 * lowest.sum(axis=1, keepdims=True)
+        at_an_end = abs(lowest) <= -near * lowest.sum(axis=1, keepdims=True)
         same = abs(slopes[:, 0] - slopes[:, 1]).sum(axis=2) <= 1e-4 * abs(base).min(axis=1)
     return undecided[:, None] & (at_an_end | same[:, None])
 
@@ -66,7 +66,7 @@ def batches(
         # The next batch runs while the host works on this one.
         running, ahead = ahead, start(pieces[i], nothing) if i < len(pieces) else None
         found, base, slopes, lowest = jax.device_get(running)
-        if (wanted := _may_tie(base, slopes, lowest)).any():
+        if (wanted := _may_tie(base, slopes, lowest, 1e-8 + 128 * graph.format.unit)).any():
             claims = wanted.reshape(len(wanted), -1)
             if (known := proved_exactly(graph, ends(rows), constraints.sides, claims)).any():
                 found, base, slopes, _ = jax.device_get(start(rows, known.reshape(wanted.shape)))

@@ -93,6 +93,8 @@ class Descent:
         # For each clause, the lowest excess that has been reached, and how many paths it has had.
         self._lowest = np.full(len(problem.constraints.clauses), math.inf)
         self._tried = np.zeros(len(self._lowest))
+        # The last round's best input, if it came closer than any before.
+        self.nearest = problem.roots.lower[:0]
 
     def _clauses(self, applies: np.ndarray) -> np.ndarray:
         """One for each start. A clause's share of them falls with its rank in coming close."""
@@ -118,6 +120,7 @@ class Descent:
         lowest, x = jax.device_get(
             _descend(graph, constraints, lower[boxes], upper[boxes], start, clause, blur)
         )
-        np.fmin.at(self._lowest, clause, lowest)
         order = np.argsort(lowest, kind="stable")[:_KEPT]
+        self.nearest = x[order[: int(lowest[order[0]] < self._lowest.min())]]
+        np.fmin.at(self._lowest, clause, lowest)
         return x[order[lowest[order] <= 0]]

@@ -76,6 +76,14 @@ class OpenBoxes(Frontier):
 
         return branch_and_bound(self, functools.partial(run, self._failing_cuts), round_size)
 
+    def cannot_clear(self, x: np.ndarray) -> bool:
+        """Whether even a box of this one input would stay open, so that no splitting can end."""
+        lower, upper, *_ = self._problem.roots
+        roots = np.flatnonzero(((lower <= x) & (x <= upper)).all(axis=1))
+        points = np.zeros(len(roots), box_columns(len(x)))
+        points["lower"], points["upper"], points["root"] = x, x, roots
+        return bool(len(roots)) and not is_empty(self._failing_cuts(points)).all()
+
     def _failing_cuts(self, boxes: np.ndarray) -> np.ndarray:
         """What can fail of each half of each box, of shape (boxes, half, corner, feature)."""
         cuts = [batch.found.cuts for batch in batches(steps, self._problem, self._batch, boxes)]

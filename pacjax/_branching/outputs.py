@@ -10,6 +10,10 @@ p of logits z, or its logarithm, each constraint is put in the form that has the
 
 Each holds just where the original does, ties included. The logarithms of the limits are irrational,
 so they are part of the graph, where the verifier rounds them outward.
+
+As it runs, a softmax is that of slightly other logits, times a factor near 1, and its smallest
+probabilities are all 0. So the first form then serves only a property that asks which class wins,
+and the log-odds are uncertain by what the factor can do.
 """
 
 import math
@@ -24,7 +28,7 @@ from jax import Array, lax
 
 from pacjax._precision import double_precision
 from pacjax.verify import Graph, trace
-from pacjax.verify.internal import Node, Operand, log_softmax_p
+from pacjax.verify.internal import Node, Operand, log_softmax_p, sum_error, uncertain_p
 
 # Log-odds take a sum over the classes for each constraint. Beyond this many terms, all share one.
 _MOST_TERMS = 2**14
@@ -44,12 +48,12 @@ def _append_function(graph: Graph, function: Callable[[Array], Array], source: i
         return Operand(False, position + len(graph.constants))
 
     nodes = (replace(n, operands=tuple(renumber(*o) for o in n.operands)) for n in tail.nodes)
-    return Graph((*graph.constants, *tail.constants), (*graph.nodes, *nodes), graph.input_shape)
+    return replace(graph, constants=graph.constants + tail.constants, nodes=(*graph.nodes, *nodes))
 
 
 def _scores(graph: Graph) -> Graph:
-    """The graph before its softmax. A weight of 0 makes all the logits undefined where one is."""
-    if graph.head is None or graph.is_continuous:
+    """The graph before any softmax. A weight of 0 makes all outputs undefined where one is."""
+    if not (graph.is_partial and (graph.head or graph.format.unit)):
         return graph.scores
     with double_precision():
         return _append_function(graph.scores, lambda z: z + 0 * z.sum(), len(graph.scores.nodes))
@@ -66,7 +70,9 @@ def _join_outputs(graph: Graph, parts: list[Part]) -> Graph:
     return replace(graph, nodes=(*graph.nodes, last))
 
 
-def _log_odds(rows: np.ndarray, limits: np.ndarray, in_logs: bool) -> Callable[[Array], Array]:
+def _log_odds(
+    rows: np.ndarray, limits: np.ndarray, in_logs: bool, doubt: float
+) -> Callable[[Array], Array]:
     """For rows with one weight w and a limit c, how far the log-odds are above those of c / w."""
     count, classes = rows.shape
     own, weights = abs(rows).argmax(axis=1), rows.sum(axis=1)
@@ -80,6 +86,7 @@ def _log_odds(rows: np.ndarray, limits: np.ndarray, in_logs: bool) -> Callable[[
         z = logits.ravel()
         gaps = z[others] - z[own, None]
         odds = -gaps[:, 0] if classes == 2 else -jax.nn.logsumexp(gaps, axis=1)
+        odds = uncertain_p.bind(odds, by=doubt) if doubt else odds
         zero = jnp.zeros(count) * z[own]  # it keeps the limits from being worked out in floats
         if in_logs:
             level = (zero + limits) / weights
@@ -90,7 +97,7 @@ def _log_odds(rows: np.ndarray, limits: np.ndarray, in_logs: bool) -> Callable[[
 
 
 def with_outputs_for(
-    graph: Graph, rows: np.ndarray, limits: np.ndarray
+    graph: Graph, rows: np.ndarray, limits: np.ndarray, *, asks_the_winner: bool
 ) -> tuple[Graph, np.ndarray, np.ndarray]:
     """A graph in float64, and the same constraints, in the same order, as rows on its outputs.
 
@@ -102,21 +109,28 @@ def with_outputs_for(
     terms, alone = (on_outputs != 0).sum(axis=1), ~on_inputs.any(axis=1)
     weights, read = on_outputs.sum(axis=1), np.flatnonzero(on_inputs.any(axis=0))
     compares = alone & (terms == 2) & (weights == 0) & (limits == 0)
+    in_logs, run = graph.head is log_softmax_p, graph.format
+    compares &= asks_the_winner or in_logs or size == 2 or not run.unit
     on_scores = compares | (terms == 0) | (graph.head is None)
     scores = _scores(graph)
     if not len(read) and on_scores.all():
         return scores, on_outputs, limits
 
-    in_logs, last = graph.head is log_softmax_p, len(scores.nodes)
+    last = len(scores.nodes)
     parts: list[Part] = [(jnp.ravel, last)]
     columns = [on_outputs * on_scores[:, None]]
     with np.errstate(all="ignore"):
         level = limits / weights
+        # A run moves a probability t by a share s, and so its log-odds by at most 2 s / (1 - t).
+        moved = 2 * sum_error(run, size) + (0 if in_logs else 2**32 * run.tiny / level)
+        doubt = 2 * moved / (-np.expm1(level) if in_logs else 1 - level)
     least, most = (-1 / _SMALLEST, -_SMALLEST) if in_logs else (_SMALLEST, 1)
     by_odds = ~on_scores & alone & (terms == 1) & (least < level) & (level < most)
+    by_odds &= doubt < 0.1
     by_odds &= (abs(limits) > _SMALLEST) & (1 < size <= _MOST_TERMS / max(by_odds.sum(), 1))
     if by_odds.any():
-        parts.append((_log_odds(on_outputs[by_odds], limits[by_odds], in_logs), last))
+        odds = _log_odds(on_outputs[by_odds], limits[by_odds], in_logs, float(doubt[by_odds].max()))
+        parts.append((odds, last))
         columns.append(np.zeros((len(rows), by_odds.sum())))
         columns[-1][by_odds] = np.diag(np.sign(weights[by_odds]))
     if (general := ~on_scores & ~by_odds).any():

@@ -153,6 +153,26 @@ def _constraints(unsafe: Property) -> tuple[Constraints, np.ndarray]:
     return constraints, np.array(owners or [-1])
 
 
+def _asks_the_winner(rows: np.ndarray, clauses: np.ndarray) -> bool:
+    """Whether these clauses say that one class is beaten by any other, or each that one beats all.
+
+    That is if the rows are comparisons. Each has a positive weight on the class that is behind.
+    """
+    behind, ahead, classes = rows.argmax(axis=1), rows.argmin(axis=1), rows.shape[1]
+
+    def meets_all(members: np.ndarray, one: np.ndarray, others: np.ndarray) -> bool:
+        members = members[members >= 0]
+        compared = ((rows[members] != 0).sum(axis=1) == 2) & (rows[members].sum(axis=1) == 0)
+        return (
+            compared.all() and len({*one[members]}) == 1 and len({*others[members]}) == classes - 1
+        )
+
+    are_single = ((clauses >= 0).sum(axis=1) == 1).all()
+    return (are_single and meets_all(clauses.ravel(), behind, ahead)) or all(
+        meets_all(clause, ahead, behind) for clause in clauses
+    )
+
+
 def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
     """Each component's support, cut along the property's boxes. What is in none cannot fail."""
     if distribution.lower.shape[1] != unsafe.n_inputs:
@@ -228,6 +248,11 @@ class Problem(NamedTuple):
                 f"the model has {sizes[0]} inputs and {sizes[1]} outputs, but the property has "
                 f"{unsafe.n_inputs} and {unsafe.n_outputs}"
             )
-        constraints, _ = _constraints(unsafe)
-        graph, rows, limits = with_outputs_for(graph, *constraints[:2])
+        constraints, owners = _constraints(unsafe)
+        cases = (constraints.clauses[owners == case] for case in np.unique(owners))
+        are_bare = not (constraints.limits.any() or constraints.rows[:, sizes[1] :].any())
+        asks = are_bare and all(
+            _asks_the_winner(constraints.rows[:, : sizes[1]], case) for case in cases
+        )
+        graph, rows, limits = with_outputs_for(graph, *constraints[:2], asks_the_winner=asks)
         return graph, constraints._replace(rows=rows, limits=limits)

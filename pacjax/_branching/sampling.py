@@ -10,13 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pacjax._branching.batches import batch_size
 from pacjax._branching.problem import Constraints, Problem
 from pacjax._devices import replicate, spread
+from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
 from pacjax._random import uniform
 from pacjax.distributions.internal import quantiles
-from pacjax.verify import Graph, Interval, output_bounds
-from pacjax.verify.internal import compare, forward_error, proved_exactly
+from pacjax.verify import Graph, Interval, Method
+from pacjax.verify.internal import (
+    Claims,
+    compare,
+    forward_error,
+    methods_at_points,
+    proved_above,
+    proved_exactly,
+)
 
 _DOUBTFUL_BATCH = 256
 # Ties are of few kinds. A batch that needs more than this many long exact proofs has other doubts.
@@ -46,16 +55,15 @@ def _by_running(
     return _verdicts(clauses, *found, applies.T)
 
 
-@jax.jit
-def _by_intervals(graph: Graph, constraints: Constraints, x: Array) -> tuple[Array, Array]:
-    points = x.reshape(-1, *graph.input_shape)
-    found = jax.vmap(lambda p: output_bounds(graph, p, p, method="ibp", round_outward=True))(points)
-    y, error = (part.reshape(len(x), -1).T for part in (found.middle, found.half_width))
-    return compare(jnp.asarray(constraints.rows), jnp.asarray(constraints.limits), y, error)
+@functools.partial(jax.jit, static_argnums=0)
+def _by_bounds(method: Method, graph: Graph, sides: Claims, x: Array) -> Array:
+    """Where each constraint is proved broken, and then where it is proved to hold."""
+    proved = jax.vmap(lambda p: proved_above(method, graph, Interval(p, p), *sides[:2]))(x)
+    return proved.T.reshape(2, -1, len(x))
 
 
 class PointVerifier:
-    """Decides points in real arithmetic: by a plain run, else by intervals, else exactly."""
+    """Decides points: by a plain run, else by ever closer bounds, else exactly."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._graph = problem, replicate(problem.graph)
@@ -91,8 +99,15 @@ class PointVerifier:
     def _decide_closely(self, x: np.ndarray, roots: np.ndarray, drawn: bool) -> np.ndarray:
         constraints, cells = self._problem.constraints, self._problem.roots
         applies = cells.applies[roots].T
-        holds, broken = jax.device_get(_by_intervals(self._graph, constraints, x))
-        sure, possible = _verdicts(constraints.clauses, holds, broken, applies)
+        broken, holds = proved = np.zeros((2, len(constraints.rows), len(x)), bool)
+        sure, possible = np.zeros(len(x), bool), np.ones(len(x), bool)
+        for method in methods_at_points(self._graph):
+            left = np.flatnonzero(sure != possible)
+            size = min(len(x), batch_size(self._problem)) if method == "crown" else len(x)
+            for rows in left[pieces_of(len(left), size)]:
+                found = _by_bounds(method, self._graph, constraints.sides, x[rows])
+                proved[..., rows] |= np.asarray(found)
+            sure, possible = _verdicts(constraints.clauses, holds, broken, applies)
         around = np.minimum(cells.lower[roots], x), np.maximum(cells.upper[roots], x)
         known = proved_exactly(
             self._graph,

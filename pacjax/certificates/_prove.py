@@ -27,13 +27,17 @@ from pacjax.certificates._quantify.counterexamples import (
 )
 from pacjax.certificates._quantify.record import Counterexample
 from pacjax.properties import Property
-from pacjax.verify import Model
-from pacjax.verify.internal import is_large
+from pacjax.verify import Arithmetic, Graph, Model
+from pacjax.verify.internal import Precision, is_large
 
 Method = Literal["gradient search", "alpha-crown", "input splitting"]
 
 _STUCK = (
     "some boxes stay undecided however small they are, as at a tie or a value that is not finite"
+)
+_ONLY_REAL = (
+    "It holds in real arithmetic, but rounding in {} may break it, or a value may overflow. To "
+    'prove only the first, give arithmetic="real" or --arithmetic real.'
 )
 # Time that is allowed beyond the limit to confirm a candidate that is already in hand.
 _GRACE = 2.0
@@ -53,6 +57,7 @@ class Verdict:
         timed_out: Whether that is the time limit.
         seconds: How long it took, compiling included.
         boxes: How many boxes the splitting bounded.
+        arithmetic: What it is about: a run in "float32" or "float64", or the "real" network.
     """
 
     verdict: Literal["unsat", "sat", "unknown"]
@@ -62,12 +67,16 @@ class Verdict:
     timed_out: bool = False
     seconds: float = 0.0
     boxes: int = 0
+    arithmetic: Precision = "real"
 
     def __str__(self) -> str:
+        is_real = self.arithmetic == "real"
         if self.verdict == "unsat":
-            return "unsat: no input breaks the property, for certain, in real arithmetic."
+            how = "in real arithmetic" if is_real else f"as the model runs in {self.arithmetic}"
+            return f"unsat: no input breaks the property, for certain, {how}."
         if self.verdict == "sat":
-            return "sat: an input breaks the property, in real arithmetic and when it is run."
+            also = ", in real arithmetic and" * is_real
+            return f"sat: an input breaks the property{also} when it is run."
         return f"unknown: {self.reason}"
 
     def __bool__(self) -> bool:
@@ -89,13 +98,16 @@ class _Attempt:
         unsafe: Property,
         seed: int,
         deadline: Deadline,
+        is_real: bool,
     ) -> None:
         self.problem, self._tested, self._unsafe, self._deadline = problem, model, unsafe, deadline
         self._descent = Descent(self.problem, stream(seed, "descent"))
         self.open = OpenBoxes(self.problem)
         self._method: Method = "gradient search"
         self._few = varying_features(problem) <= FEW
+        self._is_real = is_real  # whether a counterexample must fail in real arithmetic too
         self._near_miss = self._compiling = False
+        self._untested = self._descent.nearest
         self._started: set[Method] = set()
 
     def _run(self, method: Method, work: Callable[..., Any], *arguments: Any) -> Any:
@@ -109,14 +121,23 @@ class _Attempt:
         lower, upper, _, applies = self.problem.roots
         boxes = self.open.boxes() if self.open.waiting else (lower, upper, applies)
         points = self._run("gradient search", self._descent.candidates, *boxes)
+        self._near_miss |= bool(len(points))
+        if not self._is_real and len(nearest := self._descent.nearest):
+            # An input that passes in real arithmetic may fail when it is run.
+            points, self._untested = points if len(points) else nearest, nearest
         if not len(points):
             return None
         tries = np.r_[in_single_precision(self.problem, points), points]
         late = self._deadline.at(self._deadline.seconds + _GRACE)
-        arguments = self.problem, self._tested, self._unsafe, tries, 1
+        arguments = self.problem, self._tested, self._unsafe, tries, 1, self._is_real
         found = late.run(confirm_counterexamples, *arguments)
-        self._near_miss = True
         return Verdict("sat", found[0], "gradient search") if found else None
+
+    def _is_within_rounding(self) -> bool:
+        """Whether the closest call so far is too close for any proof of the model as it runs."""
+        points, self._untested = self._untested, self._untested[:0]
+        is_run = self.problem.graph.arithmetic != "real"
+        return is_run and any(self._deadline.run(self.open.cannot_clear, x) for x in points)
 
     def verify(self) -> Iterator[Verdict | None]:
         steps = unrefuted_clauses(self.problem)
@@ -131,6 +152,8 @@ class _Attempt:
         while self._deadline.elapsed < share * self._deadline.seconds and next(rounds, 0):
             is_proved = not (self.open.waiting or self.open.stuck)
             yield Verdict("unsat", method="input splitting") if is_proved else None
+            if self._is_within_rounding():
+                yield self._unknown("An output comes within a run's rounding error of a limit.")
 
     def _proofs(self) -> Iterator[Verdict | None]:
         can_split = not is_large(self.problem.graph)
@@ -164,21 +187,34 @@ class _Attempt:
         for _ in range(_LAST_ROUNDS):
             yield self.search()
 
+    def decide(self, progress: Progress, pressed: Callable[[], bool]) -> Verdict:
+        deadline, found = self._deadline, None
+        try:
+            for found in self.turns():
+                if found is not None:
+                    break
+                progress(
+                    "Deciding", min(int(1000 * deadline.elapsed / deadline.seconds), 999), 1000
+                )
+        except OutOfTimeError:
+            found = self._cut_short(interrupted=pressed())
+        return replace(self._given_up() if found is None else found, boxes=self.open.taken)
+
     def _unknown(self, reason: str, *, timed_out: bool = False) -> Verdict:
         if self._near_miss:
             reason += (
-                " Some inputs seem to fail, but not both in real arithmetic and when the model is "
-                "run: an output is within its rounding error of a limit."
+                " Some inputs seem to fail, but that could not be confirmed: an output is within "
+                "its rounding error of a limit."
             )
         return Verdict("unknown", reason=reason, timed_out=timed_out)
 
-    def given_up(self) -> Verdict:
+    def _given_up(self) -> Verdict:
         why = "the network is too large to split its inputs"
         if self.open.taken:
             why = "the splitting reached its limit on memory" if self.open.waiting else _STUCK
         return self._unknown(f"Alpha-CROWN did not prove it, and {why}.")
 
-    def cut_short(self, *, interrupted: bool) -> Verdict:
+    def _cut_short(self, *, interrupted: bool) -> Verdict:
         if interrupted:
             return self._unknown("It was interrupted.")
         stage = f" while its {self._method} was still compiling" * self._compiling
@@ -193,13 +229,13 @@ def prove(
     shape: tuple[int, ...] | None = None,
     seed: int = 0,
     progress: Progress = silent,
+    arithmetic: Arithmetic = "own",
 ) -> Verdict:
     """Decide whether any input breaks a property: "unsat", "sat" or "unknown".
 
     It searches for a counterexample by gradient, verifies by alpha-CROWN, and splits the inputs.
-    "unsat" is certain in real arithmetic. A counterexample is proved to fail there, and also fails
-    when the model is run: in float32, if it is a pytree of float32 weights, as an ONNX file's is.
-    This function is not traceable.
+    "unsat" is certain for the model as it runs, in any order of summation. A counterexample fails
+    when the model is run here. This function is not traceable.
 
     Args:
         model: A JAX function from one example to its outputs.
@@ -208,6 +244,7 @@ def prove(
         shape: The shape in which the model takes an input; flat by default.
         seed: Sets where the search starts.
         progress: Called with a stage's name, the work done and the total.
+        arithmetic: As for `verify.trace`. With "real", a counterexample fails there too.
 
     Examples:
         >>> from pacjax import properties
@@ -223,18 +260,20 @@ def prove(
     require(0 <= seconds < math.inf, "seconds must be a number of at least 0", it=seconds)
     with deferred_interrupts() as pressed:
         deadline = Deadline(seconds, pressed)
-        tested = ModelUnderTest.against(model, unsafe, shape)
-        problem, deployed = Problem.by_case(tested.graph, unsafe), deployed_model(tested)
-        with double_precision():
-            attempt = _Attempt(problem, deployed, unsafe, seed, deadline)
-            try:
-                for found in attempt.turns():
-                    if found is not None:
-                        break
-                    progress("Deciding", min(int(1000 * deadline.elapsed / seconds), 999), 1000)
-                else:
-                    found = attempt.given_up()
-            except OutOfTimeError:
-                found = attempt.cut_short(interrupted=pressed())
+        tested = ModelUnderTest.against(model, unsafe, shape, arithmetic)
+        deployed, covered = deployed_model(tested), tested.arithmetic
+
+        def attempt(graph: Graph) -> Verdict:
+            posed = Problem.by_case(graph, unsafe)
+            with double_precision():
+                started = _Attempt(posed, deployed, unsafe, seed, deadline, covered == "real")
+                return started.decide(progress, pressed)
+
+        found = attempt(tested.graph)
+        if found.verdict == "unknown" and covered != "real" and not deadline.passed:
+            real = attempt(tested.graph.covering("real"))
+            if real.verdict == "unsat":
+                found = replace(found, reason=_ONLY_REAL.format(covered))
+            found = real if real.verdict == "sat" else found
     progress("Deciding", 1000, 1000)
-    return replace(found, seconds=deadline.elapsed, boxes=attempt.open.taken)
+    return replace(found, seconds=deadline.elapsed, arithmetic=covered)

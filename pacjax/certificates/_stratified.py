@@ -21,7 +21,8 @@ from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Finding, Input, Plan, Predictions
 from pacjax.regions.internal import Strata, choose_strata, guessed_errors
-from pacjax.verify import Method, Model
+from pacjax.verify import Arithmetic, Method, Model
+from pacjax.verify.internal import Precision
 
 # With no design rows, this share of the pool is set aside to plan on, up to so many rows.
 _SHARE_SET_ASIDE, _MOST_SET_ASIDE = 0.1, 4000
@@ -52,6 +53,7 @@ class StratifiedCertificate(base.PoolRecord):
         planned_on: "labels" of design rows, or only "scores"; None if there was nothing to plan.
         expected: The bound that the plan foresaw, at the error rate `expected_risk`.
         verifier: The method that proved the radii.
+        arithmetic: What they hold for.
         max_radius: The largest radius that was tried.
         domain: The (lower, upper) limits to which the cubes were clipped, if any.
         curves: For each "threshold", its "mass" and the bound "expected", on the planning rows.
@@ -77,6 +79,7 @@ class StratifiedCertificate(base.PoolRecord):
     expected: float
     expected_risk: float
     verifier: str | None = None
+    arithmetic: Precision | None = "real"
     max_radius: float | None = None
     domain: tuple[tuple[float, ...], tuple[float, ...]] | None = field(default=None, repr=False)
     curves: dict[str, list[float]] = field(repr=False, compare=False)
@@ -193,10 +196,8 @@ def _assumptions(c: StratifiedCertificate) -> Iterator[str]:
     )
     yield "The model's class and score for a row depend on that row alone."
     if c.score == "radius":
-        yield (
-            "The error rate is that of the model as it was run. Its stability is proved in real "
-            "arithmetic, from which a floating-point run can differ by its rounding error."
-        )
+        yield "The error rate is that of the model as it was run. Its stability rests on this too:"
+        yield base.what_runs(c)
 
 
 def stratify(
@@ -290,6 +291,7 @@ def stratify(
         curves=strata.curves,
         warnings=base.announce(alarms),
         verifier=origin and origin.verifier,
+        arithmetic=origin and origin.arithmetic,
         max_radius=origin and origin.max_radius,
         domain=origin and origin.domain,
         **base.known_classes(pool),
@@ -356,7 +358,7 @@ def _inputs(c: StratifiedCertificate) -> list[Input]:
     if c.score == "radius":
         domain = c.domain and tuple(np.squeeze(end) for end in c.domain)
         options = {"score": c.score, "max_radius": c.max_radius, "method": c.verifier}
-        options |= {"domain": domain} if domain else {}
+        options |= {"arithmetic": c.arithmetic, "domain": domain or None}
     predictor = base.Predictor(base.CLASSIFIER, _ROWS, c.classes, options).if_recorded_in(c)
     return [replace(_POOL, made_by=predictor)]
 
@@ -367,8 +369,9 @@ def _radii(c: StratifiedCertificate, given: base.Given, _: Progress) -> Iterator
         yield Finding("radii", "unchecked", "They were not verified again from the model.")
     elif c.score == "radius" and origin is not None:
         same = (origin.score, origin.domain) == (c.score, c.domain)
+        same &= c.arithmetic in (origin.arithmetic, "real")
         passed = "They were verified again in float64, with rounding allowed for."
-        yield base.finding("radii", same, passed, "These are not radii in the stated domain.")
+        yield base.finding("radii", same, passed, "These are not radii as stated.")
 
 
 def _from_files(
@@ -419,6 +422,7 @@ def _from_a_model(
     max_radius: float | None = None,
     domain: tuple[float, float] | None = None,
     method: Method | None = None,
+    arithmetic: Arithmetic | None = None,
     classes: Sequence[Class],
     progress: Progress,
     note: base.Note,
@@ -432,7 +436,7 @@ def _from_a_model(
         max_radius: The largest radius to try, in the inputs' units; 1 by default.
         method: How to verify the radii; crown by default.
     """
-    given = {"max_radius": max_radius, "domain": domain, "method": method}
+    given = {"max_radius": max_radius, "domain": domain, "method": method, "arithmetic": arithmetic}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     for name in options if score != "radius" else ():
         raise ValueError(f"--{name.replace('_', '-')} needs --score radius; leave it out")

@@ -18,7 +18,7 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Finding, Input, ModelUnderTest, Sample
 from pacjax.noise.internal import Noise, best_deviations, check_law
 from pacjax.regions import Boxes
-from pacjax.verify import Domain, Graph, Model
+from pacjax.verify import Arithmetic, Domain, Graph, Model
 
 # A bound is kept this far under the target, so that another device's last digits still meet it.
 _ROOM = 1 - 1e-6
@@ -81,8 +81,7 @@ def _conclude(c: ToleranceCertificate) -> ToleranceCertificate:
     clipped = "is then clipped to the domain" if c.domain else "is not clipped"
     assumptions = (
         f"Each feature gets independent noise with a mean of 0, and the input {clipped}.",
-        "The claim is about the network in real arithmetic. A floating-point run can differ where "
-        "two scores are within its rounding error. A tie is a failure.",
+        f"{base.what_runs(c)} A tie is a failure.",
     )
     return replace(c, delta=0.0, mass_lower=0.0, assumptions=assumptions)
 
@@ -151,6 +150,7 @@ def certify_tolerance(
     max_scale: float | None = None,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
+    arithmetic: Arithmetic = "own",
 ) -> ToleranceCertificate:
     """For each input, certify as much noise as can be proved to keep failures under a target.
 
@@ -166,6 +166,7 @@ def certify_tolerance(
         domain: (lower, upper) limits, to which noisy inputs are clipped.
         max_scale: The largest scale to try; by default, the range of all the values in `x`.
         progress: Called with a stage's name, the work done and the total.
+        arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
         names: The classes, in the order of the model's outputs. Labels may then be these.
 
     Examples:
@@ -178,7 +179,9 @@ def certify_tolerance(
     require(1e-290 <= target < 1, "target must be at least 1e-290 and under 1", it=target)
     most = float(np.ptp(points.astype(float)) or 1 if max_scale is None else max_scale)
     require(0 < most < np.inf, "max_scale must be positive and finite", it=most)
-    tested = ModelUnderTest.classifier(model, points.shape[1:], float_type(x), verified=True)
+    tested = ModelUnderTest.classifier(
+        model, points.shape[1:], float_type(x), verified=True, arithmetic=arithmetic
+    )
     tested = tested.with_naming(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
     graph, test, name = _margin_problem(tested, points, labels)
     stated: Any = None
@@ -240,6 +243,7 @@ def _command(
     law: Noise = "gaussian",
     domain: tuple[float, float] | None = None,
     max_scale: float | None = None,
+    arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> ToleranceCertificate:
@@ -270,6 +274,7 @@ def _command(
         domain=domain,
         max_scale=max_scale,
         progress=progress,
+        arithmetic=arithmetic,
     )
 
 

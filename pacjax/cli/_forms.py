@@ -34,6 +34,7 @@ _COMMON_HELP = {
     "two_sided": "Give a lower bound too, with half of delta for each side.",
     "seed": "Picks the rows to label. By default it is a fresh one, which is recorded.",
     "domain": "The least and the greatest value of any input.",
+    "arithmetic": "What is proved: the model's own runs by default, or its real network.",
     "of_class": "Count only inputs of this class, and bound how often it is missed.",
 }
 _READING: Flags = {

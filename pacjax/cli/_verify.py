@@ -11,6 +11,7 @@ from pacjax.certificates.internal import Input, numbers
 from pacjax.cli._output import Flag, Json, console, print_json, progress_bars
 from pacjax.io.internal import Reader
 from pacjax.properties import Property
+from pacjax.verify import Arithmetic
 
 _STATUS = {"unsat": 0, "sat": 1, "unknown": 3}
 
@@ -43,6 +44,7 @@ def verify(
     *,
     seconds: float = 60,
     seed: int = 0,
+    arithmetic: Arithmetic = "own",
     result: Path | None = None,
     overwrite: Flag = False,
     as_json: Json = False,
@@ -58,6 +60,8 @@ def verify(
         property: The VNN-LIB file, whose assertions describe what is unsafe.
         seconds: The time limit, compiling included.
         seed: Sets where the search for a counterexample starts.
+        arithmetic: What is proved: the model's own runs, or with real its exact network, as in
+            VNN-COMP.
         result: A file for the answer, in VNN-LIB 2's format, or for version 1 in VNN-COMP's.
         overwrite: Replace that file if it exists.
     """
@@ -66,7 +70,9 @@ def verify(
     network = (reader := Reader({})).read(Input("model", "model"), model)
     unsafe = reader.read(Input("property", "property"), property)
     with progress_bars() as progress:
-        found = pacjax.prove(network, unsafe, seconds=seconds, seed=seed, progress=progress)
+        found = pacjax.prove(
+            network, unsafe, seconds=seconds, seed=seed, progress=progress, arithmetic=arithmetic
+        )
     if as_json:
         print_json(found.to_dict())
     else:

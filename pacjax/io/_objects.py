@@ -74,7 +74,11 @@ def _as_traced(c: Record, one: Input, model: Any, given: Mapping[str, Any]) -> M
         if predictor and predictor.model == one:
             x = given[predictor.rows.role]
             return ModelUnderTest.of(
-                model, x.shape[1:], float_type(x), verified=bool(predictor.options)
+                model,
+                x.shape[1:],
+                float_type(x),
+                verified=bool(predictor.options),
+                arithmetic="real",
             )
     return as_certified(c, one, model)
 
@@ -118,7 +122,9 @@ def _object(c: Record, one: Input, arrays: Mapping[str, np.ndarray]) -> dict[str
         # A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is.
         with _in_its_precision(c):
             function, like = as_function(arrays), arrays.get("traced_at")
-            return {one.role: function if like is None else trace(function, like)}
+            return {
+                one.role: function if like is None else trace(function, like, arithmetic="real")
+            }
     if one.type == "predictions":
         said = Predictions(arrays["classes"], arrays.get("confidence"), names=arrays.get("names"))
         return {one.role: said}

@@ -58,12 +58,18 @@ def _farthest(like: Array) -> float:
 
 
 def prepare_query(
-    model: Model, x: Any, label: Any, scale: tuple[str, Any], law: Noise, domain: Domain | None
+    model: Model,
+    x: Any,
+    label: Any,
+    scale: tuple[str, Any],
+    law: Noise,
+    domain: Domain | None,
+    round_outward: bool = True,
 ) -> tuple[Graph, Law, Unsafe, Array]:
     """Checked arguments that are safe to compute with, and whether they are the ones given."""
     check_law(law)
     check_size(*scale, math.inf, np.shape(x))
-    graph, (centre,) = prepare_classifier(model, "crown", x)
+    graph, (centre,) = prepare_classifier(model, "crown", x, round_outward=round_outward)
     limits = check_domain(domain, "x", x, centre.dtype)
     label, classes = check_labels("label", label, (), graph), class_count(graph)
     size, lower, upper = (
@@ -109,12 +115,12 @@ def failure_bound(
     deviations: ArrayLike | None = None,
     steps: int = 0,
     log: bool = False,
+    round_outward: bool = True,
 ) -> Array:
     r"""A certain upper bound on the probability that noise on `x` stops `label` from winning.
 
     CROWN verifies a polytope whose faces are its own linear bounds, a few standard deviations out.
-    The bound is the sum of the masses beyond those faces. There is no sampling and no delta. In
-    float64 it allows for all rounding; in float32, like `verify.margin`, not for the verifier's.
+    The bound is the sum of the masses beyond those faces. There is no sampling and no delta.
 
     Args:
         model: A JAX function from one example to a vector of scores. Batch with `vmap`.
@@ -129,6 +135,7 @@ def failure_bound(
         steps: Steps of gradient descent on the slopes and on each face's share of the mass. Each
             costs several passes.
         log: Give the logarithm, which neither underflows nor stops at 0. Use it for training.
+        round_outward: As for `verify.output_bounds`: the bound is for the model as it runs.
 
     Returns:
         The bound; NaN if a traced argument is bad.
@@ -139,7 +146,8 @@ def failure_bound(
         9.9e-10
     """
     check_count("steps", steps, 0)
-    graph, noisy, unsafe, valid = prepare_query(model, x, label, ("scale", scale), law, domain)
+    given = model, x, label, ("scale", scale), law, domain, round_outward
+    graph, noisy, unsafe, valid = prepare_query(*given)
     query = graph, noisy, unsafe
     if deviations is None:
         z = best_z(*query)
@@ -165,6 +173,7 @@ def largest_scale(
     domain: Domain | None = None,
     widths: ArrayLike | None = None,
     steps: int = 0,
+    round_outward: bool = True,
 ) -> Array:
     """The largest noise found at which `failure_bound` is at most `target`.
 
@@ -193,7 +202,7 @@ def largest_scale(
         number = as_numbers("target", target)
         require((number > 0) & (number < 1), "target must be in (0, 1)", it=number)
     factors = "widths", 1 if widths is None else widths
-    graph, unit, unsafe, valid = prepare_query(model, x, label, factors, law, domain)
+    graph, unit, unsafe, valid = prepare_query(model, x, label, factors, law, domain, round_outward)
     dtype = unit.centre.dtype
     # Before it is narrowed, where a small target would underflow.
     wanted = jnp.log(as_float(target, dtype)) if is_traced(target) else np.log(number)

@@ -349,9 +349,8 @@ def _trim(
 
 
 def _verifies(graph: Graph, method: Method, dtype: np.dtype, boxes: Boxes) -> np.ndarray:
-    """In float64 it rounds outward, which costs no size, and is what the last check compiles."""
     cast = Boxes(boxes.lower.astype(dtype), boxes.upper.astype(dtype), boxes.labels)
-    return are_verified(graph, cast, method, lambda *_: None, round_outward=dtype == np.float64)
+    return are_verified(graph, cast, method, lambda *_: None)
 
 
 def largest_growth(

@@ -108,20 +108,15 @@ def in_batches(
     return np.concatenate(results)[:total]
 
 
-@spread(shared=3, static=(1, 2))
-def _margins(graph: Graph, method: Method, round_outward: bool, *boxes: Array) -> Array:
-    one = functools.partial(verify.margin, graph, method=method, round_outward=round_outward)
+@spread(shared=2, static=(1,))
+def _margins(graph: Graph, method: Method, *boxes: Array) -> Array:
+    one = functools.partial(verify.margin, graph, method=method)
     return jax.vmap(one)(*boxes)
 
 
 def are_verified(
-    graph: Graph,
-    boxes: Boxes,
-    method: Method,
-    report: Callable[[int, int], None],
-    *,
-    round_outward: bool = False,
+    graph: Graph, boxes: Boxes, method: Method, report: Callable[[int, int], None]
 ) -> np.ndarray:
     """Whether the model is proved to pick each box's class throughout it. NaN is not proved."""
-    kernel = functools.partial(_margins, replicate(graph), method, round_outward)
+    kernel = functools.partial(_margins, replicate(graph), method)
     return in_batches(kernel, boxes, batch_size(graph), report) > 0

@@ -15,12 +15,13 @@ from pacjax.verify._api import (
     radius,
 )
 from pacjax.verify._engine.network import Method
-from pacjax.verify._graph import Graph
+from pacjax.verify._graph import Arithmetic, Graph
 from pacjax.verify._inputs import Domain
 from pacjax.verify._ops.rule import Interval
 from pacjax.verify._trace import Model, UnsupportedPrimitiveError, trace
 
 __all__ = [
+    "Arithmetic",
     "Domain",
     "Graph",
     "Interval",

@@ -44,7 +44,7 @@ def output_bounds(
     upper: ArrayLike,
     *,
     method: Method = "crown",
-    round_outward: bool = False,
+    round_outward: bool = True,
 ) -> Interval:
     """Bounds on each of a model's outputs, over all inputs from `lower` to `upper`.
 
@@ -52,10 +52,10 @@ def output_bounds(
         model: A JAX function from one example to an array. Batch with `vmap`.
         lower: The box's least corner, in the shape of one example.
         upper: Its greatest corner.
-        method: "ibp", "crown" or "alpha-crown". Each costs more than the last, and is never looser.
-        round_outward: Also allow for the verifier's own rounding, so that the bounds hold for the
-            network in real arithmetic. Without it they can be short by rounding error. Use it in
-            float64: in float32 the rounding margin is large.
+        method: "ibp", "crown-ibp", "crown" or "alpha-crown". Each costs more than the last, and is
+            mostly tighter.
+        round_outward: Allow for all rounding, so that the bounds hold for the model as it runs, and
+            in real arithmetic. Without it they can be short, which a training loop may not mind.
 
     Returns:
         (lower, upper), each in the shape of the output. They are NaN if they overflow, or if a
@@ -70,14 +70,14 @@ def output_bounds(
     Examples:
         >>> import jax
         >>> model = lambda x: jax.nn.relu(x) + jax.nn.relu(-x)
-        >>> [float(end) for end in output_bounds(model, -1.0, 1.0, method="ibp")]
-        [0.0, 2.0]
-        >>> [float(end) for end in output_bounds(model, -1.0, 1.0)]
-        [0.0, 1.0]
+        >>> [round(float(end), 9) for end in output_bounds(model, -1.0, 1.0, method="ibp")]
+        [-0.0, 2.0]
+        >>> [round(float(end), 9) for end in output_bounds(model, -1.0, 1.0)]
+        [-0.0, 1.0]
     """
     check_box(lower, upper)
-    graph, box = prepare(model, method, lower, upper)
-    return _queries.output_bounds(Settings(method, round_outward), graph, Region(Interval(*box)))
+    graph, box = prepare(model, method, lower, upper, round_outward=round_outward)
+    return _queries.output_bounds(Settings(method), graph, Region(Interval(*box)))
 
 
 def linear_bounds(
@@ -86,7 +86,7 @@ def linear_bounds(
     upper: ArrayLike,
     *,
     method: Method = "crown",
-    round_outward: bool = False,
+    round_outward: bool = True,
 ) -> LinearBounds:
     """Linear functions of the input below and above each of a model's outputs, over a box.
 
@@ -96,17 +96,17 @@ def linear_bounds(
 
     Examples:
         >>> found = linear_bounds(lambda x: jnp.maximum(x, 0), -1.0, 3.0)
-        >>> [float(part) for part in found]  # x <= relu(x) <= 0.75 x + 0.75
-        [1.0, 0.0, 0.75, 0.75]
+        >>> [round(float(part), 9) for part in found]  # x <= relu(x) <= 0.75 x + 0.75
+        [1.0, -0.0, 0.75, 0.75]
     """
     check_box(lower, upper)
-    graph, box = prepare(model, method, lower, upper)
+    graph, box = prepare(model, method, lower, upper, round_outward=round_outward)
     if method == "ibp" or graph.head:
         ends = output_bounds(graph, *box, method=method, round_outward=round_outward)
         zeros = [0 * jnp.where(jnp.isinf(end), 0, end) for end in ends]
         flat = [jnp.tensordot(zero, jnp.ones_like(box[0]), axes=0) for zero in zeros]
         return LinearBounds(flat[0], ends.lower, flat[1], ends.upper)
-    found = _queries.linear_bounds(Settings(method, round_outward), graph, Interval(*box))
+    found = _queries.linear_bounds(Settings(method), graph, Interval(*box))
     slopes = found[0].reshape(2, *graph.shapes[-1], *graph.input_shape)
     offsets = found[1].reshape(2, *graph.shapes[-1])
     return LinearBounds(slopes[0], offsets[0], -slopes[1], -offsets[1])
@@ -119,24 +119,23 @@ def margin(
     label: ArrayLike,
     *,
     method: Method = "crown",
-    round_outward: bool = False,
+    round_outward: bool = True,
 ) -> Array:
     """A lower bound, over a box, on the score of `label` less the best other score.
 
-    A positive margin proves that the model picks `label` everywhere in the box: exactly with
-    `round_outward`, and otherwise up to rounding. Anything else, NaN included, proves nothing. If
-    the model ends with a softmax or a log-softmax, the scores are the logits before it. The other
-    arguments are those of `output_bounds`.
+    A positive margin proves that the model picks `label` everywhere in the box. Anything else, NaN
+    included, proves nothing. If the model ends with a softmax or a log-softmax, the scores are the
+    logits before it. The other arguments are those of `output_bounds`.
 
     Examples:
         >>> model = lambda x: jnp.stack([x[0], x[1]])
-        >>> float(margin(model, jnp.array([2.0, 0.0]), jnp.array([3.0, 1.5]), label=0))
-        0.5
+        >>> print(f"{margin(model, jnp.array([2.0, 0.0]), jnp.array([3.0, 1.5]), label=0):.4f}")
+        0.5000
     """
     check_box(lower, upper)
-    graph, box = prepare_classifier(model, method, lower, upper)
+    graph, box = prepare_classifier(model, method, lower, upper, round_outward=round_outward)
     label = check_labels("label", label, (), graph)
-    return _queries.margin(Settings(method, round_outward), graph, (Region(Interval(*box)), label))
+    return _queries.margin(Settings(method), graph, (Region(Interval(*box)), label))
 
 
 def _ball(
@@ -146,9 +145,10 @@ def _ball(
     norm: float,
     domain: Domain | None,
     method: Method,
+    round_outward: bool,
 ) -> tuple[Graph, Region]:
     check_size("radius", radius, norm, np.shape(centre) if norm == math.inf else ())
-    graph, (point,) = prepare(model, method, centre)
+    graph, (point,) = prepare(model, method, centre, round_outward=round_outward)
     limits = check_domain(domain, "centre", centre, point.dtype)
     size = as_float(radius, point.dtype)
     size = size if norm == 2 else jnp.broadcast_to(size, point.shape)
@@ -165,7 +165,7 @@ def ball_bounds(
     norm: float = 2,
     method: Method = "crown",
     domain: Domain | None = None,
-    round_outward: bool = False,
+    round_outward: bool = True,
 ) -> Interval:
     """Bounds on each of a model's outputs, over all inputs within `radius` of `centre`.
 
@@ -180,11 +180,11 @@ def ball_bounds(
 
     Examples:
         >>> model = lambda x: 3 * x[0] + 4 * x[1]
-        >>> [float(end) for end in ball_bounds(model, jnp.zeros(2), 1.0)]
+        >>> [round(float(end), 9) for end in ball_bounds(model, jnp.zeros(2), 1.0)]
         [-5.0, 5.0]
     """
-    graph, region = _ball(model, centre, radius, norm, domain, method)
-    return _queries.output_bounds(Settings(method, round_outward), graph, region)
+    graph, region = _ball(model, centre, radius, norm, domain, method, round_outward)
+    return _queries.output_bounds(Settings(method), graph, region)
 
 
 def ball_margin(
@@ -196,19 +196,19 @@ def ball_margin(
     norm: float = 2,
     method: Method = "crown",
     domain: Domain | None = None,
-    round_outward: bool = False,
+    round_outward: bool = True,
 ) -> Array:
     """`margin`, over the region of `ball_bounds`.
 
     Examples:
         >>> model = lambda x: jnp.stack([3 * x[0], 4 * x[1]])
-        >>> float(ball_margin(model, jnp.array([2.0, 0.0]), 1.0, label=0))
-        1.0
+        >>> print(f"{ball_margin(model, jnp.array([2.0, 0.0]), 1.0, label=0):.4f}")
+        1.0000
     """
-    graph, region = _ball(model, centre, radius, norm, domain, method)
+    graph, region = _ball(model, centre, radius, norm, domain, method, round_outward)
     check_classifier(model, math.prod(graph.shapes[-1]))
     label = check_labels("label", label, (), graph)
-    return _queries.margin(Settings(method, round_outward), graph, (region, label))
+    return _queries.margin(Settings(method), graph, (region, label))
 
 
 def radius(
@@ -221,12 +221,13 @@ def radius(
     method: Method = "crown",
     domain: Domain | None = None,
     widths: ArrayLike | None = None,
+    round_outward: bool = True,
 ) -> Array:
     """A radius around `x` within which the model is verified to pick `label`.
 
     It is where the margin crosses 0, found by a search and returned from the verified side.
     CROWN's margin is not always monotone in the radius, so on rare networks a larger radius
-    verifies too. The result is a search's: a certificate verifies its boxes again.
+    verifies too.
 
     Gradients reach `x`, `widths`, the weights and the domain by the implicit function theorem. They
     are 0 where the margin jumps over 0 instead of crossing it.
@@ -237,9 +238,10 @@ def radius(
         label: The class that must win.
         max_radius: The largest radius to try. It is returned if it verifies.
         norm: `inf` for a cube, or 2 for a ball.
-        method: "ibp", "crown" or "alpha-crown".
+        method: As for `output_bounds`.
         domain: (lower, upper) limits on the input, to which the region is clipped.
         widths: With `norm=inf`, a factor for each feature: the box is x ± radius * widths.
+        round_outward: As for `output_bounds`.
 
     Returns:
         The radius; -1, an empty region, if `label` does not win at `x` itself; NaN for bad traced
@@ -255,7 +257,7 @@ def radius(
         if norm == 2:
             raise ValueError("widths need norm=inf; for an ellipsoid, rescale the model's input")
         check_size("widths", widths, norm, np.shape(x))
-    graph, (point,) = prepare_classifier(model, method, x)
+    graph, (point,) = prepare_classifier(model, method, x, round_outward=round_outward)
     limits = check_domain(domain, "x", x, point.dtype)
     label = check_labels("label", label, (), graph)
     factors = jnp.broadcast_to(as_float(1 if widths is None else widths, point.dtype), point.shape)

@@ -1,4 +1,4 @@
-"""Where rows · model(x) > limits is proved in real arithmetic: within a box, or at a point.
+"""Where rows · model(x) > limits is proved in the graph's arithmetic: within a box, or at a point.
 
 Rows have shape (constraints, outputs), and everything is in float64. Bounds within a box are for a
 graph with no head, since the engine would take the rows to be on the scores before it.
@@ -23,12 +23,12 @@ from pacjax.verify._engine.backward import (
     sum_to_shape,
 )
 from pacjax.verify._engine.batching import run_in_chunks
-from pacjax.verify._engine.network import Network, Settings
+from pacjax.verify._engine.network import Method, Network, Settings
 from pacjax.verify._engine.propagation import for_each_row, lower_bounds, propagate
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval, Nonlinear
 
-_CROWN = Settings("crown", round_outward=True)
+_CROWN = Settings("crown")
 _FLOOR = 1e-140  # covers underflow
 # Up to this many inputs, branching scores follow each through the network by itself.
 _MOST_FOLLOWED = 64
@@ -142,12 +142,10 @@ def _moves(bounds: Bounds, step: Array, *, signed: bool) -> dict[int, Array]:
     return moves
 
 
-@jax.jit
-def proved_above(graph: Graph, box: Interval, rows: Array, limits: Array) -> Array:
-    """Whether one call of alpha-CROWN proves row · model(x) > limit in all of a flat box."""
-    query, tuned = _query(graph, box, rows), _CROWN._replace(method="alpha-crown")
-    # Its tighter bounds inside the network can lead it to a worse start than CROWN's.
-    found = jnp.fmax(*(run_in_chunks(_lowest, each, graph, query) for each in (tuned, _CROWN)))
+@functools.partial(jax.jit, static_argnums=0)
+def proved_above(method: Method, graph: Graph, box: Interval, rows: Array, limits: Array) -> Array:
+    """Whether one call of a method proves row · model(x) > limit in all of a flat box."""
+    found = run_in_chunks(_lowest, Settings(method), graph, _query(graph, box, rows))
     return (found > limits) & (found < jnp.inf)
 
 
@@ -157,27 +155,31 @@ def _lowest(settings: Settings, network: Network, query: tuple[Interval, Array])
 
 @jax.jit
 def forward_error(graph: Graph, box: Interval) -> Array:
-    """How far a floating-point run can be from each real output, in a box; inf or NaN if unknown.
+    """How far an output that is computed here can be from the graph's, in a box; or inf or NaN.
 
-    The input is exact. A value v inherits an error p from its sources, as its rule says, and its
-    own rounding adds gamma (p + M(v)).
+    A value inherits an error from the nonlinearities before it, as its rule says. To that comes
+    the error that the engine allows it, which covers a run and its own computation alike.
     """
-    network, errors = Network.of(graph), [jnp.zeros_like(box.lower)]
-    bounds = propagate(network, box, Settings("ibp", round_outward=True))
+    network, inherited = Network.of(graph), [jnp.zeros_like(box.lower)]
+    bounds = propagate(network, box, Settings("ibp"))
+    assert bounds.rounding is not None
+
+    def total(value: int) -> Array:
+        return inherited[value] + bounds.enclosures[value].error
+
     for value, node in enumerate(network.graph.nodes, start=1):
-        inherited, magnitude = [errors[s] for s in node.sources], bounds.enclosures[value].magnitude
         if isinstance(node.rule, Nonlinear):
             operands = network.operands(value, bounds.intervals)
-            error = node.rule.forward_error(inherited, *operands, **node.static)
+            error = node.rule.forward_error([*map(total, node.sources)], *operands, **node.static)
+            error += bounds.relaxations[value].error
         else:
-            error = network.apply_absolute(value, inherited, offsets=False)
-        assert bounds.rounding is not None
-        assert magnitude is not None
-        error = jnp.broadcast_to(error, node.shape)
-        if value in bounds.undefined:
-            error = jnp.where(bounds.undefined[value], jnp.inf, error)
-        errors.append(error + bounds.rounding.gamma * (error + magnitude))
-    return errors[-1] + jnp.inf if graph.head else errors[-1]
+            error = network.apply_absolute(
+                value, [inherited[s] for s in node.sources], offsets=False
+            )
+        error = jnp.where(bounds.undefined.get(value, False), jnp.inf, error)
+        growth = 1 + bounds.rounding.own.gamma(4 * max(network.sizes) + 64)
+        inherited.append(jnp.broadcast_to(growth * error, node.shape))
+    return total(network.output) + (jnp.inf if graph.head else 0)
 
 
 def compare(rows: Array, limits: Array, y: Array, error: Array) -> tuple[Array, Array]:

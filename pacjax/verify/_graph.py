@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,17 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import as_float, float_type, is_traced
 from pacjax.verify._ops import RULES
-from pacjax.verify._ops.rule import Affine, Head, Nonlinear, Rule
+from pacjax.verify._ops.rule import Affine, Format, Head, Nonlinear, Rule
 
 if TYPE_CHECKING:
     from jax.extend.core import ClosedJaxpr
 
 # With a nonlinear layer wider than this, one region is enough work to keep a CPU busy.
 NARROW = 128
+
+# What a graph's bounds and a record's claim hold for, and how a user asks for that.
+Precision = Literal["float32", "float64", "real"]
+Arithmetic = Literal["own", "real", "float32", "float64"]
 
 
 class Operand(NamedTuple):
@@ -53,6 +57,11 @@ class Node:
         names = self.rule.static if isinstance(self.rule, Nonlinear) else ()
         return {name: value for name, value in self.params if name in names}
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that its relaxation takes."""
+        return self.static if getattr(self.rule, "elementwise", False) else dict(self.params)
+
     def call(self, function: Callable, varying: Sequence, constants: Sequence | Mapping) -> Any:
         """Run a function of the rule on one value per source, and the graph's constants."""
         values = iter(varying)
@@ -64,7 +73,7 @@ class Node:
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["constants"],
-    meta_fields=["nodes", "input_shape"],
+    meta_fields=["nodes", "input_shape", "arithmetic"],
 )
 @dataclass(frozen=True)
 class Graph:
@@ -72,16 +81,42 @@ class Graph:
 
     Value 0 is the input, value i + 1 is the result of `nodes[i]`, and the last is the output.
     `origin` is the jaxpr that it was read from, by which a certificate names the model. A copy,
-    whose constants may be others, has none.
+    whose constants may be others, has none. Bounds on it hold for a run in its `arithmetic`; with
+    None, they ignore all rounding, the verifier's own included.
     """
 
     constants: tuple[Array, ...]
     nodes: tuple[Node, ...]
     input_shape: tuple[int, ...]
+    arithmetic: Precision | None = "float32"
     origin: "ClosedJaxpr | None" = field(default=None, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple:
-        return Graph, (self.constants, self.nodes, self.input_shape)
+        return Graph, (self.constants, self.nodes, self.input_shape, self.arithmetic)
+
+    def covering(self, arithmetic: Precision | None) -> "Graph":
+        """The same network, whose bounds are for another arithmetic."""
+        found = replace(self, arithmetic=arithmetic)
+        object.__setattr__(found, "origin", self.origin)
+        return found
+
+    @property
+    def format(self) -> Format:
+        return Format.of(self.arithmetic or "real")
+
+    def terms(self, node: Node) -> int:
+        """The length of each of a node's sums; 0 if it makes none."""
+        if not (isinstance(node.rule, Affine) and node.rule.terms):
+            return 0
+        shapes = (
+            self.shapes[i] if varies else np.shape(self.constants[i]) for varies, i in node.operands
+        )
+        return node.rule.terms(*shapes, **dict(node.params))
+
+    def roundings(self, node: Node) -> int:
+        """The most that a run of an affine node makes on the way from a term to a result."""
+        assert isinstance(node.rule, Affine)
+        return self.terms(node) + node.rule.roundings
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -103,10 +138,15 @@ class Graph:
         return all(isinstance(node.rule, Affine) for node in self.nodes)
 
     @property
+    def is_partial(self) -> bool:
+        """Whether it is undefined anywhere."""
+        return any(isinstance(n.rule, Nonlinear) and n.rule.partial(**n.static) for n in self.nodes)
+
+    @property
     def is_continuous(self) -> bool:
         """Whether it has no jump and no edge to its domain, so that bounds close on every point."""
-        rules = ((node.rule, node.static) for node in self.nodes)
-        return not any(isinstance(r, Nonlinear) and (r.jumps or r.partial(**p)) for r, p in rules)
+        jumps = any(isinstance(node.rule, Nonlinear) and node.rule.jumps for node in self.nodes)
+        return not (jumps or self.is_partial)
 
     @property
     def neurons(self) -> set[int]:

@@ -24,20 +24,25 @@ def check_method(method: Method) -> None:
         raise ValueError(f"method must be one of {get_args(Method)}, but is {method!r}")
 
 
-def prepare(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
+def prepare(
+    model: Model, method: Method, *inputs: Any, round_outward: bool = True
+) -> tuple[Graph, list[Array]]:
     """The model's graph and some inputs, brought to one shape and one precision."""
     check_method(method)
     check_aligned(**{f"array {place}": x for place, x in enumerate(inputs, 1)})
     shape, given = np.broadcast_shapes(*map(np.shape, inputs)), float_type(*inputs)
-    graph = trace(model, np.zeros(shape, given))
+    graph = trace(model, np.zeros(shape, given), arithmetic="own" if round_outward else "real")
+    graph = graph if round_outward else graph.covering(None)
     # Straight to the final precision: a rounding on the way would be beyond the rounding margin.
     dtype = float_type(np.zeros((), given), *graph.constants)
     return graph.astype(dtype), [jnp.broadcast_to(as_float(x, dtype), shape) for x in inputs]
 
 
-def prepare_classifier(model: Model, method: Method, *inputs: Any) -> tuple[Graph, list[Array]]:
+def prepare_classifier(
+    model: Model, method: Method, *inputs: Any, round_outward: bool = True
+) -> tuple[Graph, list[Array]]:
     """The same, for a model whose outputs must be one vector of scores."""
-    graph, arrays = prepare(model, method, *inputs)
+    graph, arrays = prepare(model, method, *inputs, round_outward=round_outward)
     check_classifier(model, math.prod(graph.shapes[-1]))
     return graph, arrays
 

@@ -105,7 +105,7 @@ def _output_bounds(settings: Settings, network: Network, region: Region, steps: 
         else:
             lower, upper = (end.ravel() for end in tighten_interval(bounds, network.output))
             differences = jnp.where(identity, 0, lower[:, None] - upper[None])
-        found = network.head.bounds(differences, settings.round_outward)
+        found = network.head.bounds(differences, bounds.rounding and bounds.rounding.run)
     found = Interval(*(_or_nan(end.reshape(shape), valid) for end in found))
     if (undefined := bounds.undefined.get(network.output)) is not None:
         undefined = undefined if network.head is None else undefined.any()
@@ -125,7 +125,7 @@ def _linear_bounds(
     (box, _), valid = mask_invalid(Region(given))
     size, last = network.sizes[-1], network.output
     bounds = propagate(network, box, settings, steps=steps)
-    (middle, radius, _), centre = bounds.enclosures[0], bounds.enclosures[last].centre
+    (middle, radius, *_), centre = bounds.enclosures[0], bounds.enclosures[last].centre
 
     def one(index: Array) -> tuple[Array, ...]:
         row = (jnp.arange(size) == index % size).astype(centre.dtype).reshape(centre.shape)
@@ -134,8 +134,7 @@ def _linear_bounds(
         assert slopes is not None
         at_middle = inner(row, centre) + constant
         offset = at_middle - inner(slopes, middle)
-        if bounds.rounding is not None:
-            offset -= bounds.rounding.gamma * (abs(at_middle) + inner(abs(slopes), abs(middle)))
+        offset -= bounds.slack(0) * (abs(at_middle) + inner(abs(slopes), abs(middle)))
         finite = valid & jnp.isfinite(slopes).all() & jnp.isfinite(offset)
         lowest = at_middle - inner(abs(slopes), radius)
         parts = tuple(_or_nan(part.ravel(), finite) for part in (slopes, offset, lowest))

@@ -107,8 +107,8 @@ def radius(
         valid &= (family.widths >= 0).all()
     given = family.x, family.widths, max_radius
     x, widths, max_radius = jax.tree.map(lambda value: jnp.where(valid, value, 0), given)
-    family, cautious = Family(x, widths, family.domain), settings._replace(cautious=True)
-    root, crosses = run_in_chunks(_search, cautious, graph, (family, label, max_radius))
+    family = Family(x, widths, family.domain)
+    root, crosses = run_in_chunks(_search, settings, graph, (family, label, max_radius))
     moving = _crossing(settings, graph, family, label, jnp.where(crosses, root, 0), crosses)
     found = jnp.where(crosses, moving, jnp.where(root == max_radius, max_radius, root))
     return jnp.where(valid, found, jnp.nan)

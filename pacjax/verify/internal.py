@@ -2,7 +2,7 @@
 
 from pacjax.verify._constraints import HalfSpaces, compare, forward_error, half_spaces, proved_above
 from pacjax.verify._exact import Claims, proved_exactly
-from pacjax.verify._graph import Node, Operand
+from pacjax.verify._graph import Node, Operand, Precision
 from pacjax.verify._inputs import (
     check_domain,
     check_labels,
@@ -16,7 +16,8 @@ from pacjax.verify._inputs import (
     prepare,
     prepare_classifier,
 )
-from pacjax.verify._ops.softmax import log_softmax_p
+from pacjax.verify._ops.affine import uncertain_p
+from pacjax.verify._ops.softmax import log_softmax_p, sum_error
 from pacjax.verify._polytope.faces import Placement, Unsafe
 from pacjax.verify._polytope.laws import NOTHING, Kind, Law
 from pacjax.verify._polytope.sampling import Outside, can_sample
@@ -28,4 +29,4 @@ from pacjax.verify._polytope.search import (
     tune_placement,
 )
 from pacjax.verify._queries import competing_classes, score_margin
-from pacjax.verify._refinement import is_large, multiplications, refinements
+from pacjax.verify._refinement import is_large, methods_at_points, multiplications, refinements

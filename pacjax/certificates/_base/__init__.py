@@ -51,6 +51,7 @@ from pacjax.certificates._base.record import (
     class_name,
     delta_warnings,
     of_the_class,
+    what_runs,
 )
 from pacjax.certificates._base.report import (
     INTERVALS,

@@ -171,7 +171,9 @@ def as_certified(c: Any, one: Input, model: Any) -> ModelUnderTest:
     """A model, traced as it was for this certificate."""
     if one.type == "classifier":
         return ModelUnderTest.as_certified(model, c)
-    return ModelUnderTest.of(model, c.input_shape, float_type(), verified=True)
+    return ModelUnderTest.of(
+        model, c.input_shape, float_type(), verified=True, arithmetic=c.arithmetic
+    )
 
 
 def _predictions(

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +39,14 @@ from pacjax.properties.internal import (
 )
 from pacjax.regions import Boxes
 from pacjax.regions.internal import are_verified
-from pacjax.verify import Graph, Method, Model, UnsupportedPrimitiveError, trace
-from pacjax.verify.internal import check_labels, count_scores
+from pacjax.verify import Arithmetic, Graph, Method, Model, UnsupportedPrimitiveError, trace
+from pacjax.verify.internal import (
+    Precision,
+    check_labels,
+    count_scores,
+    is_large,
+    methods_at_points,
+)
 
 # A box found in single precision may just fail in double. It is tried again at these sizes.
 _SHRINKAGES = (1e-5, 1e-3, 1e-1)
@@ -87,7 +93,11 @@ def _still_gives(origin: ClosedJaxpr, graph: Graph) -> bool:
     """A jaxpr shares the user's NumPy weights, which may have been changed since it was read."""
     example = np.zeros(graph.input_shape, origin.in_avals[0].dtype)
     with precision(x64=has_x64() or example.dtype == np.float64):
-        again = trace(lambda x: jax.core.eval_jaxpr(origin.jaxpr, origin.consts, x)[0], example)
+        again = trace(
+            lambda x: jax.core.eval_jaxpr(origin.jaxpr, origin.consts, x)[0],
+            example,
+            arithmetic="real",
+        )
         return graph_hash(again) == graph_hash(graph)
 
 
@@ -112,35 +122,53 @@ class ModelUnderTest:
     naming: Naming = field(default_factory=Naming)
 
     @classmethod
-    def of(cls, model: Model, shape: tuple[int, ...], dtype: Any, *, verified: bool) -> Self:
+    def of(
+        cls,
+        model: Model,
+        shape: tuple[int, ...],
+        dtype: Any,
+        *,
+        verified: bool,
+        arithmetic: Arithmetic = "own",
+    ) -> Self:
         """With `verified`, a model that cannot be verified is an error.
 
         Without, one that is not continuous is only run too. Data often sit exactly on a jump, or at
-        the root of 0, where nothing can be proved once rounding is allowed for.
+        the root of 0, where nothing can be proved once rounding is allowed for. So is one
+        in float32 that is too large for the errors of all its possible runs to be bounded closely.
         """
         example = np.zeros(shape, dtype)
+        read = functools.partial(cls._trace, model, verified, arithmetic)
         if has_x64() or example.dtype == np.float64 or isinstance(model, Graph):
-            return cls._trace(model, example, verified=verified)
+            return read(example)
         # A JAX array is in float64 only by choice, unlike NumPy's, which JAX always narrows here.
         if not _holds_doubles(jax.tree.leaves(innermost(model))):
             with contextlib.suppress(NarrowingError), certifying(True):
-                found = cls._trace(model, example, verified=verified)
+                found = read(example)
                 if not _holds_doubles(_jaxprs.constants(found.program)):
                     return found
-        return cls._trace(model, np.zeros(shape, np.float64), verified=verified)
+        return read(np.zeros(shape, np.float64))
 
     @classmethod
-    def _trace(cls, model: Model, example: np.ndarray, *, verified: bool) -> Self:
+    def _trace(
+        cls, model: Model, verified: bool, arithmetic: Arithmetic, example: np.ndarray
+    ) -> Self:
         graph = None
         with precision(x64=has_x64() or example.dtype == np.float64):
             try:
-                graph = trace(model, example)
-                graph = graph if verified or graph.is_continuous else None
+                graph = trace(model, example, arithmetic=arithmetic)
+                is_loose = graph.arithmetic == "float32" and is_large(graph)
+                graph = graph if verified or (graph.is_continuous and not is_loose) else None
             except UnsupportedPrimitiveError:
                 if verified:
                     raise
             origin = None if graph is None else graph.origin
-            if graph is model and origin is not None and not _still_gives(origin, graph):
+            if (
+                graph
+                and isinstance(model, Graph)
+                and origin is not None
+                and not _still_gives(origin, graph)
+            ):
                 origin = None
             program = origin or _jaxprs.jaxpr_of(model, example)
         if graph is not None and example.dtype == np.float64 and not has_x64():
@@ -149,17 +177,27 @@ class ModelUnderTest:
         return cls(model, example, graph, program)
 
     @classmethod
-    def classifier(cls, model: Model, shape: tuple, dtype: Any, *, verified: bool) -> Self:
-        found = cls.of(model, shape, dtype, verified=verified)
+    def classifier(
+        cls,
+        model: Model,
+        shape: tuple,
+        dtype: Any,
+        *,
+        verified: bool,
+        arithmetic: Arithmetic = "own",
+    ) -> Self:
+        found = cls.of(model, shape, dtype, verified=verified, arithmetic=arithmetic)
         count_scores(found.program.out_avals[0].shape)
         check_classifier(innermost(model), found.classes, found.program)
         return found
 
     @classmethod
-    def against(cls, model: Model, unsafe: Property, shape: tuple[int, ...] | None) -> Self:
+    def against(
+        cls, model: Model, unsafe: Property, shape: tuple[int, ...] | None, arithmetic: Arithmetic
+    ) -> Self:
         """The model that a property speaks of, which must have the tensors that it declares."""
         shape = (unsafe.n_inputs,) if shape is None else tuple(shape)
-        found = cls.of(model, shape, float_type(), verified=True)
+        found = cls.of(model, shape, float_type(), verified=True, arithmetic=arithmetic)
         traced = Interface((Tensor("", shape),), (Tensor("", found.program.out_avals[0].shape),))
         for actual in filter(None, (interface_of(innermost(model), found.classes), traced)):
             for declared in unsafe.declared:
@@ -171,7 +209,13 @@ class ModelUnderTest:
         """The classifier of a `ClassifierRecord`. If it was only run then, it is only run now."""
         model = model if c.threshold is None else Thresholded(model, c.threshold)
         verified = c.verifier is not None
-        found = cls.classifier(model, c.input_shape, c.precision or float_type(), verified=verified)
+        found = cls.classifier(
+            model,
+            c.input_shape,
+            c.precision or float_type(),
+            verified=verified,
+            arithmetic=c.arithmetic,
+        )
         found = replace(found, naming=Naming.of_record(c))
         return found if verified else replace(found, traced=None)
 
@@ -186,6 +230,11 @@ class ModelUnderTest:
     def graph(self) -> Graph:
         assert self.traced is not None
         return self.traced
+
+    @property
+    def arithmetic(self) -> Precision:
+        """What is proved of it holds for this. If it is only run, that is how."""
+        return cast(Precision, self.graph.arithmetic if self.traced else self.example.dtype.name)
 
     @property
     def x64(self) -> bool:
@@ -204,6 +253,7 @@ class ModelUnderTest:
         return {
             "of_class": of_class,
             "verifier": None if self.traced is None else method,
+            "arithmetic": self.arithmetic,
             "precision": self.example.dtype.name,
             "threshold": vars(self.function)["threshold"] if is_thresholded else None,
             "source": self.naming.source(),
@@ -240,7 +290,7 @@ class ModelUnderTest:
         return Boxes(lower, upper, labels)
 
     def verifies(self, boxes: Boxes, method: Method, stage: str, progress: Progress) -> np.ndarray:
-        """Whether each box's class wins throughout it, in float64 with rounding allowed for."""
+        """Whether each box's class wins throughout it. The verifier computes in float64."""
         if not len(boxes.labels):
             return np.zeros(0, bool)
         with double_precision():
@@ -248,7 +298,7 @@ class ModelUnderTest:
                 self.graph.astype(np.dtype(np.float64)),
                 functools.partial(progress, stage),
             )
-            return are_verified(graph, boxes, method, report, round_outward=True)
+            return are_verified(graph, boxes, method, report)
 
     def verified_boxes(self, boxes: Boxes, method: Method, progress: Progress) -> Boxes:
         """The boxes that verify, some of them shrunk so that they do."""
@@ -286,21 +336,33 @@ class ModelUnderTest:
         """Where the label is proved to win. A tie, NaN or a margin within rounding is an error."""
         if self.traced is not None:
             x = sample.x.astype(np.float64)
-            return self.verifies(Boxes(x, x, sample.y), "ibp", "Testing the model", progress)
+            first, *closer = methods_at_points(self.graph)
+            proved = self.verifies(Boxes(x, x, sample.y), first, "Testing the model", progress)
+            left = ~proved & (self._best(x) == sample.y) if closer else ~proved
+            for method in closer:
+                points = Boxes(x, x, sample.y).select(left)
+                proved[left] = self.verifies(points, method, "Testing the close calls", progress)
+                left &= ~proved
+            return proved
         scores = self.run(sample.x)
         own = np.arange(self.classes) == sample.y[:, None]
         return scores[own] > np.where(own, -np.inf, scores).max(axis=1)
+
+    def _best(self, x: np.ndarray) -> np.ndarray:
+        """The class with the highest score, in float64."""
+        with double_precision():
+            graph = self.graph.astype(np.dtype(np.float64))
+            batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))
+            pieces = pieces_of(len(x), (_BATCH if len(x) < 4 * _MANY else _MANY) * len(devices()))
+            scores = [_scores(graph, batch, x[rows].astype(np.float64)) for rows in pieces]
+        return np.reshape(scores, (-1, self.classes))[: len(x)].argmax(axis=1).astype(np.int32)
 
     def picks(self, x: np.ndarray, regions: Boxes, progress: Progress) -> np.ndarray:
         """The class that is proved to win at each point, by its region or by itself; or else -1."""
         if self.traced is None:
             best = self.run(x).argmax(axis=1)
             return np.where(self.correct(Sample(x, best)), best, -1)
-        with double_precision():
-            graph = self.graph.astype(np.dtype(np.float64))
-            batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))
-            scores = np.asarray(_scores(graph, batch, x.astype(np.float64)))
-        best = scores.reshape(len(x), self.classes).argmax(axis=1).astype(np.int32)
+        best = self._best(x)
         proved = regions.contains(x, best).copy()
         proved[~proved] = self.correct(Sample(x[~proved], best[~proved]), progress)
         return np.where(proved, best, -1)

@@ -21,16 +21,18 @@ from pacjax.certificates._base.classes import (
     has_class,
 )
 from pacjax.certificates._base.samples import digest
+from pacjax.verify.internal import Precision
 
 
 class Origin(NamedTuple):
-    """How `predict` made some predictions. The last three are for verified radii."""
+    """How `predict` made some predictions. The last four are for verified radii."""
 
     model_hash: str
     score: str
     verifier: str | None = None
     max_radius: float | None = None
     domain: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    arithmetic: Precision | None = None
 
 
 @dataclass(frozen=True, eq=False)

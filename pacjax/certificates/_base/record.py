@@ -12,6 +12,7 @@ from pacjax import _random
 from pacjax._arguments import as_numbers, require
 from pacjax._domains import CONFIDENCE
 from pacjax._escaping import printable
+from pacjax.verify.internal import Precision
 
 FORMAT_VERSION = 1
 # The version of each method that bears on a check. To change one, give it a new version here, and
@@ -94,6 +95,7 @@ class ClassifierRecord(Record):
     Attributes:
         of_class: If given, every rate is among the inputs of this class.
         verifier: The method behind its proofs; None if the model was only run.
+        arithmetic: What those hold for: a run in "float32" or "float64", or the "real" network.
         precision: That in which the model was traced, which fixes its derived weights.
         threshold: For a model with one output, the value above which that means class 1.
     """
@@ -101,6 +103,7 @@ class ClassifierRecord(Record):
     comparisons: tuple[Comparison, ...] = ()
     of_class: int | None = None
     verifier: str | None = "crown"
+    arithmetic: Precision = "real"
     precision: str | None = None
     threshold: float | None = None
 
@@ -124,6 +127,26 @@ def of_the_class(certificate: ClassifierRecord) -> str:
     """For after a noun: " of class cat", if the certificate is about one class alone."""
     label = certificate.of_class
     return "" if label is None else f" of {class_name(certificate, label)}"
+
+
+def what_runs(c: Any) -> str:
+    """The assumption about arithmetic, of a record that has a model."""
+    if getattr(c, "verifier", "crown") is None:
+        return (
+            "The model was only run, not verified, so the claim is about it as it was run here, in "
+            f"{c.precision or 'its own precision'}."
+        )
+    if c.arithmetic == "real":
+        return (
+            "The claim is about the network in real arithmetic. A floating-point run can differ "
+            "where an output is within its rounding error of a limit, or of another."
+        )
+    return (
+        f"The model runs in {c.arithmetic} or better, with its sums in any order, and with or "
+        "without fused multiply-adds and folded batch normalisation. Its elementary functions are "
+        "within about 32 roundings. TF32, half precision, quantisation and convolution by "
+        "Winograd's or Fourier's transform, which GPUs often use by default, are not covered."
+    )
 
 
 def check_seed(seed: Any) -> int:

@@ -20,7 +20,7 @@ from pacjax.certificates._base.predictions import Origin, Predictions
 from pacjax.certificates._base.samples import digest, inputs
 from pacjax.regions import Boxes
 from pacjax.regions.internal import largest_radii
-from pacjax.verify import Domain, Method, Model
+from pacjax.verify import Arithmetic, Domain, Method, Model
 from pacjax.verify.internal import check_domain, check_method, check_radius
 
 # A radius from the search may just fail with rounding allowed for. It is tried at these sizes.
@@ -40,6 +40,7 @@ def predict(
     progress: Progress = silent,
     batched: bool = False,
     batch_size: int = 1024,
+    arithmetic: Arithmetic = "own",
 ) -> Predictions:
     """Run a classifier on each row, and score how sure it is. This is not traceable.
 
@@ -50,8 +51,8 @@ def predict(
             they are, so it may take text or a sparse matrix.
         score: "confidence" is the winning class's probability: its output if the outputs are
             probabilities, and otherwise their softmax. "radius" is the half-width of a cube around
-            the input in which the class is proved not to change, in float64 with rounding allowed
-            for. It is 0 where nothing is proved, and needs a JAX model.
+            the input in which the class is proved not to change. It is 0 where nothing is
+            proved, and needs a JAX model.
         max_radius: The largest radius to try.
         method: How to verify it: "ibp", "crown" or "alpha-crown".
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
@@ -60,6 +61,7 @@ def predict(
         batched: The model is not to be traced. It takes a NumPy array of rows, and returns scores
             of shape (rows, classes), or else one class a row, as an integer or a name.
         batch_size: The most rows that such a function, or an estimator, is given at once.
+        arithmetic: What a radius holds for, as in `verify.trace`.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -87,7 +89,7 @@ def predict(
         classes, scores, known = run(model, black_box.as_rows(x), names, batch_size, progress)
     else:
         points = inputs("the", x)
-        tested = _trace(model, points, float_type(x), verified=score == "radius")
+        tested = _trace(model, points, float_type(x), score == "radius", arithmetic)
         outputs = tested.run(points)
         classes, scores, known = black_box.winners(outputs, names)
         origin = Origin(provenance(tested)["hashes"]["model"], score)
@@ -99,7 +101,7 @@ def predict(
             stated: Any = domain and tuple(
                 tuple(end.clip(-1e308, 1e308).ravel().tolist()) for end in ends
             )
-            origin = origin._replace(verifier=method, max_radius=most, domain=stated)
+            origin = Origin(*origin[:2], method, most, stated, tested.arithmetic)
     found, values = Predictions(classes, scores, names=known), getattr(x, "values", x)
     is_numeric = isinstance(values, np.ndarray | Array) and values.dtype.kind in "biuf"
     rows = digest(values) if is_numeric else None
@@ -107,7 +109,9 @@ def predict(
     return found
 
 
-def _trace(model: Model, points: np.ndarray, dtype: Any, *, verified: bool) -> ModelUnderTest:
+def _trace(
+    model: Model, points: np.ndarray, dtype: Any, verified: bool, arithmetic: Arithmetic
+) -> ModelUnderTest:
     """A function that JAX cannot trace is never tried on a batch: it may take either."""
     advice = (
         "if it is not a JAX function of one example, have it take a batch, and give batched=True"
@@ -115,7 +119,9 @@ def _trace(model: Model, points: np.ndarray, dtype: Any, *, verified: bool) -> M
     if hasattr(getattr(model, "__self__", None), "classes_"):
         raise TypeError("give predict the estimator itself, or this method with batched=True")
     try:
-        return ModelUnderTest.classifier(model, points.shape[1:], dtype, verified=verified)
+        return ModelUnderTest.classifier(
+            model, points.shape[1:], dtype, verified=verified, arithmetic=arithmetic
+        )
     except Exception as error:
         error.add_note(f"The model was given one example of shape {points.shape[1:]}; {advice}.")
         raise
@@ -135,7 +141,9 @@ def _verified_radii(
     require((lower <= x) & (x <= upper), "the inputs must lie in the domain", one=x)
     centres, x = x.astype(model.example.dtype), x.astype(np.float64)
     domain = check_domain((lower, upper), "x", model.example, centres.dtype)
-    searched = largest_radii(model.graph, centres, picks, most, method, domain, progress)
+    searched = largest_radii(
+        model.graph.covering(None), centres, picks, most, method, domain, progress
+    )
     radii, rows = np.zeros(len(x)), np.flatnonzero(searched > 0)
     for shrinkage in _SHRINKAGES:
         trial = searched[rows].astype(np.float64) * (1 - shrinkage)

@@ -13,7 +13,7 @@ from pacjax.certificates._error_rate.check import DESIGN, POOL, TEST
 from pacjax.certificates._error_rate.record import Certificate
 from pacjax.certificates._error_rate.screening import Screening, screen
 from pacjax.regions import Boxes
-from pacjax.verify import Method, Model
+from pacjax.verify import Arithmetic, Method, Model
 
 _STATEMENT = (
     "--pool needs --design, --risk-inside (the share of wrong labels that you allow inside the "
@@ -50,6 +50,7 @@ def _from_a_test(
     max_radius: str | None = None,
     risk_inside: float | None = None,
     max_regions: int = 2000,
+    arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> Certificate:
@@ -99,6 +100,7 @@ def _from_a_test(
         domain=domain,
         seed=seed,
         progress=progress,
+        arithmetic=arithmetic,
     )
     if found.screened is None and found.errors > found.n / 2:
         note(
@@ -124,6 +126,7 @@ def _from_a_pool(
     risk_inside: float | None = None,
     max_regions: int = 2000,
     budget: int = 500,
+    arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> Screening:
@@ -147,6 +150,7 @@ def _from_a_pool(
         domain=domain,
         seed=seed,
         progress=progress,
+        arithmetic=arithmetic,
     )
     if 0 < plan.worth <= len(plan.rows):
         note(

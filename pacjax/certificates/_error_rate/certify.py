@@ -22,7 +22,7 @@ from pacjax.certificates._error_rate.screened import ScreenedProtocol
 from pacjax.regions import Boxes, Fit, labelled_objective, select_radius
 from pacjax.regions import fit as fit_boxes
 from pacjax.regions.internal import N_BOXES
-from pacjax.verify import Domain, Method, Model
+from pacjax.verify import Arithmetic, Domain, Method, Model
 from pacjax.verify.internal import check_method, check_radius, check_size
 
 
@@ -53,6 +53,7 @@ def certify(
     seed: int = 0,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
+    arithmetic: Arithmetic = "own",
 ) -> Certificate:
     """Bound a classifier's error rate, with confidence 1 - delta.
 
@@ -86,6 +87,7 @@ def certify(
         domain: (lower, upper) limits on the input, to which the cubes are clipped.
         seed: Picks the centres.
         progress: Called with a stage's name, the work done and the total.
+        arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
         names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
 
     Examples:
@@ -104,7 +106,9 @@ def certify(
         regions, delta, mass_share, fit or pool is not None, shared, max_regions, max_radius,
         method, domain, of_class, seed, progress,
     )  # fmt: skip
-    tested = ModelUnderTest.classifier(model, shape, float_type(test[0]), verified=has_regions)
+    tested = ModelUnderTest.classifier(
+        model, shape, float_type(test[0]), verified=has_regions, arithmetic=arithmetic
+    )
     samples = {"test": test, "design": design, "pool": pool}
     tested = tested.with_naming(options.naming(names, samples))
     sample = tested.check_sample("test", sample)

@@ -20,7 +20,7 @@ from jax import Array
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
-from pacjax.certificates._base import Comparison, ModelUnderTest, Sample, announce
+from pacjax.certificates._base import Comparison, ModelUnderTest, Sample, announce, what_runs
 from pacjax.certificates._error_rate.record import Certificate
 from pacjax.regions import Boxes
 from pacjax.regions.internal import flat, points_per_pass
@@ -28,14 +28,6 @@ from pacjax.regions.internal import flat, points_per_pass
 INDEPENDENT = (
     "The {} are independent draws from the distribution that the model will meet, and {} labels "
     "are the truth."
-)
-_REAL = (
-    "The claim is about the network in real arithmetic, where a tie between scores is an error. A "
-    "floating-point run can differ where two scores are within its rounding error."
-)
-_AS_RUN = (
-    "The model has a step that cannot be verified, so the claim is about the model as it was run "
-    "here, in {}. A tie between scores is an error."
 )
 _NEXT_TO_NOTHING = 0.01
 _RADII, _CURVE_POINTS = 40, 4**7
@@ -109,7 +101,7 @@ class Protocol(ABC):
         """The certificate with its bounds and sentences worked out afresh from its counts."""
         if not self.is_consistent():
             raise ValueError("the protocol or the split of delta is inconsistent")
-        arithmetic = _REAL if self.c.verifier else _AS_RUN.format(self.c.precision)
+        arithmetic = f"{what_runs(self.c)} A tie between scores is an error."
         with double_precision():
             mass = self.mass_lower()
             return replace(

@@ -26,7 +26,7 @@ from pacjax.certificates._error_rate.certify import Options, check_statement, co
 from pacjax.certificates._error_rate.record import Certificate, Screened
 from pacjax.certificates._error_rate.screened import ScreenedProtocol, surely_above
 from pacjax.regions import Boxes, Fit
-from pacjax.verify import Domain, Method, Model
+from pacjax.verify import Arithmetic, Domain, Method, Model
 from pacjax.verify.internal import check_labels
 
 # One label in this many is spent inside the regions, to test the assumption.
@@ -111,6 +111,7 @@ def screen(
     seed: int | None = None,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
+    arithmetic: Arithmetic = "own",
 ) -> Screening:
     """Choose which rows of an unlabelled pool to label, mostly outside the verified regions.
 
@@ -132,6 +133,7 @@ def screen(
         seed: Picks the regions and the rows to label. By default it is a fresh one, which the
             certificate records.
         of_class, delta, mass_share, max_regions, method, domain, progress, names: As for `certify`.
+        arithmetic: As for `certify` too.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -155,7 +157,9 @@ def screen(
     x = inputs("pool", pool)
     check_drawn("pool", pool)
     statement = check_statement(design, risk_inside, max_radius, x.shape[1:])
-    tested = ModelUnderTest.classifier(model, x.shape[1:], float_type(pool), verified=True)
+    tested = ModelUnderTest.classifier(
+        model, x.shape[1:], float_type(pool), verified=True, arithmetic=arithmetic
+    )
     tested = tested.with_naming(options.naming(names, {"pool": pool, "design": design}))
     fitted_to = tested.check_sample("design", unpack("design", design))
 

@@ -8,7 +8,7 @@ from pacjax.certificates._base import CLASSIFIER, Input, Sample
 from pacjax.certificates._noise import check, conclusion, report
 from pacjax.certificates._noise.certify import certify_noise
 from pacjax.certificates._noise.record import NoiseCertificate
-from pacjax.verify import Method, Model
+from pacjax.verify import Arithmetic, Method, Model
 
 
 def _command(
@@ -28,6 +28,7 @@ def _command(
     bits: str | None = None,
     seed: int | None = None,
     method: Method = "crown",
+    arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> NoiseCertificate:
@@ -72,6 +73,7 @@ def _command(
         method=method,
         seed=seed,
         progress=progress,
+        arithmetic=arithmetic,
     )
 
 

@@ -18,7 +18,7 @@ from pacjax.certificates._noise.linear import is_linear
 from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate
 from pacjax.noise.internal import BITS
 from pacjax.regions.internal import flat
-from pacjax.verify import Domain, Method, Model
+from pacjax.verify import Arithmetic, Domain, Method, Model
 from pacjax.verify.internal import check_method
 
 Data = ArrayLike | tuple[ArrayLike, ArrayLike]
@@ -47,6 +47,7 @@ def certify_noise(
     seed: int | None = None,
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
+    arithmetic: Arithmetic = "own",
 ) -> NoiseCertificate:
     """Find the most noise and the fewest bits at which a classifier's decision rarely changes.
 
@@ -64,7 +65,8 @@ def certify_noise(
             for your own codec, and for a model that cannot be verified.
         domain: (lower, upper) ends of the quantiser's range: numbers, or one for each feature.
         design: Inputs to take the range from. The training data will do.
-        sigmas: The noise levels to test. For a linear vote, bisection adds the best among them.
+        sigmas: The noise levels to test. For a linear vote in real arithmetic, bisection adds the
+            best among them.
         bits: The rates to test, from the highest down; by default, 16 to 1.
         noise: Your own, as `noise(x, sigma, random)` for one input and a NumPy `RandomState`.
         codec: Your own, as `codec(x, rate)`, which returns one input as it would be decoded.
@@ -72,6 +74,7 @@ def certify_noise(
         method: How to verify the quantiser's cells: "ibp", "crown" or "alpha-crown".
         seed: Sets rows aside, and draws the noise. By default it is a fresh one, which is recorded.
         progress: Called with a stage's name, the work done and the total.
+        arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
         names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
 
     Examples:
@@ -90,7 +93,9 @@ def certify_noise(
         raise ValueError(f"claims must list some of {', '.join(CLAIMS)}, but is {claims!r}")
     points = Points.of("test", test)
     shape, dtype = points.x.shape[1:], float_type(test[0] if isinstance(test, tuple) else test)
-    tested = ModelUnderTest.classifier(model, shape, dtype, verified="verified" in (claims or ()))
+    tested = ModelUnderTest.classifier(
+        model, shape, dtype, verified="verified" in (claims or ()), arithmetic=arithmetic
+    )
     tested = tested.with_naming(
         base.Naming.of(names, {"test": test, "design": design}, domain=domain)
     )

@@ -12,7 +12,7 @@ from pacjax import bounds, noise, planning
 from pacjax._domains import CONFIDENCE
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
-from pacjax.certificates._base import Comparison
+from pacjax.certificates._base import Comparison, what_runs
 from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate, what_changes
 from pacjax.noise.internal import ceiling
 
@@ -86,10 +86,7 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
         "The model, the target, delta, the seed, the levels and any range or codec were fixed "
         "without the points that were counted, and this is the only run on them that is reported."
     )
-    if c.verifier is None:
-        yield "The claims are about the model as it was run here, in its own precision."
-    else:
-        yield "The claims are about the network in real arithmetic."
+    yield what_runs(c)
     if c.threshold is not None:
         yield f"The decision is whether the model's one output is above {c.threshold:.15g}."
     names = {claim.name for claim in c.claims}

@@ -19,15 +19,20 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 def is_linear(model: ModelUnderTest) -> bool:
+    """A run's rounding could flip a close call every time, which the closed form cannot allow."""
     size = model.example.size
-    if model.traced is None or size > _MOST_FEATURES or size * model.classes**2 > _MOST_WEIGHTS:
+    if (
+        model.arithmetic != "real"
+        or size > _MOST_FEATURES
+        or size * model.classes**2 > _MOST_WEIGHTS
+    ):
         return False
     return model.graph.scores.is_affine
 
 
 @jax.jit
 def _score_bounds(graph: Graph, x: jax.Array) -> Interval:
-    limits = functools.partial(verify.output_bounds, graph, method="ibp", round_outward=True)
+    limits = functools.partial(verify.output_bounds, graph, method="ibp")
     return jax.vmap(lambda point: limits(point, point))(x)
 
 

@@ -13,7 +13,7 @@ from pacjax.certificates._quantify.quantify import Method, quantify
 from pacjax.certificates._quantify.record import Quantification, conclude
 from pacjax.distributions import Distribution, truncated_normal
 from pacjax.properties import Property
-from pacjax.verify import Model
+from pacjax.verify import Arithmetic, Model
 
 MODEL, PROPERTY = Input("model", "model"), Input("property", "property", counted=False)
 
@@ -62,6 +62,7 @@ def _command(
     normal: list[str] | None = None,
     distribution: Annotated[Any, Input("distribution", "json")] = None,
     method: Method = "auto",
+    arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> Quantification:
@@ -84,10 +85,9 @@ def _command(
         method: Split boxes, or verify a polytope, which suits many inputs; auto chooses.
     """
     inputs = _distribution(property, distribution, normal)
-    budget: dict[str, Any] = {"seconds": seconds, "boxes": boxes, "samples": samples}
-    found = quantify(
-        model, property, inputs, delta=delta, seed=seed, progress=progress, method=method, **budget
-    )
+    options: dict[str, Any] = {"seconds": seconds, "boxes": boxes, "samples": samples}
+    options |= {"method": method, "arithmetic": arithmetic}
+    found = quantify(model, property, inputs, delta=delta, seed=seed, progress=progress, **options)
     if found.mass_lower < 0.01:
         note(
             "Almost nothing was proved, so this is about as good as Monte Carlo. Proofs pay when "

@@ -82,7 +82,9 @@ def are_safe(problem: Problem, until: Deadline = NEVER) -> bool:
         return not all(applies.any() for applies in until.each(unrefuted_clauses(problem)))
     (rows, limits, *_), graph = problem.constraints, jax.device_put(problem.graph)
     for lower, upper, _, applies in zip(*problem.roots, strict=True):
-        broken = np.asarray(until.run(proved_above, graph, Interval(lower, upper), rows, limits))
+        # Alpha-CROWN's tighter bounds inside the network can lead it to a worse start.
+        query = graph, Interval(lower, upper), rows, limits
+        broken = np.any([until.run(proved_above, m, *query) for m in ("alpha-crown", "crown")], 0)
         if not problem.constraints.refuted_clauses(broken)[applies].all():
             return False
     return True

@@ -70,7 +70,7 @@ def _cells(q: Quantification, problem: Problem, beyond: cells.Beyond | None) -> 
 
 def count(q: Quantification, given: base.Given, _: Progress) -> Quantification:
     """With the property that its file states. All else follows from the record's own copy."""
-    ModelUnderTest.against(given["model"].function, given["property"], q.input_shape)
+    ModelUnderTest.against(given["model"].function, given["property"], q.input_shape, q.arithmetic)
     return replace(q, unsafe=given["property"].to_dict() | {"sha256": q.unsafe["sha256"]})
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-import jax
 import numpy as np
 
 from pacjax._branching import PointVerifier, Problem
+from pacjax._jaxprs import float_types
 from pacjax._precision import double_precision
 from pacjax.certificates._base import ModelUnderTest
 from pacjax.certificates._quantify.record import Counterexample
@@ -26,9 +26,9 @@ def in_single_precision(problem: Problem, points: np.ndarray) -> np.ndarray:
 
 
 def deployed_model(tested: ModelUnderTest) -> ModelUnderTest:
-    """The model in float32 if its weights are, as an ONNX file's mostly are; or else as it is."""
-    kinds = {str(getattr(leaf, "dtype", "")) for leaf in jax.tree.leaves(tested.function)}
-    if "float32" not in kinds or "float64" in kinds or tested.example.dtype == np.float32:
+    """The model in float32 if that is its own arithmetic, as an ONNX file's mostly is."""
+    kinds = float_types(tested.program, tested.function)
+    if tested.example.dtype == np.float32 or "float32" not in kinds:
         return tested
     return ModelUnderTest.of(tested.function, tested.example.shape, np.float32, verified=False)
 
@@ -39,8 +39,9 @@ def confirm_counterexamples(
     unsafe: Property,
     points: Iterable[np.ndarray],
     most: int,
+    proved: bool = True,
 ) -> tuple[Counterexample, ...]:
-    """The first of these points that fail when the model is run, and in real arithmetic too."""
+    """The first of these points that fail when the model is run, and are `proved` to as well."""
     found, (lower, upper, *_) = [], problem.roots
     unsettled = np.array([[False], [True]])  # not proved to fail, nor to pass
     with double_precision():
@@ -51,7 +52,7 @@ def confirm_counterexamples(
             continue
         with double_precision():
             roots = np.flatnonzero(((lower <= x) & (x <= upper)).all(axis=1))[:, None]
-            if any(verifier.finish(x[None], r, unsettled)[0, 0] for r in roots):
+            if not proved or any(verifier.finish(x[None], r, unsettled)[0, 0] for r in roots):
                 found.append(Counterexample(tuple(x.tolist()), tuple(y.tolist())))
         if len(found) == most:
             break

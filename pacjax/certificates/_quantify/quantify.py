@@ -17,7 +17,7 @@ from pacjax.certificates._quantify.record import Draws, Quantification, conclude
 from pacjax.certificates._quantify.stages import SLACK, Budget, Run
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
-from pacjax.verify import Model
+from pacjax.verify import Arithmetic, Model
 
 _SECONDS, _SAMPLES = 60, 10**6
 
@@ -51,6 +51,7 @@ def quantify(
     seed: int | None = None,
     progress: Progress = silent,
     method: Method = "auto",
+    arithmetic: Arithmetic = "own",
 ) -> Quantification:
     """Bound the probability that a model breaks a property, from both sides.
 
@@ -74,6 +75,7 @@ def quantify(
         progress: Called with a stage's name, the work done and the total.
         method: "split" only splits boxes, and "polytope" only bounds them whole. "auto" splits, and
             then makes a polytope if over ten inputs vary.
+        arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
 
     Examples:
         >>> from pacjax import properties
@@ -96,7 +98,7 @@ def quantify(
     deadline = Deadline(float(seconds))
     # As it will be read back, so that a check finds the very same boxes.
     stated = (distribution or uniform_over(unsafe)).to_dict()
-    tested = ModelUnderTest.against(model, unsafe, shape)
+    tested = ModelUnderTest.against(model, unsafe, shape, arithmetic)
     problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(stated))
     check_held(problem.roots, problem.distribution)
     if method == "polytope" and (obstacle := cells.obstacle(problem)):
@@ -112,6 +114,8 @@ def quantify(
         alarms.append(
             "Many draws are ties, NaN or too close to call. They count against both sides, so the "
             "interval cannot close; if an output often equals its limit, move the limit a little."
+            + ' In real arithmetic (arithmetic="real") fewer are.'
+            * (tested.arithmetic != "real")
         )
     if pressed():
         alarms.append("The run was interrupted. Its intervals hold, but are wider than planned.")
@@ -133,6 +137,7 @@ def quantify(
         share_upper=min(masses.share_upper * (1 + SLACK), 1.0),
         input_shape=tested.example.shape,
         seed=seed,
+        arithmetic=tested.arithmetic,
         unsafe=unsafe.to_dict(),
         distribution=stated,
         regions=tree,

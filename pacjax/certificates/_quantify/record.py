@@ -16,6 +16,7 @@ from pacjax.certificates import _base as base
 from pacjax.distributions import Distribution
 from pacjax.distributions.internal import in_words
 from pacjax.properties import GeneralClause, Property
+from pacjax.verify.internal import Precision
 
 _REST = 'the key "distribution" of the certificate\'s JSON'
 
@@ -81,6 +82,7 @@ class Quantification(base.Record):
         outside_rest: The most probability that failures beyond none of those can have.
         delta_share: The share of `delta` that the sample's interval is at. A sample that is sized
             by time sets a little aside, for the checkpoints at which it may have to end.
+        arithmetic: What it is about: a run in "float32" or "float64", or the "real" network.
 
     The other attributes are those of `Record`.
     """
@@ -112,6 +114,7 @@ class Quantification(base.Record):
     outside_upper: float = 1.0
     outside_rest: float = 1.0
     delta_share: float = 1.0
+    arithmetic: Precision = "real"
 
     def __str__(self) -> str:
         if self.proved_upper == 0:
@@ -252,8 +255,7 @@ def conclude(q: Quantification) -> Quantification:
     assumptions: tuple[str, ...] = (
         f"The inputs have this distribution: {stated}.",
         *_failure_in_words(unsafe),
-        "The claim is about the network in real arithmetic. A floating-point run can differ where "
-        "an output is within its rounding error of a limit.",
+        base.what_runs(q),
     )
     if (held := partly_held(unsafe, inputs)) is not None:
         reach = (

@@ -89,7 +89,8 @@ def compile_model(
             f"the file has {outputs[0].like.shape[1]} scores for {classes} classes, as skl2onnx "
             "can write a one-vs-rest model with raw_scores; export it without that option"
         )
-    return _number_values(x, walk.steps, outputs, is_double=walk.is_double)
+    takes_singles = not _is_double(source.type.tensor_type.elem_type)
+    return _number_values(x, walk.steps, outputs, walk.is_double, takes_singles)
 
 
 def only_input(graph: Any) -> Any:
@@ -275,7 +276,7 @@ def _freeze(value: Any) -> Any:
 
 
 def _number_values(
-    x: _Value, steps: list[_Pending], outputs: list[_Value], *, is_double: bool
+    x: _Value, steps: list[_Pending], outputs: list[_Value], is_double: bool, takes_singles: bool
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """Drop the steps that served only to find a shape, and number the values of the rest."""
     live = {value.step for value in outputs}
@@ -300,6 +301,6 @@ def _number_values(
     ends = tuple(value.like.shape for value in outputs)
     places = tuple(number[value] for value in outputs)
     doubles = tuple(i for i, value in enumerate(weights) if value.like.dtype == np.float64)
-    program = Program(x.like.shape, ends, numbered, places, is_double, doubles)
+    program = Program(x.like.shape, ends, numbered, places, is_double, doubles, takes_singles)
     sizes = [value.like.shape for value in values]
     return program, with_finite_masks(program, [value.like for value in weights], sizes)

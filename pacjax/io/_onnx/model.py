@@ -14,6 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, is_traced
+from pacjax._jaxprs import DEPLOYED_IN_FLOAT32
 from pacjax._precision import NarrowingError, certifying, has_x64
 from pacjax.io._onnx.layers import imputer
 from pacjax.properties.internal import JOINING, Interface, Tensor
@@ -33,6 +34,7 @@ class Program(NamedTuple):
     """All of a network but its weights. It holds no names, so equal architectures are equal.
 
     `is_double` says that the file computes in float64, and `doubles` which weights have that type.
+    If it `takes_singles`, its input is in float32 all the same.
     """
 
     input_shape: tuple[int, ...]
@@ -41,6 +43,7 @@ class Program(NamedTuple):
     outputs: tuple[int, ...]
     is_double: bool
     doubles: tuple[int, ...]
+    takes_singles: bool
 
 
 def as_list(results: Any) -> list[Any]:
@@ -140,7 +143,8 @@ class OnnxModel:
         dtype = self._precision(x)
         # Outside the compiled function, NumPy widens subnormal weights that XLA would flush.
         weights = [weight.astype(dtype) for weight in self.weights]
-        return _run(self._program, weights, x.astype(dtype))
+        with jax.named_scope(DEPLOYED_IN_FLOAT32 if self._program.takes_singles else "double"):
+            return _run(self._program, weights, x.astype(dtype))
 
     def _precision(self, x: Array) -> np.dtype:
         program, types = self._program, [weight.dtype for weight in self.weights]

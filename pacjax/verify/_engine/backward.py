@@ -9,6 +9,8 @@ replaces the latest value that has a row by its sources x, until only the input 
 Here t + s (x - c_x) is the relaxation's lower line where a > 0, and its upper line elsewhere. Rows
 that reach one value by several paths are added. Each function handles one row: batch with `vmap`.
 
+The pass itself ignores rounding. The lines and the first value's `shortfall` have paid for it.
+
 References:
     Zhang et al. (2018), Efficient Neural Network Robustness Certification with General Activation
     Functions. Xu et al. (2020), Automatic Perturbation Analysis for Scalable Certified Robustness
@@ -24,11 +26,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon, is_double
 from pacjax._precision import multiplies_vectors_slowly, platform
 from pacjax.verify._engine.network import Method, Network, Settings
+from pacjax.verify._engine.rounding import Enclosure, Rounding
 from pacjax.verify._graph import NARROW
 from pacjax.verify._ops.rule import Affine, Interval, Line, Relaxation, row_sums
+from pacjax.verify._ops.softmax import sum_error
 
 # For each nonlinear value, the alphas of its lower and upper lines.
 Alphas = Mapping[int, tuple[Array | None, ...]]
@@ -38,34 +41,6 @@ Concretise = Callable[[Array, Array], Array]
 STEPS, _DECAYS = 20, (0.5, 0.9)
 # These hand a row on to each source as it is.
 UNSCALED = (lax.add_p, lax.reshape_p, lax.squeeze_p, lax.transpose_p, lax.broadcast_in_dim_p)
-
-
-class Rounding(NamedTuple):
-    """The rounding margin: a value v's errors are at most `gamma` M(v), for its magnitude M(v).
-
-    With unit roundoff u and N u <= 1/2, a sum of N products is off by at most 2 N u times the sum
-    of their absolute values, in any order (Higham 2002, Accuracy and Stability of Numerical
-    Algorithms, section 3.1). gamma = 8 N u also covers each step's few other roundings, and `floor`
-    is added to each magnitude to cover underflow. `docs/proofs/verifier.md` has each step.
-    """
-
-    gamma: float
-    floor: float
-
-    @classmethod
-    def of(cls, network: Network, like: Array) -> "Rounding":
-        # No sum, in either direction, has more terms than this.
-        terms = max(network.sizes) + sum(len(node.operands) for node in network.graph.nodes) + 32
-        gamma = 4 * terms * epsilon(like)
-        return cls(gamma if gamma <= 1 / 4 else math.nan, 1e-140 if is_double(like) else 1e-14)
-
-
-class Enclosure(NamedTuple):
-    """|v - centre| <= radius, by intervals alone. `magnitude` is M(v), if rounding outward."""
-
-    centre: Array
-    radius: Array
-    magnitude: Array | None
 
 
 class Support(NamedTuple):
@@ -128,6 +103,10 @@ class Bounds(NamedTuple):
     probabilities: dict[int, Array]
     steps: int | Array = STEPS
 
+    def slack(self, value: int) -> float:
+        """The relative error to allow in a sum over a value."""
+        return self.rounding.of_a_sum(value) if self.rounding else 0
+
 
 class Substituted(NamedTuple):
     """a · (v - c_v) >= constant + slopes · (x - c_x) over the region, for the input x.
@@ -144,38 +123,33 @@ class Substituted(NamedTuple):
 def back_substitute(
     bounds: Bounds, start: int, row: Row, method: Method, alphas: Alphas | None = None
 ) -> Substituted:
-    """The pass from value `start`. IBP's ends at each nonlinearity, and uses its interval.
-
-    A step from v with computed coefficients is off by at most gamma |a| · M(v). The next starts
-    from those coefficients, so the errors add up, and their sum is taken from the constant.
-    """
+    """The pass from value `start`. IBP's ends at each nonlinearity, and uses its interval."""
     if method == "alpha-crown":
         alphas = (_best_alphas(bounds, start, row) or (None,))[0]
     found = step_back(bounds, {start: row}, -1, method, alphas)
-    return found._replace(constant=found.constant + at_undefined(bounds, start, row.coefficients))
+    return found._replace(constant=found.constant - _shortfall(bounds, start, row.coefficients))
 
 
-def at_undefined(bounds: Bounds, value: int, row: Array) -> Array | int:
-    """-inf for a row that reads an undefined element, and otherwise 0."""
+def _shortfall(bounds: Bounds, value: int, row: Array) -> Array | int:
+    """What a pass from this row loses at its start: all, if it reads an undefined element."""
+    found = bounds.enclosures[value].shortfall(row)
     if value not in bounds.undefined:
-        return 0
-    return jnp.where((bounds.undefined[value] & (row != 0)).any(), -jnp.inf, 0)
+        return found
+    return jnp.where((bounds.undefined[value] & (row != 0)).any(), jnp.inf, found)
 
 
 def step_back(
     bounds: Bounds, pending: dict[int, Row], stop: int, method: Method, alphas: Alphas | None = None
 ) -> Substituted:
     """Replace the `pending` rows of all values after `stop` by rows of earlier ones, in place."""
-    network, rounding, slopes, gaps = bounds.network, bounds.rounding, None, {}
-    total = size = jnp.zeros((), pending[max(pending)].coefficients.dtype)
+    network, slopes, gaps = bounds.network, None, {}
+    total = jnp.zeros((), pending[max(pending)].coefficients.dtype)
     while max(pending, default=stop) > stop:
         value = max(pending)
         row, enclosure = pending.pop(value), bounds.enclosures[value]
         if value in bounds.probabilities and method != "ibp":
-            row, constant, terms = _subtract_mean(row, bounds.probabilities[value], enclosure)
-            total, size = total + constant, size + terms
-        if rounding is not None and enclosure.magnitude is not None:
-            size += _long_inner(abs(row.coefficients) + rounding.floor, enclosure.magnitude)
+            row, constant = _subtract_mean(bounds, value, row.coefficients)
+            total += constant
         if value == 0:
             slopes = row.coefficients
             continue
@@ -187,26 +161,24 @@ def step_back(
             total += constant
             gaps[value] = abs(row.coefficients * (lines[1].offset - lines[0].offset))
         else:
-            total -= inner(abs(row.coefficients), enclosure.radius)
+            total -= inner(abs(row.coefficients), enclosure.radius) * (1 + bounds.slack(value))
             continue
         for source, part in zip(network.node(value).sources, earlier, strict=False):
             if source in pending:
                 part = Row(pending[source].coefficients + part.coefficients)
             pending[source] = part
-    return Substituted(total - (0 if rounding is None else rounding.gamma * size), slopes, gaps)
+    return Substituted(total, slopes, gaps)
 
 
-def _subtract_mean(
-    row: Row, probabilities: Array, enclosure: Enclosure
-) -> tuple[Row, Array, Array]:
-    """Where Σ p = 1, a · p = (a - m) · p + m for any m: that row, the constant, and its size.
+def _subtract_mean(bounds: Bounds, value: int, row: Array) -> tuple[Row, Array]:
+    """Where Σ p = 1, a · p = (a - m) · p + m for any m: that row, and the constant.
 
     With m the mean of a under estimates of p, what all their relaxations have in common cancels.
     """
-    mean = row_sums(row.coefficients * probabilities)
-    constant = inner(mean, 1 - row_sums(enclosure.centre))
-    terms = inner(abs(mean), 1 + row_sums(abs(enclosure.centre)))
-    return Row(row.coefficients - mean), constant, terms
+    mean, centre = row_sums(row * bounds.probabilities[value]), bounds.enclosures[value].centre
+    error = bounds.slack(value) * (1 + row_sums(abs(centre)))
+    error += 2 * sum_error(bounds.network.graph.format, row.shape[-1])
+    return Row(row - mean), inner(mean, 1 - row_sums(centre)) - inner(abs(mean), error)
 
 
 def lower_bound(
@@ -239,7 +211,7 @@ def back_substitute_from(
         for i in range(first, last + 1):
             own = jnp.where(k == i, row_on(values[i]), 0)
             pending[values[i]] = Row(own + reached.get(values[i], 0))
-            constant += at_undefined(bounds, values[i], own)
+            constant -= jnp.where(k == i, _shortfall(bounds, values[i], own), 0)
         found = step_back(bounds, pending, values[first - 1] if first else 0, "crown")
         earlier = {v: row.coefficients for v, row in pending.items()}
         return constant + found.constant, earlier, found.gaps
@@ -269,11 +241,12 @@ def concretise(bounds: Bounds, found: Substituted) -> Array:
     """The least that a linear bound can be: over the box, or by the region's own `Concretise`."""
     if found.slopes is None:
         return found.constant
-    centre, radius, _ = bounds.enclosures[0]
-    lowest = -_long_inner(abs(found.slopes), radius)
+    centre, radius, *_ = bounds.enclosures[0]
+    reach = _long_inner(abs(found.slopes), radius)
+    lowest = -reach
     if bounds.concretise is not None:
         lowest = jnp.maximum(lowest, bounds.concretise(found.slopes, centre))
-    return found.constant + lowest
+    return found.constant + (lowest - (4 if bounds.concretise else 1) * bounds.slack(0) * reach)
 
 
 def _best_alphas(bounds: Bounds, value: int, row: Row) -> tuple[Alphas, Array] | None:
@@ -336,18 +309,22 @@ def maximise(
 
 
 def centred_lines(bounds: Bounds, value: int, alphas: tuple[Array | None, ...]) -> tuple[Line, ...]:
-    """The lower and upper lines as bounds on v - c_v, in x - c_x, moved out by gamma |s| M(x)."""
-    relaxation, lines = bounds.relaxations[value], []
-    sources = [bounds.enclosures[source] for source in bounds.network.node(value).sources]
-    sides = relaxation.lower, relaxation.upper
+    """The lower and upper lines as bounds on v - c_v, in x - c_x, moved out by all their errors."""
+    relaxation, rounding, lines = bounds.relaxations[value], bounds.rounding, []
+    sides, sources = (relaxation.lower, relaxation.upper), bounds.network.node(value).sources
     for side, alpha, outward in zip(sides, alphas, (-1, 1), strict=True):
-        slopes, offset, picks = side.line(alpha)
-        for slope, (centre, _, magnitude) in zip(slopes, sources, strict=False):
-            offset += sum_to_shape(slope * read(centre, picks, slope.shape), offset.shape)
-            if bounds.rounding is not None and magnitude is not None:
-                reach = sum_to_shape(abs(slope) * read(magnitude, picks, slope.shape), offset.shape)
-                offset += outward * bounds.rounding.gamma * reach
-        lines.append(Line(slopes, offset - bounds.enclosures[value].centre, picks))
+        (slopes, offset, picks), error = side.line(alpha), relaxation.error
+        for slope, source in zip(slopes, sources, strict=False):
+            x = bounds.enclosures[source]
+            offset += sum_to_shape(slope * read(x.centre, picks, slope.shape), offset.shape)
+            if rounding:
+                reach = read(rounding.per_slope(value, source, x), picks, slope.shape)
+                error += sum_to_shape(abs(slope) * reach, offset.shape)
+        offset -= bounds.enclosures[value].centre
+        if rounding:
+            error += rounding.of_a_sum(value) * (abs(offset) + error)
+            offset += outward * lax.stop_gradient(error)
+        lines.append(Line(slopes, offset, picks))
     return tuple(lines)
 
 

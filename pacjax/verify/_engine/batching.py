@@ -44,7 +44,7 @@ def run_in_chunks(kernel: Kernel, settings: Settings, graph: Graph, region: Any)
     @jax.custom_batching.custom_vmap
     def stacked(graph: Graph, regions: Any) -> Any:
         network = Network.of(graph)
-        alone = platform() == "cpu" and settings.method != "ibp" and network.is_wide
+        alone = platform() == "cpu" and settings.tightens and network.is_wide
         most = 1 if alone else network.rows_per_pass(settings.method) // max(network.sizes[-1], 16)
         planned = settings._replace(packed=True, alone=alone)
         if not traced:

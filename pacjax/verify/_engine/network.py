@@ -15,7 +15,7 @@ from pacjax.verify._graph import Graph, Node
 from pacjax.verify._ops import SLOW_TO_COMPILE
 from pacjax.verify._ops.rule import Affine, Head, Interval, Nonlinear
 
-Method = Literal["ibp", "crown", "alpha-crown"]
+Method = Literal["ibp", "crown-ibp", "crown", "alpha-crown"]
 
 _MOST_STEPS = 150
 
@@ -24,18 +24,19 @@ class Settings(NamedTuple):
     """How to propagate.
 
     Attributes:
-        cautious: Lower each linear function's bound by 16 roundings of the output's size over the
-            region. That proves nothing, but keeps a search from trusting what is mostly noise.
         packed: Skip the neurons whose bounds cannot matter. That has no derivative.
         alone: There is one region at a time, so the pass may branch. With `packed`, it skips the
             weights of inactive neurons too. Without, it skips neurons in a way that has one.
     """
 
     method: Method
-    round_outward: bool = False
-    cautious: bool = False
     packed: bool = False
     alone: bool = False
+
+    @property
+    def tightens(self) -> bool:
+        """Whether the neurons' own bounds are back-substituted."""
+        return self.method in ("crown", "alpha-crown")
 
 
 def _matrix(graph: Graph, node: Node) -> Array | None:

@@ -1,8 +1,8 @@
 """CROWN's back-substitution from a convolutional neuron, within its receptive field alone.
 
 A neuron's row is 0 outside a window, which grows by each convolution on the way back. Keeping only
-that patch makes the pass cost the window's area in place of the image's. The steps and their
-rounding margins are those of `backward.py`, so the bound is the same.
+that patch makes the pass cost the window's area in place of the image's. The steps are
+those of `backward.py`, so the bound is the same.
 
 References:
     Wang et al. (2021), Beta-CROWN, whose auto_LiRPA calls this the patches mode.
@@ -227,7 +227,7 @@ def _through_window(network: Network, value: int, sliding: Sliding, row: Array) 
 
 def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Array) -> Array:
     """A lower bound over the box on sign (v - c_v), at a neuron of the v that `found` is for."""
-    start, network, rounding = max(found), bounds.network, bounds.rounding
+    start, network = max(found), bounds.network
     channels = network.sizes[start] // math.prod(found[start].size)
     if found[start].last:
         *place, channel = jnp.unravel_index(neuron, (*found[start].size, channels))
@@ -235,20 +235,14 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
         channel, *place = jnp.unravel_index(neuron, (channels, *found[start].size))
     at = jnp.stack(place)
     pending = {start: jnp.where(jnp.arange(channels) == channel, sign, 0).reshape(1, 1, -1)}
-    total = size = jnp.zeros_like(sign)
+    _, _, error, lost = bounds.enclosures[start]
+    total = jnp.zeros_like(sign) if error is None else -(error.ravel()[neuron] + lost)
     for value in sorted(found, reverse=True):
-        row, frame, (_, radius, magnitude) = (
-            pending.pop(value),
-            found[value],
-            bounds.enclosures[value],
-        )
+        row, frame = pending.pop(value), found[value]
 
         def patch_of(x: Array, frame: Frame = frame) -> Array:
             return frame.patch(frame.image(x), at)
 
-        # The largest magnitude stands for each, which spares reading a patch of them.
-        if rounding is not None and magnitude is not None:
-            size += abs(row).sum() * magnitude.max() + rounding.floor * magnitude.sum()
         if value == 0:
             break
         node = network.node(value)
@@ -277,5 +271,4 @@ def lower_bound(bounds: Bounds, found: dict[int, Frame], neuron: Array, sign: Ar
             before = np.subtract(own.shift, whole.shift)
             edges = zip(before, np.subtract(whole.window, own.window) - before, strict=True)
             pending[source] = pending.get(source, 0) + jnp.pad(part, [*edges, (0, 0)])
-    error = 0 if rounding is None else rounding.gamma * size
-    return total - inner(abs(row), patch_of(radius)) - error
+    return total - inner(abs(row), patch_of(bounds.enclosures[0].radius)) * (1 + bounds.slack(0))

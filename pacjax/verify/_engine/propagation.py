@@ -10,20 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax._numerics.elementary import epsilon
 from pacjax._precision import multiplies_vectors_slowly
 from pacjax.verify._engine import backward, patches
-from pacjax.verify._engine.backward import (
-    Alphas,
-    Bounds,
-    Concretise,
-    Enclosure,
-    Rounding,
-    Row,
-    Support,
-)
+from pacjax.verify._engine.backward import Alphas, Bounds, Concretise, Row, Support
 from pacjax.verify._engine.batching import true_indices, where_wanted, where_wanted_smoothly
 from pacjax.verify._engine.network import Method, Network, Settings
+from pacjax.verify._engine.rounding import Enclosure, Rounding
 from pacjax.verify._graph import NARROW
 from pacjax.verify._ops.rule import Interval, Relaxation
 
@@ -48,23 +40,23 @@ def propagate(
     then back-substituted, with a row for each side, and the tighter bounds shape the relaxation.
 
     Args:
-        concretise: From a row a and a centre c, a lower bound on a · (x - c) over the region. To
-            round outward, it must err by at most a few dot products of |a| with |x| over the box.
+        concretise: From a row a and a centre c, a lower bound on a · (x - c) over the region. It
+            must err by no more than two dot products of |a| with the box's half-widths would.
         known: Bounds on values that nonlinearities read, by number, such as an earlier result's
             `intervals` with a neuron split at 0. They take the place of back-substitution there.
         tighten: In place of `tighten_interval`, for a way to concretise that differs by neuron.
         alphas: The slopes of the lines that all rows share, in place of CROWN's.
         steps: Of alpha-CROWN's search.
     """
-    rounding = Rounding.of(network, box.lower) if settings.round_outward else None
+    rounding = Rounding.of(network, box.lower)
     bounds = Bounds(network, settings, concretise, rounding, {}, {}, {}, {}, {}, {}, {}, steps)
     known = known or {}
-    if network.is_deep and settings.packed and settings.method != "ibp" and not (tighten or alphas):
+    if network.is_deep and settings.packed and settings.tightens and not (tighten or alphas):
         known = _tighten_in_a_loop(bounds, box, known)
     settled = set(known)
     for value in range(network.output + 1):
         if value == 0:
-            _add_interval(bounds, 0, box, box.magnitude)
+            _add_interval(bounds, 0, box)
         elif network.is_affine(value):
             _add_affine(bounds, value)
         else:
@@ -81,15 +73,13 @@ def propagate(
 def lower_bounds(bounds: Bounds, rows: Array) -> Array:
     """A lower bound on each row · output, for rows of shape (count, *output)."""
     last, settings = bounds.network.output, bounds.settings
-    centre, radius, _ = bounds.enclosures[last]
+    centre = bounds.enclosures[last].centre
 
     def one(row: Array) -> Array:
         found = backward.lower_bound(bounds, last, Row(row), "ibp")
         if settings.method != "ibp":
             by_crown = backward.lower_bound(bounds, last, Row(row), settings.method)
             found = jnp.maximum(found, by_crown)
-        if settings.cautious:
-            found -= 16 * epsilon(row) * backward.inner(abs(row), abs(centre) + radius)
         return backward.inner(row, centre) + found
 
     return for_each_row(bounds, one, rows)
@@ -100,22 +90,19 @@ def for_each_row(bounds: Bounds, function: Callable[[Any], Any], rows: Any) -> A
     return lax.map(function, rows, batch_size=max(most, 16))
 
 
-def _add_interval(bounds: Bounds, value: int, interval: Interval, magnitude: Array) -> None:
-    size = None
-    if bounds.rounding is not None:
-        size = magnitude + bounds.rounding.floor
-        error = bounds.rounding.gamma * size
-        interval = Interval(interval.lower - error, interval.upper + error)
+def _add_interval(bounds: Bounds, value: int, interval: Interval) -> None:
+    found = Enclosure(interval.middle, interval.half_width)
+    if bounds.rounding:
+        found = bounds.rounding.around(value, interval, bounds.enclosures)
+        interval = interval if value else found.interval
     if value in bounds.undefined:
-        bounds.intervals[value] = interval.replaced(bounds.undefined[value], -jnp.inf, jnp.inf)
-    else:
-        bounds.intervals[value] = interval
-    bounds.enclosures[value] = Enclosure(interval.middle, interval.half_width, size)
+        interval = interval.replaced(bounds.undefined[value], -jnp.inf, jnp.inf)
+    bounds.intervals[value], bounds.enclosures[value] = interval, found
 
 
 def _add_affine(bounds: Bounds, value: int) -> None:
-    """IBP: the centre is W c + b and the radius |W| r. M(v) is |W| (|c| + r) + |b|."""
-    network, size = bounds.network, None
+    """IBP: the centre is W c + b and the radius |W| r."""
+    network = bounds.network
     sources = [bounds.enclosures[source] for source in network.node(value).sources]
     by_sums = bounds.settings.alone and value in network.matrices and multiplies_vectors_slowly()
 
@@ -127,15 +114,14 @@ def _add_affine(bounds: Bounds, value: int) -> None:
             return network.apply_absolute(value, parts, offsets=offsets)
         return network.apply(value, *parts)
 
-    centre = image([x.centre for x in sources])
     radius = image([x.radius for x in sources], absolute=True, offsets=False)
-    if bounds.rounding is not None:
-        gamma, floor = bounds.rounding
-        sizes = [abs(x.centre) + x.radius + floor for x in sources]
-        flushed_weights = floor * sum(part.sum() for part in sizes)
-        size = image(sizes, absolute=True) + flushed_weights + floor
-        radius += gamma * size
-    interval = Interval(centre - radius, centre + radius)
+    found = Enclosure(image([x.centre for x in sources]), radius)
+    if bounds.rounding:
+        absolute = functools.partial(image, absolute=True)
+        found = bounds.rounding.of_affine(
+            value, found, bounds.enclosures, bounds.intervals, absolute
+        )
+    interval = found.interval
     if value in network.partial:
         # As in a run of the model, NaN reaches every result that reads it, even with a weight of 0.
         marks = [
@@ -143,31 +129,29 @@ def _add_affine(bounds: Bounds, value: int) -> None:
             for source, x in zip(network.node(value).sources, sources, strict=True)
         ]
         undefined = jnp.isnan(network.apply(value, *marks)) | ~interval.is_finite
-        centre, radius, size = jax.tree.map(
-            lambda x: jnp.where(undefined, 0, x), (centre, radius, size)
-        )
-        interval, bounds.undefined[value] = (
-            interval.replaced(undefined, -jnp.inf, jnp.inf),
-            undefined,
-        )
-    bounds.intervals[value] = interval
-    bounds.enclosures[value] = Enclosure(centre, radius, size)
+        zeroed = jax.tree.map(lambda x: jnp.where(undefined, 0, x), found._replace(lost=None))
+        found, bounds.undefined[value] = zeroed._replace(lost=found.lost), undefined
+        interval = interval.replaced(undefined, -jnp.inf, jnp.inf)
+    bounds.intervals[value], bounds.enclosures[value] = interval, found
 
 
 def _add_nonlinear(bounds: Bounds, value: int, given: Alphas | None) -> None:
     found = relaxation_of(bounds.network, value, bounds.intervals)
+    if bounds.rounding:
+        operands = _operands(bounds.network, value, bounds.intervals)
+        found = bounds.rounding.of_nonlinear(value, found, operands)
     if value in bounds.network.partial:
         undefined = bounds.undefined[value] = _where_undefined(bounds, value, found)
         found = found._replace(
             range=found.range.replaced(undefined, 0, 0),
             lower=found.lower.flattened(undefined, 0),
             upper=found.upper.flattened(undefined, 0),
-            size=jnp.where(undefined, 0, found.size),
+            error=None if found.error is None else jnp.where(undefined, 0, found.error),
         )
     bounds.relaxations[value] = found
     if found.probabilities is not None:
         bounds.probabilities[value] = found.probabilities
-    _add_interval(bounds, value, found.range, found.range.magnitude + found.size)
+    _add_interval(bounds, value, found.range)
     alphas = given[value] if given else (found.lower.start, found.upper.start)
     bounds.lines[value] = backward.centred_lines(bounds, value, alphas)
     sparse = bounds.settings.alone and bounds.settings.packed
@@ -189,16 +173,21 @@ def _where_undefined(bounds: Bounds, value: int, found: Relaxation) -> Array:
     return undefined if elementwise else jnp.broadcast_to(undefined.any(), undefined.shape)
 
 
-def relaxation_of(network: Network, value: int, intervals: Mapping[int, Interval]) -> Relaxation:
-    """A value's relaxation. An operand that may be undefined is taken to be 1."""
-    node, rule = network.node(value), network.rule(value)
+def _operands(network: Network, value: int, intervals: Mapping[int, Interval]) -> list[Any]:
+    """What a value's rule takes. An operand that may be undefined is taken to be 1."""
+    node = network.node(value)
     partial = {source: intervals[source] for source in network.partial.intersection(node.sources)}
     finite = {source: x.replaced(~x.is_finite, 1, 1) for source, x in partial.items()}
     operands = network.operands(value, {**intervals, **finite})
-    if not rule.elementwise:
-        return rule.relax(*operands, **dict(node.params))
-    operands = jax.tree.map(lambda x: jnp.broadcast_to(x, node.shape), operands)
-    return rule.relax(*operands, **node.static)
+    if not network.rule(value).elementwise:
+        return operands
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, node.shape), operands)
+
+
+def relaxation_of(network: Network, value: int, intervals: Mapping[int, Interval]) -> Relaxation:
+    return network.rule(value).relax(
+        *_operands(network, value, intervals), **network.node(value).options
+    )
 
 
 def tighten_interval(bounds: Bounds, value: int, reader: int | None = None) -> Interval:
@@ -261,11 +250,7 @@ def _tighten_by(
 
 def _small_frames(bounds: Bounds, value: int) -> dict[int, patches.Frame] | None:
     """The value's patches, if they are well under the input's size and give the same bounds."""
-    if (
-        not (bounds.settings.packed or bounds.settings.alone)
-        or bounds.concretise
-        or bounds.rounding
-    ):
+    if not (bounds.settings.packed or bounds.settings.alone) or bounds.concretise:
         return None
     found = patches.frames(bounds.network, value)
     return found if found and 4 * math.prod(found[0].window) <= math.prod(found[0].size) else None
@@ -340,7 +325,8 @@ def _gains_nothing(bounds: Bounds, value: int) -> bool:
     network, over_a_box = bounds.network, bounds.concretise is None
     if network.has_tight_interval(value):
         return True
-    if bounds.settings.method == "ibp":
+    is_last = value == network.output and bounds.settings.method == "crown-ibp"
+    if not (bounds.settings.tightens or is_last):
         # The box around a ball is much larger than the ball, so IBP too starts from the latter.
         return over_a_box or value not in network.before_nonlinearities
     return over_a_box and value in network.exact_over_a_box

@@ -22,7 +22,7 @@ from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval
 
 # Bounds within this share of a region's largest value may differ only by their rounding margins.
-_NEAR = 1e-8
+_NEAR = {"float32": 1e-3, "float64": 1e-8, "real": 1e-8}
 
 
 class Claims(NamedTuple):
@@ -44,7 +44,7 @@ def _read(settings: Settings, network: Network, box: Interval) -> dict[int, Arra
 def _ends(method: Method, graph: Graph, regions: Array) -> dict[int, Array]:
     def one(box: Array) -> dict[int, Array]:
         shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-        return run_in_chunks(_read, Settings(method, round_outward=True), graph, shaped)
+        return run_in_chunks(_read, Settings(method), graph, shaped)
 
     return jax.vmap(one, in_axes=1, out_axes=-1)(regions)
 
@@ -59,7 +59,7 @@ def proved_exactly(
     method: Method = "crown",
     effort: float = math.inf,
 ) -> np.ndarray:
-    """Which of the wanted claims hold in all of each region, in real arithmetic.
+    """Which of the wanted claims hold in all of each region, in the graph's arithmetic.
 
     Args:
         graph: In float64, which must be turned on. Behind a final softmax, nothing is proved.
@@ -78,7 +78,15 @@ def proved_exactly(
     ends, operations = jax.device_get(_ends(method, graph, regions)), Operations(graph)
     sizes = [abs(e).max(axis=(0, 1), where=np.isfinite(e), initial=0) for e in ends.values()]
     box = (regions if around is None else around).swapaxes(1, 2)
-    near = _NEAR * np.max(sizes, axis=0) + 1e-100
+    if graph.arithmetic == "float32":  # a run may round its input
+        with np.errstate(over="ignore"):
+            both = np.concatenate([box, box.astype(np.float32)])
+        box = np.stack([both.min(axis=0), both.max(axis=0)])
+    near = (
+        _NEAR[graph.arithmetic or "real"] * np.max(sizes, axis=0)
+        + 2**40 * graph.format.tiny
+        + 1e-100
+    )
     terms_left, last = effort * MOST_TERMS, len(graph.nodes)
     for k in np.flatnonzero(wanted.any(axis=0)):
         row, limit, strict = (part[k] for part in claims)

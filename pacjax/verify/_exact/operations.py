@@ -63,12 +63,21 @@ class Operations:
 
     def __init__(self, graph: Graph) -> None:
         self.nodes, self._shapes, self._graph = graph.nodes, graph.shapes, graph
+        self.are_rounded = bool(graph.format.unit)
         self.affine = functools.cache(self._affine)
         self._weights = functools.cache(self._on_the_cpu)
         self._windows = functools.cache(self._table)
 
     def node(self, element: Element) -> Node:
         return self.nodes[element[0] - 1]
+
+    def rounds(self, element: Element) -> bool:
+        """Whether an affine element may differ from its form."""
+        node = self.node(element)
+        assert isinstance(node.rule, Affine)
+        if self.are_rounded and node.rule.run_error:
+            raise OutOfReachError
+        return self.are_rounded and self._graph.roundings(node) > 0
 
     def operands(self, element: Element) -> tuple[list[Element], list[float]]:
         """What an element of an elementwise operation reads: elements, and constants."""
@@ -136,6 +145,8 @@ class Operations:
         if node.primitive in (lax.abs_p, leaky_relu_p):
             (x,), constants = self.operands(element)
             (slope,) = constants or [-1]
+            if self.are_rounded and constants:
+                return None
             return Pieces([0.0, x], [(x, slope), (x, 1)], convex=slope <= 1)
         if node.primitive is where_p:
             (then, other, test, _), _ = self.operands(element)

@@ -13,6 +13,9 @@ element
 
 What is left is linear in the input, and is lowest at a corner of the box. Where bounds overlap by
 next to nothing, as those on a sum of inactive neurons do with 0, another proof settles the order.
+
+In floating point a sum is not its form. But rounding is monotone, so in any order b + Σ w x is at
+least b if each w x is at least 0. That, and the pieces, are all that a run's proof may use.
 """
 
 import collections
@@ -87,16 +90,18 @@ class Proof:
 
     def shows(self, claim: Form, *, strict: bool) -> bool:
         """Whether the form is proved positive, or unless `strict` at least 0."""
-        # An output that may be undefined has no finite bounds.
+        # An output that may be undefined has no finite bounds, and one that may overflow has NaN.
         read = (self._of(element) for element in claim if element != ONE)
         if not all(self._fact(np.isfinite(ends).all(axis=0)) for ends in read):
+            return False
+        if self._fact(np.isnan(self._ends[max(self._ends)][..., self.regions]).any(axis=(0, 1))):
             return False
         try:
             return self._holds(dict(claim), strict, _MOST_CHOICES)
         except (OutOfReachError, RecursionError):
             return False
 
-    def _fact(self, each: np.ndarray) -> Any:
+    def _fact(self, each: Any) -> Any:
         """The first region's entry on the last axis. Regions with another are left for later."""
         self.regions = self.regions[(each == each[..., :1]).reshape(-1, each.shape[-1]).all(axis=0)]
         return each[..., 0]
@@ -133,9 +138,13 @@ class Proof:
             layer = sorted(element for element in claim if element[0] == value)
             if isinstance(self._operations.node(layer[0]).rule, Affine):
                 for element in layer:
-                    self._add(claim, self._operations.affine(element), claim.pop(element))
+                    weight = claim.pop(element)
+                    if (below := self._affine(element, weight)) is None:
+                        return False
+                    self._add(claim, below, weight)
                 continue
-            self._cancel_twins(claim, layer)
+            if not self._operations.are_rounded:
+                self._cancel_twins(claim, layer)
             bounds = {e: self._bounds(e, below=claim[e] > 0) for e in layer if e in claim}
             if not all(options for options, _ in bounds.values()):
                 return False
@@ -155,6 +164,16 @@ class Proof:
             end = self._fact(self._box[int(weight < 0), index, self.regions])
             lowest += weight * Fraction(end.item())
         return lowest > 0 if strict else lowest >= 0
+
+    def _affine(self, element: Element, weight: Fraction) -> Form | None:
+        """A form whose product with the weight is at most the element's, if one is known."""
+        found = self._operations.affine(element)
+        if not self._operations.rounds(element):
+            return found
+        signs = ((x, 0.0) if w * weight > 0 else (0.0, x) for x, w in found.items() if x != ONE)
+        if not all(self._at_least(*pair) for pair in signs):
+            return None
+        return {ONE: found[ONE]} if ONE in found else {}
 
     def _cancel_twins(self, claim: Form, layer: Iterable[Element]) -> None:
         """Remove each w f(a) - w f(b) for which a = b."""
@@ -179,8 +198,13 @@ class Proof:
     def _bounds(self, element: Element, *, below: bool) -> tuple[list[Form], bool]:
         """Forms on one side of a nonlinear element: each everywhere, if True, or else some one."""
         if found := self._operations.pieces(element):
-            pieces = [form(found.pieces[i]) for i in self._leaders(found.keys)]
-            return pieces, found.convex == below
+            # In a run, the piece that is the function may be harder to bound than a constant one.
+            any_will_do, chosen = found.convex == below, self._leaders(found.keys)
+            if any_will_do and self._operations.are_rounded:
+                chosen += [
+                    i for i, (x, _) in enumerate(found.pieces) if x == ONE and i not in chosen
+                ]
+            return [form(found.pieces[i]) for i in chosen], any_will_do
         level = self._level(element, below=below)
         return [] if level is None else [form((ONE, level))], True
 
@@ -204,6 +228,8 @@ class Proof:
             lower, upper = self._of(element)
             level = np.ceil(lower) if below else np.floor(upper)
             return self._fact(np.where(np.isnan(level), np.inf, level)).item()
+        if self._operations.are_rounded and primitive not in (product_p, lax.square_p):
+            return 0 if below and primitive is lax.exp_p else None  # a polynomial may overshoot
         if primitive in _RISING:
             (x,), _ = self._operations.operands(element)
             infimum, at_zero, supremum = _RISING[primitive]

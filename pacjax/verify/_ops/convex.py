@@ -16,15 +16,19 @@ from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, log1p, negligible, smallest
 from pacjax.verify._ops.rule import (
+    CLOSE,
+    Format,
     Interval,
     Line,
     Nonlinear,
     Relaxation,
     Side,
+    as_an_exponential,
     between,
     lipschitz,
     own_primitive,
     plain,
+    within,
 )
 from pacjax.verify._ops.smooth import exp_error
 
@@ -138,16 +142,24 @@ def _relax_reciprocal(x: Interval) -> Relaxation:
     )
 
 
-def _logarithm(value: Callable[[Array], Array], edge: float) -> Nonlinear:
+def _logarithm(value: Callable[[Array], Array], edge: float, run_error: Any) -> Nonlinear:
     bend = Bend(value, lambda x: 1 / (x - edge), convex=False, edge=edge)
-    return Nonlinear(plain(value), bend.relax, bend.error, partial=lambda: True)
+    return Nonlinear(plain(value), bend.relax, bend.error, run_error, partial=lambda: True)
 
+
+def _softplus_error(run: Format, y: Interval, x: Interval, *, naive: bool = False) -> Array:
+    """If it is written `naive`ly, as log(1 + exp(x)), the exponential can overflow."""
+    return jnp.where(naive & (x.upper > math.log(run.largest) - 1), jnp.nan, CLOSE(run, y, x))
+
+
+_EXPM1, _SOFTPLUS = Bend(lax.expm1, lax.exp, True), Bend(jax.nn.softplus, lax.logistic, True)
 
 RULES = {
     power_p: Nonlinear(
         lambda x, exponent, least: _power(exponent).value(x),
         lambda x, exponent, least: _power(exponent).relax(x, least),
         lambda errors, x, exponent, least: _power(exponent).error(errors, x, least),
+        as_an_exponential,
         static=("exponent", "least"),
         partial=_is_partial,
     ),
@@ -155,12 +167,23 @@ RULES = {
         jnp.reciprocal,
         _relax_reciprocal,
         lambda errors, x: _power(-1).error(errors, _mirror_negatives(x)[1]),
+        as_an_exponential,
         partial=lambda: True,
     ),
-    lax.log_p: _logarithm(lax.log, 0),
-    lax.log1p_p: _logarithm(log1p, -1),
-    lax.expm1_p: Nonlinear(plain(lax.expm1), Bend(lax.expm1, lax.exp, True).relax, exp_error),
+    lax.log_p: _logarithm(lax.log, 0, CLOSE),
+    # XLA's is off by 88 places in the last digit near -0.4.
+    lax.log1p_p: _logarithm(log1p, -1, within(absolute=256, relative=256)),
+    lax.expm1_p: Nonlinear(
+        plain(lax.expm1),
+        _EXPM1.relax,
+        exp_error,
+        lambda run, y, _: as_an_exponential(run, Interval(0 * y.lower, y.upper + 2)),
+    ),
     softplus_p: Nonlinear(
-        jax.nn.softplus, Bend(jax.nn.softplus, lax.logistic, True).relax, lipschitz(1)
+        plain(jax.nn.softplus),
+        plain(_SOFTPLUS.relax),
+        lipschitz(1),
+        _softplus_error,
+        static=("naive",),
     ),
 }

@@ -97,8 +97,17 @@ def transpose_convolution(
     return _from_channels_last(x, image)
 
 
+def _terms(_: Sizes, kernel: Sizes, *, dimension_numbers: Any, **__: Any) -> int:
+    return math.prod(kernel[axis] for axis in dimension_numbers[1][1:])
+
+
 RULES = {
     lax.conv_general_dilated_p: Affine(
-        _convolve, one_operand, scales=True, transpose=transpose_convolution
+        _convolve,
+        one_operand,
+        scales=True,
+        transpose=transpose_convolution,
+        roundings=1,
+        terms=_terms,
     )
 }

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, smallest, with_value
 from pacjax.verify._ops.rule import (
+    APPROXIMATED,
     Interval,
     Line,
     Nonlinear,
@@ -26,6 +27,7 @@ from pacjax.verify._ops.rule import (
     lipschitz,
     own_primitive,
     plain,
+    within,
 )
 
 elu_p, mish_p, hard_swish_p = map(own_primitive, ("elu", "mish", "hard_swish"))
@@ -236,17 +238,21 @@ _HARD_SWISH = Curve(
     [Piece(-3, -3), Piece(3, 3)],
 )
 
+# A wave's argument is reduced, and a gate's error is multiplied by x.
+_RUN_ERROR = within(absolute=APPROXIMATED, argument=APPROXIMATED)
+
 RULES = {
-    lax.sin_p: Nonlinear(plain(lax.sin), _relax_sin, lipschitz(1)),
-    lax.cos_p: Nonlinear(plain(lax.cos), _relax_cos, lipschitz(1)),
+    lax.sin_p: Nonlinear(plain(lax.sin), _relax_sin, lipschitz(1), _RUN_ERROR),
+    lax.cos_p: Nonlinear(plain(lax.cos), _relax_cos, lipschitz(1), _RUN_ERROR),
     elu_p: Nonlinear(
         jax.nn.elu,
         lambda x, alpha: _elu(alpha).relax(x),
         lambda errors, _, alpha: max(alpha, 1) * errors[0],
+        lambda run, y, _, alpha: run.unit * APPROXIMATED * (alpha + y.magnitude),
         static=("alpha",),
     ),
     **{
-        primitive: Nonlinear(plain(curve.value), curve.relax, lipschitz(curve.steepest))
+        primitive: Nonlinear(plain(curve.value), curve.relax, lipschitz(curve.steepest), _RUN_ERROR)
         for primitive, curve in ((lax.atan_p, _ATAN), (mish_p, _MISH), (hard_swish_p, _HARD_SWISH))
     },
 }

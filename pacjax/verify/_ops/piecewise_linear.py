@@ -5,7 +5,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 
-from pacjax.verify._ops.rule import Interval, Line, Nonlinear, Relaxation, Side, lipschitz, plain
+from pacjax.verify._ops.rule import (
+    EXACT,
+    Interval,
+    Line,
+    Nonlinear,
+    Relaxation,
+    Side,
+    lipschitz,
+    plain,
+    within,
+)
 
 leaky_relu_p = Primitive("leaky_relu")
 
@@ -33,7 +43,7 @@ def relax_max(x: Interval, floor: Array) -> Relaxation:
         Interval(jnp.maximum(x.lower, floor), jnp.maximum(x.upper, floor)),
         Side(below, (chord > 0.5).astype(chord.dtype)),
         Side(lambda _: above),
-        size=2 * (x.magnitude + abs(kink)),
+        size=2 * (jnp.where(inactive & ~active, 0, x.magnitude) + abs(kink)),
         stable=stable,
         inactive=inactive & ~active,
         kink=floor,
@@ -86,8 +96,8 @@ def _relax_abs(x: Interval) -> Relaxation:
 
 
 RULES = {
-    lax.max_p: Nonlinear(plain(jnp.maximum), relax_max, lipschitz(1)),
-    lax.min_p: Nonlinear(plain(jnp.minimum), _relax_min, lipschitz(1)),
-    lax.abs_p: Nonlinear(plain(jnp.abs), _relax_abs, lipschitz(1)),
-    leaky_relu_p: Nonlinear(_leaky_relu, _relax_leaky_relu, _leaky_relu_error),
+    lax.max_p: Nonlinear(plain(jnp.maximum), relax_max, lipschitz(1), EXACT),
+    lax.min_p: Nonlinear(plain(jnp.minimum), _relax_min, lipschitz(1), EXACT),
+    lax.abs_p: Nonlinear(plain(jnp.abs), _relax_abs, lipschitz(1), EXACT),
+    leaky_relu_p: Nonlinear(_leaky_relu, _relax_leaky_relu, _leaky_relu_error, within(relative=4)),
 }

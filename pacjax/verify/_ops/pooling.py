@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 
 from pacjax.verify._ops.piecewise_linear import relax_max
-from pacjax.verify._ops.rule import Interval, Line, Nonlinear, Relaxation, Side
+from pacjax.verify._ops.rule import EXACT, Interval, Line, Nonlinear, Relaxation, Side
 
 
 def axis_windows(shape: tuple[int, ...], *, axes: Sequence[int], **_: Any) -> np.ndarray:
@@ -81,7 +81,7 @@ def _rule(apply: Callable[..., Array], windows: Callable[..., np.ndarray]) -> No
         return _relax(x, windows(x.lower.shape, **params))
 
     # A maximum moves by no more than its elements do.
-    return Nonlinear(apply, relax, lambda errors, _: errors[0].max(), elementwise=False)
+    return Nonlinear(apply, relax, lambda errors, _: errors[0].max(), EXACT, elementwise=False)
 
 
 WINDOWS: dict[Primitive, Callable[..., np.ndarray]] = {

@@ -1,5 +1,6 @@
-"""What an operator tells the engine: its relaxation, its rounding error and its forward error."""
+"""What an operator tells the engine: its relaxation, and how far rounding can move it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -40,6 +41,26 @@ class Interval(NamedTuple):
     def meet(self, other: "Interval") -> "Interval":
         """The intersection."""
         return Interval(jnp.maximum(self.lower, other.lower), jnp.minimum(self.upper, other.upper))
+
+
+class Format(NamedTuple):
+    """An arithmetic: its unit roundoff u, its least normal number and its greatest."""
+
+    unit: float
+    tiny: float
+    largest: float
+
+    @classmethod
+    def of(cls, name: str) -> "Format":
+        if name == "real":
+            return cls(0, 0, math.inf)
+        limits = jnp.finfo(name)
+        return cls(float(limits.eps) / 2, float(limits.tiny), float(limits.max))
+
+    def gamma(self, roundings: float) -> float:
+        """The most relative error that so many roundings add up to (Higham 2002, section 3.1)."""
+        total = roundings * self.unit
+        return total / (1 - total) if total <= 1 / 8 else math.nan
 
 
 class Line(NamedTuple):
@@ -91,7 +112,8 @@ class Relaxation(NamedTuple):
     Attributes:
         size: What its rounding error is in proportion to: at least each term of each line, and
             each term from which the lines and the range were computed. Their errors, and that of
-            the function itself, must be within a few dozen roundings of it.
+            the function itself, must be within 16 roundings of it, and 4 more for each term of a
+            row that it sums.
         stable: Where both sides are the function itself, so that tighter bounds gain nothing.
         inactive: Where every slope is 0, whatever alpha is.
         kink: If the function is two straight pieces, the operand at which they meet.
@@ -99,6 +121,7 @@ class Relaxation(NamedTuple):
             sake of gradients, and is ignored.
         unread: For each varying operand, where the result does not depend on it.
         probabilities: If the results sum to 1 along the last axis, an estimate of them.
+        error: What the engine moves each line outward by. A rule leaves it out.
     """
 
     range: Interval
@@ -111,6 +134,7 @@ class Relaxation(NamedTuple):
     undefined: Array | None = None
     unread: tuple[Array, ...] | None = None
     probabilities: Array | None = None
+    error: Any = None
 
 
 # Given which operands depend on the input, what the rule cannot handle, if anything.
@@ -135,6 +159,10 @@ class Affine:
         pointwise: Whether each result reads one element of each operand.
         transpose: A faster a W than JAX's own, for one varying operand. It takes a, and then what
             `apply` does with a `ShapeDtypeStruct` for that operand. It may decline with None.
+        roundings: How many a run makes of each result, besides those of a sum.
+        terms: If each result is a sum, its length, from the operands' shapes and the parameters.
+        run_error: What else a run can add, from its `Format`, the interval of the one operand,
+            and the parameters.
     """
 
     apply: Callable[..., Any]
@@ -143,6 +171,9 @@ class Affine:
     scales: bool = False
     pointwise: bool = False
     transpose: Callable[..., Array | None] | None = None
+    roundings: int = 0
+    terms: Callable[..., int] | None = None
+    run_error: Callable[..., Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -157,6 +188,8 @@ class Nonlinear:
         forward_error: Takes a list e of the varying operands' errors, then their intervals and the
             constants, in their own shapes. It bounds |f(x') - f(x)| for all x in the intervals and
             |x' - x| <= e, to within a few dozen roundings. x' may be outside the intervals.
+        run_error: How far a runtime's f can be from the true one; NaN if it may fail. It takes the
+            runtime's `Format`, the range of f, and then what `relax` does.
         static: The parameters that `forward_error`, `partial` and an elementwise `relax` take.
         partial: Whether f is undefined anywhere.
         jumps: Whether it is discontinuous anywhere.
@@ -168,6 +201,7 @@ class Nonlinear:
     apply: Callable[..., Any]
     relax: Callable[..., Relaxation]
     forward_error: Callable[..., Array]
+    run_error: Callable[..., Array]
     objection: Objection | None = one_operand
     elementwise: bool = True
     static: tuple[str, ...] = ()
@@ -181,12 +215,12 @@ class Nonlinear:
 class Head:
     """A last step that keeps the order of the scores z, so that a margin can look through it.
 
-    `bounds` takes a matrix of lower bounds on z_i - z_j, and `round_outward`. It bounds the flat
-    result. The forward error is unknown.
+    `bounds` takes a matrix of lower bounds on z_i - z_j, and the `Format` of a run, or None to
+    ignore rounding. It bounds the flat result. The forward error is unknown.
     """
 
     apply: Callable[..., Any]
-    bounds: Callable[[Array, bool], Interval]
+    bounds: Callable[[Array, Format | None], Interval]
     objection: Objection | None = None
 
 
@@ -210,7 +244,7 @@ def row_sums(x: Array) -> Array:
     return x.sum(axis=-1, keepdims=True)
 
 
-def plain(function: Callable[..., Array]) -> Callable[..., Array]:
+def plain(function: Callable[..., Any]) -> Callable[..., Any]:
     """An `apply` that ignores parameters, which only choose a precision or a device."""
     return lambda *operands, **_: function(*operands)
 
@@ -218,3 +252,27 @@ def plain(function: Callable[..., Array]) -> Callable[..., Array]:
 def lipschitz(constant: float) -> Callable[..., Array]:
     """The `forward_error` of a function that is nowhere steeper than this."""
     return lambda errors, *_, **__: constant * errors[0]
+
+
+def within(
+    *, absolute: float = 0, relative: float = 0, argument: float = 0
+) -> Callable[..., Array]:
+    """The `run_error` of so many roundings of 1, of the result and of the first operand."""
+
+    def error(run: Format, y: Interval, x: Interval, *_: Any, **__: Any) -> Array:
+        own = run.unit * (absolute + relative * y.magnitude)
+        return own + run.unit * argument * x.magnitude if argument else own
+
+    return error
+
+
+def as_an_exponential(run: Format, y: Interval, *_: Any, **__: Any) -> Array:
+    """The `run_error` of a function that may be computed as exp(t), with t rounded twice."""
+    size = y.magnitude
+    return run.unit * size * (APPROXIMATED + 2 * abs(jnp.log(size + run.tiny)))
+
+
+# A runtime's polynomial for an elementary function is taken to be within so many roundings. The
+# tests hold onnxruntime and XLA to half of that.
+APPROXIMATED = 32
+EXACT, CLOSE = within(), within(absolute=APPROXIMATED, relative=APPROXIMATED)

@@ -16,14 +16,17 @@ from jax.extend.core import Primitive
 
 from pacjax._numerics.elementary import smallest
 from pacjax.verify._ops.rule import (
+    CLOSE,
     Interval,
     Line,
     Nonlinear,
     Relaxation,
     Side,
+    as_an_exponential,
     between,
     lipschitz,
     plain,
+    within,
 )
 
 product_p = Primitive("product")
@@ -154,16 +157,18 @@ def relax_product(x: Interval, y: Interval) -> Relaxation:
     )
 
 
-def product_error(errors: list[Array], x: Interval, y: Interval) -> Array:
+def product_error(errors: list[Array], x: Interval, y: Interval, *_: Interval) -> Array:
     """|x' y' - x y| <= |x' - x| |y'| + |x| |y' - y|."""
     return errors[0] * (y.magnitude + errors[1]) + x.magnitude * errors[1]
 
 
 RULES = {
-    lax.tanh_p: Nonlinear(plain(lax.tanh), _TANH.relax, lipschitz(1)),
-    lax.logistic_p: Nonlinear(plain(lax.logistic), _LOGISTIC.relax, lipschitz(1)),
-    lax.erf_p: Nonlinear(plain(lax.erf), _ERF.relax, lipschitz(2 / math.sqrt(math.pi))),
-    lax.exp_p: Nonlinear(plain(lax.exp), relax_exp, exp_error),
-    lax.square_p: Nonlinear(plain(lax.square), _relax_square, _square_error),
-    product_p: Nonlinear(plain(operator.mul), relax_product, product_error, objection=None),
+    lax.tanh_p: Nonlinear(plain(lax.tanh), _TANH.relax, lipschitz(1), CLOSE),
+    lax.logistic_p: Nonlinear(plain(lax.logistic), _LOGISTIC.relax, lipschitz(1), CLOSE),
+    lax.erf_p: Nonlinear(plain(lax.erf), _ERF.relax, lipschitz(2 / math.sqrt(math.pi)), CLOSE),
+    lax.exp_p: Nonlinear(plain(lax.exp), relax_exp, exp_error, as_an_exponential),
+    lax.square_p: Nonlinear(plain(lax.square), _relax_square, _square_error, within(relative=4)),
+    product_p: Nonlinear(
+        plain(operator.mul), relax_product, product_error, within(relative=4), objection=None
+    ),
 }

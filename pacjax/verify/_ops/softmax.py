@@ -6,11 +6,15 @@ is taken from a whole row. So the rules also read `frames`, a stack of copies of
 such a number taken away: 0, the row's mean, or one of its logits. Back-substitution bounds those
 differences more tightly than z's own intervals would, and each rule uses the best frame.
 
+A run's error in each exponential is the same as an error in its logit, so `exponent` puts it there.
+What is left is one factor, of `sum_error`, that is common to the row.
+
 References:
     Wei, Wu, Wu, Chen, Barrett and Farchi (2023), Convex Bounds on the Softmax Function with
     Applications to Robustness Verification, for the log-sum-exp form.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +25,10 @@ from jax.extend.core import Primitive
 
 from pacjax._numerics.elementary import epsilon, negligible
 from pacjax.verify._ops.rule import (
+    APPROXIMATED,
+    EXACT,
+    Affine,
+    Format,
     Head,
     Interval,
     Line,
@@ -30,6 +38,7 @@ from pacjax.verify._ops.rule import (
     Side,
     lipschitz,
     own_primitive,
+    plain,
     row_sums,
 )
 from pacjax.verify._ops.smooth import exp_error, relax_exp
@@ -38,19 +47,35 @@ softmax_p, log_softmax_p = Primitive("softmax"), Primitive("log_softmax")
 logsumexp_p = own_primitive("logsumexp", reduces=True)
 probability_p, log_probability_p = own_primitive("probability"), own_primitive("log_probability")
 weighted_mean_p, limited_p = own_primitive("weighted_mean"), own_primitive("limited")
+exponent_p = own_primitive("exponent")
 
 
-def _log_bounds(differences: Array, round_outward: bool) -> Interval:
+def _exponent_error(run: Format, z: Interval, *, shifted: bool, axis: int | None) -> Array:
+    """Of exp(z - max z), as an error in z. If it is not `shifted` so, it must stay in range."""
+    peak = Interval(*(end.max(axis=axis, keepdims=True) for end in z))
+    fails = (peak.lower < -20) | (peak.upper > math.log(run.largest) - 20)
+    error = run.unit * (APPROXIMATED + 8 + 4 * (z.magnitude + peak.magnitude))
+    return error if shifted else jnp.where(fails, jnp.nan, error)
+
+
+def sum_error(run: Format, count: int) -> float:
+    """The relative error of a sum of so many exponentials, with that of taking its logarithm."""
+    return run.gamma(count + APPROXIMATED * (2 + math.log(count)))
+
+
+def _log_bounds(differences: Array, run: Format | None) -> Interval:
     """From log p_i = -log Σ_j exp(z_j - z_i), which rises with each z_i - z_j."""
     lower, upper = (-jax.nn.logsumexp(z, axis=1) for z in (-differences, differences.T))
-    slack = 4 * (lower.size + 32) * epsilon(lower) if round_outward else 0
-    return Interval(lower - slack * (1 - lower), jnp.minimum(upper + slack * (1 - upper), 0))
+    own = 4 * (lower.size + 32) * epsilon(lower) if run else 0
+    slack = 2 * sum_error(run, lower.size) if run else 0
+    lower, upper = lower - own * (1 - lower), jnp.minimum(upper + own * (1 - upper), 0)
+    return Interval(lower - slack, upper + slack)
 
 
-def _bounds(differences: Array, round_outward: bool) -> Interval:
-    lower, upper = _log_bounds(differences, round_outward)
-    underflow = negligible(lower) if round_outward else 0
-    return Interval(jnp.exp(lower), jnp.minimum(jnp.exp(upper) + underflow, 1))
+def _bounds(differences: Array, run: Format | None) -> Interval:
+    lower, upper = map(jnp.exp, _log_bounds(differences, run))
+    underflow = max(negligible(lower), 2**32 * run.tiny) if run else 0
+    return Interval(jnp.maximum(lower - underflow, 0), upper + underflow)
 
 
 def _logsumexp(x: Array) -> Array:
@@ -187,9 +212,22 @@ def _relax_limited(x: Interval, *, limit: float) -> Relaxation:
     return _identity(x, x.magnitude)._replace(undefined=x.magnitude > limit)
 
 
+def _logarithm_error(run: Format, y: Interval, z: Interval, _: Interval) -> Array:
+    return sum_error(run, z.lower.shape[-1]) + 4 * run.unit * y.magnitude
+
+
+def _quotient_error(run: Format, p: Interval, *_: Interval) -> Array:
+    return sum_error(run, p.lower.shape[-1]) * p.upper
+
+
+def _mean_error(run: Format, _: Interval, __: Interval, p: Interval, v: Interval) -> Array:
+    """The weights may not sum to 1, and their products with the values are summed."""
+    return 4 * sum_error(run, p.lower.shape[-1]) * v.magnitude.max(axis=-1)
+
+
 def _by_rows(*parts: Callable[..., Any], **options: Any) -> Nonlinear:
-    apply, relax, error = parts
-    return Nonlinear(apply, relax, error, objection=None, elementwise=False, **options)
+    apply, relax, error, run_error = parts
+    return Nonlinear(apply, relax, error, run_error, objection=None, elementwise=False, **options)
 
 
 RULES: dict[Primitive, Rule] = {
@@ -197,23 +235,30 @@ RULES: dict[Primitive, Rule] = {
         lambda z, _: _logsumexp(z),
         _relax_logsumexp,
         lambda errors, *_: errors[0].max(axis=-1, keepdims=True),
+        _logarithm_error,
         joint=True,
         loose=True,
     ),
-    probability_p: _by_rows(lambda q, _: jnp.exp(q), _relax_probability, _probability_error),
-    log_probability_p: _by_rows(lambda q, _: q, _relax_log_probability, lipschitz(1)),
+    probability_p: _by_rows(
+        lambda q, _: jnp.exp(q), _relax_probability, _probability_error, _quotient_error
+    ),
+    log_probability_p: _by_rows(
+        lambda q, _: q, _relax_log_probability, lipschitz(1), _logarithm_error
+    ),
     weighted_mean_p: _by_rows(
-        lambda y, *_: y, _relax_weighted_mean, lipschitz(1), joint=True, loose=True
+        lambda y, *_: y, _relax_weighted_mean, lipschitz(1), _mean_error, joint=True, loose=True
     ),
     limited_p: Nonlinear(
         lambda x, limit: x,
         _relax_limited,
         lipschitz(1),
+        EXACT,
         static=("limit",),
         partial=lambda limit: True,
         joint=True,
         loose=True,
     ),
+    exponent_p: Affine(plain(lambda z: z), pointwise=True, run_error=_exponent_error),
     softmax_p: Head(lambda x: jax.nn.softmax(x, axis=None), _bounds),
     log_softmax_p: Head(lambda x: jax.nn.log_softmax(x, axis=None), _log_bounds),
 }

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from pacjax._numerics.elementary import negligible
 from pacjax.verify._ops.rule import (
+    EXACT,
     Interval,
     Line,
     Nonlinear,
@@ -83,7 +84,7 @@ def _rounding(primitive: Any, jump: float, static: tuple[str, ...] = ()) -> Nonl
         found = _jump_error(lambda at: primitive.bind(at, **params), errors[0], x)
         return jnp.minimum(found, errors[0] + 1)
 
-    return Nonlinear(primitive.bind, relax, error, static=static, jumps=True)
+    return Nonlinear(primitive.bind, relax, error, EXACT, static=static, jumps=True)
 
 
 def _relax_where(then: Interval, other: Interval, test: Interval, excess: Interval) -> Relaxation:
@@ -125,11 +126,12 @@ def _where_error(
 
 
 RULES = {
-    above_p: Nonlinear(_above, _relax_above, _above_error, jumps=True),
+    above_p: Nonlinear(_above, _relax_above, _above_error, EXACT, jumps=True),
     where_p: Nonlinear(
         lambda then, other, test, _: jnp.where(test > 0.5, then, other),
         _relax_where,
         _where_error,
+        EXACT,
         objection=None,
         joint=True,
     ),
@@ -137,6 +139,7 @@ RULES = {
         plain(lax.sign),
         _relax_sign,
         lambda errors, x: _jump_error(lax.sign, errors[0], x),
+        EXACT,
         jumps=True,
     ),
     lax.floor_p: _rounding(lax.floor_p, 1),

@@ -106,9 +106,10 @@ def _linear_bound(
     """For row · (v - c_v): b and a of its linear bound, and its lower bound over the whole box."""
     constant, slopes, _ = back_substitute(bounds, value, row, "crown", alphas)
     assert slopes is not None
-    middle, radius, _ = bounds.enclosures[0]
-    at_centre = constant + inner(slopes, law.centre - middle)
-    return at_centre, slopes, constant - inner(abs(slopes), radius)
+    middle, radius, *_ = bounds.enclosures[0]
+    reach = inner(abs(slopes), radius)
+    constant -= bounds.slack(0) * reach
+    return constant + inner(slopes, law.centre - middle), slopes, constant - reach
 
 
 def _distance(level: Array, offset: Array, limit: Array) -> Array:

@@ -22,12 +22,7 @@ from pacjax.verify._graph import Graph
 from pacjax.verify._polytope.faces import Placement, Polytope, Unsafe, polytope, total
 from pacjax.verify._polytope.laws import Law
 
-_MOST_Z = 40.0
-
-
-def _settings(law: Law) -> Settings:
-    """The rounding margin would swamp a bound in single precision."""
-    return Settings("crown", round_outward=is_double(law.centre))
+_MOST_Z, _CROWN = 40.0, Settings("crown")
 
 
 def _deviations(log_mass: Array) -> Array:
@@ -93,8 +88,8 @@ def _tune_placement(
     settings: Settings, network: Network, query: tuple[Law, Unsafe, Array, Array]
 ) -> Placement:
     """The best placement that projected Adam visits, from one z and CROWN's slopes."""
-    (law, unsafe, z, steps), dense = query, Settings("crown")
-    first = polytope(dense, network, law, unsafe, Placement(z))
+    law, unsafe, z, steps = query
+    first = polytope(_CROWN, network, law, unsafe, Placement(z))
     shifts = {
         v: jnp.zeros_like(faces.log_mass).reshape(-1, 2) for v, faces in first.neurons.items()
     }
@@ -102,7 +97,7 @@ def _tune_placement(
     start, adam = (shifts, first.starts, last), optax.scale_by_adam(b1=0.5, b2=0.9, eps=1e-12)
 
     def objective(free: tuple) -> Array:
-        return polytope(dense, network, law, unsafe, Placement(z, *free)).log_mass
+        return polytope(_CROWN, network, law, unsafe, Placement(z, *free)).log_mass
 
     def step(i: Array, carry: tuple) -> tuple:
         free, state, best, least = carry
@@ -121,27 +116,27 @@ def _tune_placement(
 @jax.jit
 def best_z(graph: Graph, law: Law, unsafe: Unsafe) -> Array:
     """It has gradients, so that those of the bound follow it."""
-    z, crosses = run_in_chunks(_best_z, _settings(law), graph, (law, unsafe))
+    z, crosses = run_in_chunks(_best_z, _CROWN, graph, (law, unsafe))
 
     def excess(z: Array) -> Array:
-        return differentiable(_excess, _settings(law), graph, (law, unsafe, z))
+        return differentiable(_excess, _CROWN, graph, (law, unsafe, z))
 
     return with_implicit_gradient(excess, z, crosses)
 
 
 @jax.jit
 def log_mass(graph: Graph, law: Law, unsafe: Unsafe, placement: Placement) -> Array:
-    return differentiable(_log_mass, _settings(law), graph, (law, unsafe, placement))
+    return differentiable(_log_mass, _CROWN, graph, (law, unsafe, placement))
 
 
 @jax.jit
 def tune_placement(graph: Graph, law: Law, unsafe: Unsafe, z: Array, steps: Array) -> Placement:
-    return run_in_chunks(_tune_placement, _settings(law), graph, (law, unsafe, z, steps))
+    return run_in_chunks(_tune_placement, _CROWN, graph.covering(None), (law, unsafe, z, steps))
 
 
 @jax.jit
 def with_slopes(graph: Graph, law: Law, unsafe: Unsafe, z: Array) -> Polytope:
-    return polytope(_settings(law), Network.of(graph), law, unsafe, Placement(z), keep=True)
+    return polytope(_CROWN, Network.of(graph), law, unsafe, Placement(z), keep=True)
 
 
 class Goal(NamedTuple):
@@ -189,14 +184,13 @@ def _search(settings: Settings, network: Network, goal: Goal) -> Array:
 @functools.partial(jax.jit, static_argnums=2)
 def largest_multiple(graph: Graph, goal: Goal, steps: int) -> Array:
     """One at which the bound was seen to meet the target, or else 0. Each row is a clause."""
-    settings = _settings(goal.law)
-    root = run_in_chunks(_search, settings, graph, goal)
+    root = run_in_chunks(_search, _CROWN, graph, goal)
     if steps:
         law = goal.at(root)
         placement = tune_placement(graph, law, goal.unsafe, best_z(graph, law, goal.unsafe), steps)
         z, shifts = jax.tree.map(lambda z: z * root, placement[:2])
         goal = goal._replace(placement=placement._replace(z=z, shifts=shifts))
-        root = jnp.maximum(root, run_in_chunks(_search, settings, graph, goal))
+        root = jnp.maximum(root, run_in_chunks(_search, _CROWN, graph, goal))
 
     def excess(multiple: Array) -> Array:
         query = graph, goal.at(multiple), goal.unsafe

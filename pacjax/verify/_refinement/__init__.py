@@ -17,12 +17,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
 from pacjax.verify._engine import patches
-from pacjax.verify._engine.network import Network
+from pacjax.verify._engine.network import Method, Network
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval
 from pacjax.verify._refinement import kernels
@@ -35,18 +34,7 @@ _MOST_WORK = 2e10
 
 def multiplications(graph: Graph) -> int:
     """About how many one pass through the graph takes."""
-    total = 0
-    for node in graph.nodes:
-        terms = 1
-        if node.primitive in (lax.dot_general_p, lax.conv_general_dilated_p):
-            numbers, second = dict(node.params)["dimension_numbers"], node.operands[1]
-            shape = (graph.shapes if second.varies else [*map(np.shape, graph.constants)])[
-                second[1]
-            ]
-            is_dot = node.primitive is lax.dot_general_p
-            terms = math.prod(shape[a] for a in (numbers[0][1] if is_dot else numbers[1][1:]))
-        total += terms * math.prod(node.shape)
-    return total
+    return sum(max(graph.terms(node), 1) * math.prod(node.shape) for node in graph.nodes)
 
 
 def is_large(graph: Graph) -> bool:
@@ -54,6 +42,13 @@ def is_large(graph: Graph) -> bool:
     network = Network.of(graph)
     neurons = sum(network.sizes[v] for v in network.tightened_over_a_box)
     return neurons * multiplications(graph) > _MOST_WORK
+
+
+def methods_at_points(graph: Graph) -> tuple[Method, ...]:
+    """What to try in turn at a single input. Intervals let a run's errors grow with each layer."""
+    if graph.arithmetic != "float32":
+        return ("ibp",)
+    return ("ibp", "crown-ibp") if is_large(graph) else ("ibp", "crown-ibp", "crown")
 
 
 def _neurons_that_matter(
@@ -77,11 +72,12 @@ def _neurons_that_matter(
 
 
 def _by_intervals(rows: np.ndarray, output: Interval) -> np.ndarray:
+    """An output that has overflowed spoils every row, but one that is undefined only its own."""
+    ends = np.where(rows > 0, *map(np.asarray, output))
     with np.errstate(invalid="ignore", over="ignore"):
-        terms = np.where(rows == 0, 0, rows * np.where(rows > 0, *map(np.asarray, output)))
-        return terms.sum(axis=1) - (rows.shape[1] + 8) * 2.0**-51 * (
-            abs(terms).sum(axis=1) + 1e-290
-        )
+        terms = np.where((rows == 0) & ~np.isnan(ends), 0, rows * ends)
+        error = (rows.shape[1] + 8) * 2.0**-51 * (abs(terms).sum(axis=1) + 1e-290)
+        return terms.sum(axis=1) - error
 
 
 def refinements(

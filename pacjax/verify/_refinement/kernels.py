@@ -16,13 +16,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from pacjax.verify._engine import backward, patches
-from pacjax.verify._engine.backward import Bounds, Enclosure, Rounding, inner, unit_row
+from pacjax.verify._engine.backward import Bounds, inner, unit_row
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import propagate
+from pacjax.verify._engine.rounding import Enclosure, Rounding
 from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval, Line
 
-_SETTINGS = Settings("crown", round_outward=True)
+_SETTINGS = Settings("crown")
 # These programs are long and run briefly, so the older code generator's quicker compiling pays.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
 _compiled = functools.partial(jax.jit, compiler_options=_OPTIONS)
@@ -39,7 +40,7 @@ class Family(NamedTuple):
         """A mean of two of the three lines, which holds since they do.
 
         That is the line of this alpha itself for a ReLU or a product, and just under it for a
-        curve. Each line was moved out by gamma |s| M(x), which pays for the mean's rounding too.
+        curve. Each line was moved out far enough to pay for the mean's rounding too.
         """
         start = self.start
         down = jnp.maximum(start - alpha, 0) / jnp.where(start > 0, start, 1)

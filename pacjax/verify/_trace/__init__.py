@@ -6,8 +6,9 @@ looked through, loops are unrolled, and `rewrites` gives each operation its plai
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,8 @@ from jax.extend.core import Literal, Primitive, primitives
 from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, is_traced
-from pacjax._jaxprs import CALLS, has_side_effect, jaxpr_of
-from pacjax.verify._graph import Graph, Node, Operand
+from pacjax._jaxprs import CALLS, float_types, has_side_effect, jaxpr_of
+from pacjax.verify._graph import Arithmetic, Graph, Node, Operand, Precision
 from pacjax.verify._ops import RULES
 from pacjax.verify._ops.rule import Affine
 from pacjax.verify._trace import elementwise, idioms, rewrites
@@ -176,7 +177,18 @@ def _with_rules(output: Varying) -> Value:
     return found
 
 
-def _assemble(output: Varying) -> Graph:
+def _own_arithmetic(model: Model, closed: Any) -> Precision:
+    """The narrowest floats that the model holds or computes with."""
+    kinds = float_types(closed, model)
+    if narrow := [kind for kind in sorted(kinds) if re.match("float[468]_|b?float16", kind)]:
+        raise UnsupportedPrimitiveError(
+            f"cannot verify a model with {narrow[0]} weights as it runs; convert them to float32 "
+            'and run it so, or verify it with arithmetic="real"'
+        )
+    return "float32" if "float32" in kinds else "float64"
+
+
+def _assemble(output: Varying, arithmetic: Precision) -> Graph:
     start, *steps = _ancestry(output)
     positions = {value: i for i, value in enumerate([start, *steps])}
     constants: dict[Constant, int] = {}
@@ -192,16 +204,23 @@ def _assemble(output: Varying) -> Graph:
         return Node(v.primitive, tuple(v.params.items()), operands, v.aval.shape, v.result)
 
     nodes = tuple(map(node, steps))
-    return Graph(tuple(constant.value for constant in constants), nodes, start.aval.shape)
+    return Graph(tuple(c.value for c in constants), nodes, start.aval.shape, arithmetic)
 
 
-def trace(model: Model, example: ArrayLike) -> Graph:
+def trace(model: Model, example: ArrayLike, *, arithmetic: Arithmetic = "own") -> Graph:
     """Record a model as a `Graph`, for inputs of the shape and precision of `example`.
 
     The other functions here do this on every call, so that they see the model's current weights.
     Pass them the graph to save that time. It is a pytree whose leaves are the weights, so new
     weights need no new compilation. Whatever the model computes without its input is evaluated
     here, in the model's own precision, and may use any primitive.
+
+    Args:
+        model: A JAX function from one example to an array.
+        example: One input.
+        arithmetic: What bounds on the graph hold for. "own" is the model as it runs: in float32 if
+            it has any such number, and otherwise in float64. Either can be named. "real" is
+            the network with no rounding, for which the others' bounds hold too.
 
     Raises:
         UnsupportedPrimitiveError: It names each primitive that cannot be verified.
@@ -211,19 +230,22 @@ def trace(model: Model, example: ArrayLike) -> Graph:
         >>> [node.primitive for node in graph.nodes]
         [dot_general, sub, max]
     """
+    if arithmetic not in get_args(Arithmetic):
+        raise ValueError(f"arithmetic must be one of {get_args(Arithmetic)}, but is {arithmetic!r}")
     shape = np.shape(example)
     if isinstance(model, Graph):
         if model.input_shape != shape:
             raise ValueError(f"the model takes inputs of shape {model.input_shape}, not {shape}")
-        return model
+        return model if arithmetic == "own" else model.covering(arithmetic)
     like = jax.ShapeDtypeStruct(shape, float_type(example))
     closed = jaxpr_of(model, like)
     (output,) = _interpret(closed, [Varying(like)])
     if isinstance(output, Varying):
         output = _with_rules(rewrites.with_head(output))
     if isinstance(output, Constant):
-        graph = trace(lambda x: output.value + 0 * x.sum(), example)
+        graph = trace(lambda x: output.value + 0 * x.sum(), example, arithmetic=arithmetic)
     else:
-        graph = _assemble(output)
+        covered = _own_arithmetic(model, closed) if arithmetic == "own" else arithmetic
+        graph = _assemble(output, covered)
     object.__setattr__(graph, "origin", closed)
     return graph

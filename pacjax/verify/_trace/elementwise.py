@@ -93,10 +93,11 @@ def _softplus_of(view: View) -> View | None:
 
 
 def softplus(view: View) -> Rewrite | None:
-    if x := _softplus_of(view):
-        return Rewrite(softplus_p.bind, [x])
     pair = _logaddexp(view)
-    return Rewrite(lambda a, b: b + softplus_p.bind(a - b), pair) if pair else None
+    function = functools.partial(softplus_p.bind, naive=not pair)
+    if x := _softplus_of(view):
+        return Rewrite(function, [x])
+    return Rewrite(lambda a, b: b + function(a - b), pair) if pair else None
 
 
 def _before(view: View, *steps: tuple[Primitive, float]) -> View | None:

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive, primitives
 
 from pacjax.verify._ops.piecewise_linear import leaky_relu_p
 from pacjax.verify._ops.smooth import product_p
-from pacjax.verify._ops.softmax import log_softmax_p, softmax_p
+from pacjax.verify._ops.softmax import exponent_p, log_softmax_p, softmax_p
 from pacjax.verify._trace.values import (
     Aval,
     Constant,
@@ -95,11 +95,6 @@ def plain_form(primitive: Primitive, operands: Sequence[Value], aval: Aval) -> O
     return None
 
 
-def _number(value: Value) -> float:
-    """NaN, unless it is filled with one number that is known while tracing."""
-    return math.nan if (found := number(value)) is None else found
-
-
 def _before_reshapes(value: Value) -> Value:
     """The value before any copies and changes of shape that keep its elements in order."""
     while isinstance(value, Varying) and is_float(value):
@@ -121,20 +116,13 @@ def _exponents(total: Value) -> Value | None:
     return None
 
 
-def _is_defined_with(z: Value, s: Value) -> bool:
-    """Whether s is finite wherever z is: a finite number, or z's maximum, mean, element or such."""
-    while (s := _before_reshapes(s)) is not _before_reshapes(z):
-        if isinstance(s, Constant):
-            return math.isfinite(_number(s))
-        if inner := _operands(s, lax.reduce_max_p, lax.reduce_sum_p, lax.slice_p, lax.neg_p):
-            s = inner[0]
-        elif (pair := _operands(s, lax.div_p)) and abs(_number(pair[1])) > 0:
-            s = pair[0]
-        elif (pair := _operands(s, lax.max_p)) and any(_number(v) < math.inf for v in pair):
-            s = pair[0] if isinstance(pair[0], Varying) else pair[1]
-        else:
-            return False
-    return True
+def _is_peak(s: Value, z: Value) -> bool:
+    """Whether the one number s is the greatest of z."""
+    s = _before_reshapes(s)
+    if (pair := _operands(s, lax.max_p)) and any(number(v) == -math.inf for v in pair):
+        s = _before_reshapes(pair[0] if isinstance(pair[0], Varying) else pair[1])
+    inner = map(_before_reshapes, _operands(s, lax.reduce_max_p))
+    return size_of(s) == 1 and any(one is _before_reshapes(z) for one in inner)
 
 
 def with_head(output: Varying) -> Varying:
@@ -149,13 +137,14 @@ def with_head(output: Varying) -> Varying:
             head = log_softmax_p if scores is difference[0] else None
     if head is None or scores is None:
         return output
-    # Softmax ignores a number that is taken from every score, as their maximum usually is. One that
-    # may be undefined stays in the graph, since it would make every output NaN.
-    shifted = _operands(scores, lax.sub_p)
-    if shifted and isinstance(shifted[0], Varying) and size_of(shifted[1]) == 1:
-        scores = shifted[0] if _is_defined_with(*shifted) else scores
+    # Softmax ignores a number that is taken from every score. Any but their maximum stays in the
+    # graph, since it may be undefined, or leave the exponentials out of range.
+    pair = _operands(scores, lax.sub_p)
+    is_shifted = bool(pair) and isinstance(pair[0], Varying) and _is_peak(pair[1], pair[0])
     params = {"new_sizes": output.aval.shape, "dimensions": None, "sharding": None}
-    return Varying(output.aval, head, [Varying(output.aval, lax.reshape_p, [scores], params)])
+    scores = Varying(output.aval, lax.reshape_p, [pair[0] if is_shifted else scores], params)
+    scores = Varying(output.aval, exponent_p, [scores], {"shifted": is_shifted, "axis": None})
+    return Varying(output.aval, head, [scores])
 
 
 def _power(x: Array, y: int) -> Array:

@@ -21,6 +21,7 @@ from pacjax.verify._ops.normalisation import norm_p, normalised_p
 from pacjax.verify._ops.pooling import axis_windows
 from pacjax.verify._ops.smooth import product_p
 from pacjax.verify._ops.softmax import (
+    exponent_p,
     limited_p,
     log_probability_p,
     logsumexp_p,
@@ -119,29 +120,32 @@ class Norm(NamedTuple):
     def params(self) -> dict[str, float]:
         return {"weight": float(self.of.scale), "offset": float(self.offset)}
 
-    def centre_rows(self, rows: Array) -> Array:
-        return rows - rows.sum(axis=1, keepdims=True) / rows.shape[1] if self.centred else rows
+    def operands(self, rows: Array) -> list[Array]:
+        """The rows, or if they are centred, them less their means and then those."""
+        mean = rows.sum(axis=1, keepdims=True) / rows.shape[1]
+        return [rows - mean, mean] if self.centred else [rows]
 
-    def inverse(self, rows: Array) -> Array:
-        # The norm is never below this, in a run either.
-        least = math.sqrt(self.offset) * (1 - 1e-6) if self.offset > 1e-30 else 0.0
-        return power_p.bind(norm_p.bind(rows, **self.params), exponent=-1.0, least=least)
+    def inverse(self, *operands: Array) -> Array:
+        # The norm is never below this, in a run either, where a variance may cancel to below 0.
+        share = 0.5 if operands[1:] else 1 - 1e-6
+        least = math.sqrt(self.offset) * share if self.offset > 1e-30 else 0.0
+        return power_p.bind(norm_p.bind(*operands, **self.params), exponent=-1.0, least=least)
 
 
 def norm(view: View) -> Rewrite | None:
-    function: Callable[[Array], Array]
+    function: Callable[..., Array]
     if found := Norm.at(view):
         function = functools.partial(norm_p.bind, **found.params)
     elif found := Norm.inverted_at(view):
         function = found.inverse
     else:
         return None
-    return Rewrite(lambda x: take(function(found.centre_rows(x)), found.of.which), [found.of.rows])
+    return Rewrite(lambda x: take(function(*found.operands(x)), found.of.which), [found.of.rows])
 
 
 def _normalise(found: Norm, places: np.ndarray, rows: Array, *gains: Array) -> Array:
-    rows = found.centre_rows(rows)
-    y = normalised_p.bind(rows, found.inverse(rows), centred=found.centred, **found.params)
+    rows, *mean = found.operands(rows)
+    y = normalised_p.bind(rows, found.inverse(rows), *mean, centred=found.centred, **found.params)
     return functools.reduce(jnp.multiply, gains, take(y, places))
 
 
@@ -177,21 +181,20 @@ def _frames(z: Array, counted: Array | None = None) -> Array:
     return z[None] - jnp.concatenate(shifts)
 
 
-def _logsumexp(z: Array) -> Array:
+def _logsumexp(shifted: bool, z: Array) -> Array:
+    z = exponent_p.bind(z, shifted=shifted, axis=-1)
     return logsumexp_p.bind(z, _frames(z))
 
 
-def _log_softmax(z: Array) -> Array:
-    frames = _frames(z)
-    return log_probability_p.bind(z - logsumexp_p.bind(z, frames), frames)
-
-
-def _softmax(z: Array, counted: Array | None = None) -> Array:
+def _softmax(
+    shifted: bool, z: Array, counted: Array | None = None, last: Any = probability_p
+) -> Array:
+    z = exponent_p.bind(z, shifted=shifted, axis=-1)
     frames = _frames(z, counted)
-    return probability_p.bind(z - logsumexp_p.bind(z, frames), frames)
+    return last.bind(z - logsumexp_p.bind(z, frames), frames)
 
 
-def _masked_softmax(z: Array, mask: Array, kept: Array | None = None) -> Array:
+def _masked_softmax(shifted: bool, z: Array, mask: Array, kept: Array | None = None) -> Array:
     """Of z + mask, or with `kept`, of z there and of the mask elsewhere.
 
     A row that is all mask is left as it is, unless it is one finite number, as in a padded
@@ -204,7 +207,7 @@ def _masked_softmax(z: Array, mask: Array, kept: Array | None = None) -> Array:
     if kept is not None:
         level = ~kept.any(axis=1, keepdims=True) & (mask == top).all(axis=1, keepdims=True)
         mask = jnp.where(level & jnp.isfinite(top), 0, mask)
-    return _softmax(limited_p.bind(z, limit=_LOGITS) + mask, mask > top - 100)
+    return _softmax(shifted, limited_p.bind(z, limit=_LOGITS) + mask, mask > top - 100)
 
 
 def _is_peak(shift: View, z: View) -> bool:
@@ -216,9 +219,10 @@ def _is_peak(shift: View, z: View) -> bool:
     return bool(peak and peak.places(z) is not None and (peak.which == peak.which[:, :1]).all())
 
 
-def _without_shift(exponents: View) -> View:
+def _without_shift(exponents: View) -> tuple[View, bool]:
+    """The logits, and whether the model takes their greatest from them."""
     pair = exponents.operands(lax.sub_p)
-    return pair[0] if pair and _is_peak(pair[1], pair[0]) else exponents
+    return (pair[0], True) if pair and _is_peak(pair[1], pair[0]) else (exponents, False)
 
 
 def _exponentials(total: View) -> Reduction | None:
@@ -228,31 +232,31 @@ def _exponentials(total: View) -> Reduction | None:
     return found._replace(rows=exponents) if found and exponents else None
 
 
-def _softmax_logits(view: View) -> tuple[View, np.ndarray] | None:
-    """The rows of logits, and where each element is among them, if this is a softmax."""
+def _softmax_logits(view: View) -> tuple[View, bool, np.ndarray] | None:
+    """If this is a softmax: its rows `_without_shift`, and where each element is among them."""
     pair = view.operands(lax.div_p)
     total, own = (_exponentials(pair[1]), pair[0].inside(lax.exp_p)) if pair else (None, None)
     if total and own and (places := total.places(own)) is not None:
-        return _without_shift(total.rows), places
+        return *_without_shift(total.rows), places
     return None
 
 
 def softmax(view: View) -> Rewrite | None:
     if not (found := _softmax_logits(view)):
         return None
-    z, places = found
+    z, shifted, places = found
     cases, terms = z.operands(lax.select_n_p), z.operands(lax.add_p)
     fixed = [isinstance(one.base, Constant) for one in cases or terms]
     if fixed in ([True, True, False], [True, False, True]):
         test, (mask, z) = cases[0], cases[1:] if fixed[1] else cases[:0:-1]
         return Rewrite(
-            lambda z, mask, test: take(_masked_softmax(z, mask, test == fixed[1]), places),
+            lambda z, mask, test: take(_masked_softmax(shifted, z, mask, test == fixed[1]), places),
             [z, mask, test],
         )
     if terms and any(fixed) and _may_mask(terms[fixed.index(True)].base):
         operands = terms if fixed[1] else terms[::-1]
-        return Rewrite(lambda z, mask: take(_masked_softmax(z, mask), places), operands)
-    return Rewrite(lambda z: take(_softmax(z), places), [z])
+        return Rewrite(lambda z, mask: take(_masked_softmax(shifted, z, mask), places), operands)
+    return Rewrite(lambda z: take(_softmax(shifted, z), places), [z])
 
 
 def _may_mask(bias: Any) -> bool:
@@ -268,12 +272,13 @@ def _logarithm(view: View) -> Reduction | None:
 def logsumexp(view: View) -> Rewrite | None:
     """log Σ exp(z), perhaps with the greatest z taken out and put back."""
     if total := _logarithm(view):
-        return Rewrite(lambda z: take(_logsumexp(z), total.which), [total.rows])
+        _, is_safe = _without_shift(total.rows)
+        return Rewrite(lambda z: take(_logsumexp(is_safe, z), total.which), [total.rows])
     for first, added in both_orders(view.operands(lax.add_p)):
         if (shifted := _logarithm(first)) and (parts := shifted.rows.operands(lax.sub_p)):
             z, (shift, index) = parts
             if _is_peak(parts[1], z) and added.is_same(View(shift, index[shifted.which, 0])):
-                return Rewrite(lambda z, which=shifted.which: take(_logsumexp(z), which), [z])
+                return Rewrite(lambda z, which=shifted.which: take(_logsumexp(True, z), which), [z])
     return None
 
 
@@ -281,7 +286,10 @@ def log_softmax(view: View) -> Rewrite | None:
     pair = view.operands(lax.sub_p)
     total = _logarithm(pair[1]) if pair else None
     if total and (places := total.places(pair[0])) is not None:
-        return Rewrite(lambda z: take(_log_softmax(z), places), [_without_shift(total.rows)])
+        logits, shifted = _without_shift(total.rows)
+        return Rewrite(
+            lambda z: take(_softmax(shifted, z, last=log_probability_p), places), [logits]
+        )
     return None
 
 
@@ -295,7 +303,7 @@ def attention(view: View) -> Rewrite | None:
     for i, operand in enumerate(operands):
         if summed[i] and (found := _softmax_logits(View.of(operand))):
             count = found[0].index.shape[1]
-            terms = np.sort(found[1].ravel()[axis_windows(shape_of(operand), axes=summed[i])])
+            terms = np.sort(found[2].ravel()[axis_windows(shape_of(operand), axes=summed[i])])
             first = terms[..., :1]
             if (
                 terms.shape[-1] == count
