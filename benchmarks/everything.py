@@ -17,8 +17,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LIMIT = 590
-TESTS = [f"tests/test_{name}.py" for name in ("bounds", "elementary", "rounding")]
-ALONE = ("kernels", "verifier", "quantify", "verdicts", "rare", "sweep")
+TESTS = [f"tests/test_{name}.py" for name in ("bounds", "elementary", "rounding", "as_it_runs")]
+ALONE = ("kernels", "verifier", "as_it_runs", "quantify", "verdicts", "rare", "sweep")
 # These time nothing that the table shows, so they share the machine. The longest are first.
 TOGETHER = (
     *("tests", "accuracy", "labels", "demo", "votes", "regions", "stratified", "operators"),

@@ -51,7 +51,7 @@ def measure(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     def certified(claim: str, target: float) -> float | None:
         options: dict[str, Any] = {"target": target, "delta": DELTA, "claims": [claim]}
         found = pacjax.certify_noise(
-            lambda x: jnp.dot(w, x) + b, x, domain=(0, 1), seed=0, **options
+            lambda x: jnp.dot(w, x) + b, x, domain=(0, 1), seed=0, arithmetic="real", **options
         )
         return found.certified(claim)
 

@@ -120,7 +120,7 @@ def transformer() -> dict[str, Any]:
         for path in sorted(folder.glob("*.vnnlib.gz")):
             ((lower, upper, clauses),) = pacjax.load_vnnlib(path).cases
             label = clauses[0].rows[0].argmax()
-            found = verify.margin(model, lower, upper, label, round_outward=True)
+            found = verify.margin(model, lower, upper, label)
             margins[path.name.partition(".")[0]] = float(found)
     proved = sum(margin > 0 for margin in margins.values())
     return {"margins": margins, "proved": proved, "peak_gib": peak_host_bytes() / 2**30}

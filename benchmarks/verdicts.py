@@ -55,7 +55,7 @@ def decided(instances: list[Instance], seconds: float) -> dict[str, Any]:
         "expected_and_found": Counter(
             f"{expected}, {found.verdict}" for _, expected, found in rows
         ),
-        "seconds": {"median": np.median(times), "most": max(times)},
+        "seconds": {"median": np.median(times), "most": max(times), "total": sum(times)},
         "missed": [
             name for name, expected, found in rows if found.verdict != expected in ("sat", "unsat")
         ],

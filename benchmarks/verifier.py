@@ -33,7 +33,9 @@ PEER_OPTIONS = [{}, {"sparse_intermediate_bounds": False, "sparse_conv_intermedi
 
 @functools.partial(jax.jit, static_argnums=0)
 def _margins(method: str, graph: verify.Graph, *boxes: jax.Array) -> jax.Array:
-    return jax.vmap(functools.partial(verify.margin, graph, method=method))(*boxes)
+    return jax.vmap(functools.partial(verify.margin, graph, method=method, round_outward=False))(
+        *boxes
+    )
 
 
 def margins(work: Workload, method: str) -> Callable[[], jax.Array]:
