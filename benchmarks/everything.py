@@ -21,7 +21,17 @@ TESTS = [f"tests/test_{name}.py" for name in ("bounds", "elementary", "rounding"
 ALONE = ("kernels", "verifier", "as_it_runs", "quantify", "verdicts", "rare", "sweep")
 # These time nothing that the table shows, so they share the machine. The longest are first.
 TOGETHER = (
-    *("tests", "accuracy", "labels", "demo", "votes", "regions", "stratified", "operators"),
+    *(
+        "tests",
+        "accuracy",
+        "labels",
+        "robust",
+        "demo",
+        "votes",
+        "regions",
+        "stratified",
+        "operators",
+    ),
     *("pipeline", "noise", "startup", "implicit_gap", "audit"),
 )
 # The targets that hold at any size and on any device, by a part of their names.

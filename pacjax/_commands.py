@@ -16,6 +16,10 @@ QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
             "Do so with fewer labels, by spending them where it is unsure.",
             "pacjax.certificates._stratified",
         ),
+        "robust": (
+            "Bound how often a small change can make it wrong, from few labels.",
+            "pacjax.certificates._robust",
+        ),
         "compare": (
             "Bound how much worse a new model is than an old one.",
             "pacjax.certificates._comparison",
@@ -46,7 +50,7 @@ QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "sweep": ("Evaluate a bound, a plan or your own JAX function over a grid.",),
     },
     "Where do I start?": {
-        "demo": ("Train a network on real data, and certify it with fewer labels.",),
+        "demo": ("Train a network on real data, and certify its robustness from few labels.",),
     },
 }
 

@@ -97,6 +97,9 @@ def float_types(closed: Any, model: Any = None) -> set[str]:
     for eqn in jaxpr.eqns:
         found |= {str(getattr(atom.aval, "dtype", "")) for atom in (*eqn.invars, *eqn.outvars)}
         found |= {"float32"} if DEPLOYED_IN_FLOAT32 in str(eqn.source_info.name_stack) else set()
+        if "Algorithm" in type(algorithm := eqn.params.get("precision")).__name__:
+            operands = getattr(algorithm, "name", "other").partition("_")[0]
+            found.add({"F64": "float64", "F32": "float32", "DEFAULT": ""}.get(operands, "float16"))
         found.update(*map(float_types, _inner_jaxprs(eqn)))
     return found
 

@@ -9,6 +9,9 @@ import jax
 # True while a model is traced for a certificate, which can always turn to float64. It is part of
 # the key of `jit`'s cache, so a float32 trace that was made for another purpose is not reused.
 certifying = jax.make_user_context(default_value=False)
+# True while a model is traced to be verified as it runs. One from a file then takes the file's own
+# steps, in place of any that are equal to them only in real arithmetic.
+as_deployed = jax.make_user_context(default_value=False)
 
 
 class NarrowingError(ValueError):

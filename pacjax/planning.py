@@ -1,6 +1,6 @@
 r"""What it will take to reach a target, worked out before any test point is drawn.
 
-Two plans are for `bounds.stratified`, and say so. The others are for
+Three plans are for `bounds.stratified` and `bounds.robust_risk`, and say so. The others are for
 `bounds.verified_clopper_pearson`; with no mass, that is plain Clopper-Pearson.
 `risk` is the error rate that you expect overall. All errors fall outside the region, so $k$ labels
 spent there should show $k \cdot \text{risk} / (1 - p)$ of them. A plan assumes exactly that many,
@@ -27,6 +27,7 @@ from pacjax._domains import (
     Domain,
 )
 from pacjax._formulas import bound
+from pacjax._numerics import series
 from pacjax._numerics.elementary import slope
 from pacjax._numerics.roots import Bracket, first_root
 
@@ -34,6 +35,7 @@ __all__ = [
     "best_mass_share",
     "best_outside_share",
     "expected_bound",
+    "expected_robust",
     "expected_stratified",
     "labels_needed",
     "mass_needed",
@@ -269,3 +271,24 @@ def best_outside_share(
         return jnp.where(found < 1, found, 1 + (labels[0] / n_labels - mass) ** 2)
 
     return _best_share(certificate, delta)
+
+
+@bound(n_inside=_LABELS, n_pool=_LABELS, mass=PROBABILITY, delta=CONFIDENCE, risk_inside=RATE)
+def expected_robust(
+    n_inside: Array, n_pool: Array, mass: Array, delta: Array, *, risk_inside: Array | float = 0.0
+) -> Array:
+    """About what `bounds.robust_risk` should give: its smooth statistic at the expected counts.
+
+    Args:
+        n_inside: The labels, which are all of stable rows.
+        n_pool: The unlabelled rows.
+        mass: The share of inputs that you expect to be proved stable.
+        delta: The failure probability.
+        risk_inside: The error rate that you expect among those.
+
+    Examples:
+        >>> print(f"{expected_robust(300, 10_000, mass=0.765, delta=0.05):.4f}")
+        0.2454
+    """
+    found = series.statistic(n_inside * risk_inside, n_inside, n_pool * (1 - mass), n_pool, delta)
+    return jnp.minimum(found, 1)

@@ -58,7 +58,7 @@ def check(requirement: str, folder: Path) -> Path:
         sys.exit(f"{package} is outside the new environment, or has no py.typed.")
     run_examples(python, folder)
     certificate = json.loads(run(programs / "pacjax", "demo", "--json", "--out=demo", cwd=folder))
-    for saved in ("demo", "demo/stratified"):
+    for saved in ("demo",):
         run(programs / "pacjax", "check", saved, "--strict", cwd=folder)
     if not (certificate["risk_upper"] < 0.01 and certificate["mass_lower"] > 0.7):
         sys.exit(f"The demo gave a poor certificate: {certificate}")

@@ -233,9 +233,81 @@ def test_a_model_s_own_arithmetic_is_its_narrowest(tmp_path):
 @pytest.mark.parametrize("half", [jnp.float16, jnp.bfloat16])
 def test_half_precision_is_not_taken_for_float32(half):
     weights = jnp.ones((2, 2), half)
-    with pytest.raises(verify.UnsupportedPrimitiveError, match="float16 weights"):
+    with pytest.raises(verify.UnsupportedPrimitiveError, match="float16 as it runs"):
         verify.margin(lambda x: weights @ x, jnp.zeros(2, half), jnp.ones(2, half), 0)
     assert verify.trace(lambda x: weights @ x, np.zeros(2), arithmetic="real").nodes
+
+
+def test_a_product_that_asks_for_half_precision_is_refused():
+    with pytest.raises(verify.UnsupportedPrimitiveError, match="float16 as it runs"):
+        verify.trace(
+            lambda x: jnp.dot(x, np.ones(2, "f"), precision="F16_F16_F16"), np.ones(2, "f")
+        )
+
+
+def test_a_softmax_that_is_shifted_by_another_row_s_peak_may_underflow():
+    def model(x):
+        terms = jnp.exp(x - x.max())
+        return terms / terms.sum(axis=1, keepdims=True)
+
+    x = np.float32([[0, 1], [87.5, 88]])
+    assert_holds_runs(verify.output_bounds(model, x, x), np.asarray(jax.jit(model)(x))[None])
+
+
+def test_a_large_power_is_squared_again_and_again():
+    x = np.float32(1 + np.arange(200) / 4001)
+    model = lambda x: abs(jnp.minimum(2 + 0 * x, x.astype("f"))) ** 128  # noqa: E731
+    limits = verify.output_bounds(model, x.astype(float), x.astype(float))
+    assert_holds_runs(limits, np.asarray(jax.jit(model)(x))[None])
+
+
+def own_constants():
+    rng = np.random.default_rng(0)
+    a, b = np.float32(rng.normal(size=(2, 2, 512)) + 30)
+    gate, low_rank = {"g": np.float32([-12, 9])}, {"a": a, "b": (b - 30).T.copy()}
+    logistic = {"coefficients": [-1.0, 0, 1, 0], "intercepts": [0.0, 0], "classlabels_ints": [0, 1]}
+    linear = node(
+        "LinearClassifier",
+        "x",
+        "label,y",
+        domain="ai.onnx.ml",
+        post_transform="LOGISTIC",
+        **logistic,
+    )
+    narrowed = [node("Cast", "x", "z", to=1), node("Cast", "z", to=11)]
+    return {
+        "gate": (graph([node("Sigmoid", "g", "s"), node("Mul", "x,s")], [1, 2], gate), [1, 1]),
+        "low rank": (
+            graph([node("MatMul", "a,b", "w"), node("MatMul", "x,w")], [1, 2], low_rank),
+            [1, 0],
+        ),
+        "logistic": (graph([linear], [1, 2]), [12, 0]),
+        "cast": (graph(narrowed, [1, 2], dtype=11), [0.1, 0.7]),
+    }
+
+
+@pytest.mark.parametrize("name", own_constants())
+def test_steps_that_loading_or_tracing_works_out_are_rounded_too(name, tmp_path):
+    file, x = own_constants()[name]
+    model, x = pacjax.load_onnx(save(file, tmp_path)), np.array([x], float)
+    outputs = in_onnxruntime(file)(x if name == "cast" else np.float32(x))
+    assert_holds_runs(limits := verify.output_bounds(model, x, x), outputs)
+    assert (limits.upper - limits.lower < 2e-2 * (1e-3 + abs(outputs).max())).all()
+
+
+def test_a_limit_that_float32_cannot_hold_is_rounded():
+    clipped = verify.trace(lambda x: jnp.clip(x, -0.1, 0.1), 0.0, arithmetic="float32")
+    assert float(np.float32(0.1)) <= verify.output_bounds(clipped, 1.0, 2.0).upper < 0.1001
+    with pytest.raises(ValueError, match="trace it again"):
+        verify.trace(verify.trace(jnp.tanh, 0.0), 0.0, arithmetic="float32")
+
+
+def test_a_neuron_that_is_always_0_leaves_the_gradients_finite():
+    layers = random_layers(0, dtype=np.float32)
+    layers[0][0][0] = layers[0][1][0] = 0
+    with jax.enable_x64(False):
+        slopes = jax.grad(lambda w: verify.margin(mlp(w), np.zeros(4), np.ones(4), 0))(layers)
+    assert all(np.isfinite(part).all() for part in jax.tree.leaves(slopes))
 
 
 def shifted(offset):

@@ -4,7 +4,7 @@
 frontier that measures the failures, and `OpenBoxes` the one that only asks whether there are any.
 """
 
-from pacjax._branching.descent import Descent
+from pacjax._branching.descent import Descent, run_with_smooth_slopes
 from pacjax._branching.exhaustion import OpenBoxes, unrefuted_clauses
 from pacjax._branching.partition import Masses, Partition, Tree
 from pacjax._branching.problem import Problem, check_held, partly_held, roots_of, uniform_over

@@ -33,7 +33,7 @@ _STEPS, _BLURRED_STEPS, _KEPT = 100, 60, 16
 _ADAM = optax.adam(optax.exponential_decay(0.4, _STEPS, 0.005), b1=0.5, b2=0.9, eps=1e-30)
 
 
-def _run_with_smooth_slopes(graph: Graph, x: Array, blur: Array) -> Array:
+def run_with_smooth_slopes(graph: Graph, x: Array, blur: Array) -> Array:
     """The graph's own output. Its kinks' slopes turn over `blur` times a layer's usual distance."""
     values = [x.reshape(graph.input_shape)]
     for node in graph.nodes:
@@ -65,7 +65,7 @@ def _descend(
         place: Array, lower: Array, upper: Array, members: Array, blur: Array
     ) -> tuple[Array, Array]:
         x = lower + place * (upper - lower)
-        over = constraints.rows @ _run_with_smooth_slopes(graph, x, blur) - constraints.limits
+        over = constraints.rows @ run_with_smooth_slopes(graph, x, blur) - constraints.limits
         return over[members].max(where=members >= 0, initial=-jnp.inf), x
 
     def step(i: Array, carry: tuple) -> tuple:

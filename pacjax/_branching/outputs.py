@@ -40,7 +40,7 @@ Part = tuple[Callable[[Array], Array], int]  # a flat function of the value with
 
 def _append_function(graph: Graph, function: Callable[[Array], Array], source: int) -> Graph:
     """The graph, and after it a function of its value `source`."""
-    tail = trace(function, np.zeros(graph.shapes[source]))
+    tail = trace(function, np.zeros(graph.shapes[source]), arithmetic="real")
 
     def renumber(varies: bool, position: int) -> Operand:
         if varies:

@@ -7,14 +7,16 @@ below the true risk $R$, so the probability of a miss is a finite sum.
 A bound is audited as a function `bound(errors, n_outside)` that maps two integer arrays to an array
 of upper bounds on $R$. With no region, `n_outside` is $n$. It need not be monotone.
 
-The functions named `stratified_` and `difference_` do the same for labels on both sides of a region
-that may hold errors, and for labels where two models disagree.
+The functions named `stratified_`, `difference_` and `robust_` do the same for labels on both sides
+of a region that may hold errors, where two models disagree, and among rows that are proved stable.
 """
 
 from pacjax.audit._outcomes import WorstCase, miss_probability, worst_case
 from pacjax.audit._two_rates import (
     difference_miss_probability,
     difference_worst_case,
+    robust_miss_probability,
+    robust_worst_case,
     stratified_miss_probability,
     stratified_worst_case,
 )
@@ -24,6 +26,8 @@ __all__ = [
     "difference_miss_probability",
     "difference_worst_case",
     "miss_probability",
+    "robust_miss_probability",
+    "robust_worst_case",
     "stratified_miss_probability",
     "stratified_worst_case",
     "worst_case",

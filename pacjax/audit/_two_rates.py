@@ -222,3 +222,58 @@ def difference_worst_case(
     Its `risk` is the true difference.
     """
     return _difference_experiment(bound, n, n_pool, disagreement).worst_case()
+
+
+def _robust_outcomes(bound: Callable[..., ArrayLike], n: int, n_pool: int) -> np.ndarray:
+    """The bound for each number of errors, and of hits."""
+    n, n_pool = _check_sizes(1, n_inside=n, n_pool=n_pool)
+    _check_outcomes((n + 1) * (n_pool + 1))
+    errors, hits = np.indices((n + 1, n_pool + 1))
+    return evaluate_bound(bound, errors_inside=errors, hits=hits)
+
+
+def _robust_total(missing: np.ndarray, mass: np.ndarray, risk_inside: np.ndarray) -> np.ndarray:
+    by_errors, by_hits = (
+        scipy.stats.binom.pmf(np.arange(size), size - 1, np.asarray(rate)[..., None])
+        for size, rate in zip(missing.shape[-2:], (risk_inside, mass), strict=True)
+    )
+    return np.minimum(np.einsum("...e,...em,...m", by_errors, missing, by_hits), 1)
+
+
+def robust_miss_probability(
+    bound: Callable[..., ArrayLike],
+    n_inside: int,
+    risk_inside: ArrayLike,
+    *,
+    mass: ArrayLike,
+    n_pool: int,
+) -> np.ndarray:
+    """The exact probability that a bound is under the robust risk 1 - mass (1 - risk_inside).
+
+    There may be at most 5,000 outcomes: (n_inside + 1)(n_pool + 1).
+
+    Args:
+        bound: Maps arrays (errors_inside, hits) to upper bounds.
+        n_inside: The number of labels, which are all inside the region.
+        risk_inside: True error rates there.
+        mass: True probabilities of the region. The two broadcast.
+        n_pool: The size of the pool.
+    """
+    PROBABILITY.check("risk_inside", risk_inside)
+    PROBABILITY.check("mass", mass)
+    p, q = np.broadcast_arrays(np.asarray(mass, float), np.asarray(risk_inside, float))
+    missing = _robust_outcomes(bound, n_inside, n_pool) < (1 - p * (1 - q))[..., None, None]
+    return _robust_total(missing, p, q)[()]
+
+
+def robust_worst_case(bound: Callable[..., ArrayLike], n_inside: int, *, n_pool: int) -> WorstCase:
+    """The highest `robust_miss_probability` found, by a search like `stratified_worst_case`'s."""
+    bounds = _robust_outcomes(bound, n_inside, n_pool)
+    shares = np.sin(np.linspace(0, np.pi / 2, _PLACES)) ** 2
+    risks = np.unique(np.r_[0, bounds.clip(0, 1).ravel()])
+
+    def just_over(risk: float) -> WorstCase:
+        mass = np.minimum((1 - risk) / (1 - risk * shares), 1)
+        return WorstCase(float(_robust_total(bounds <= risk, mass, risk * shares).max()), risk)
+
+    return max(map(just_over, risks[risks < 1].tolist()))

@@ -9,7 +9,8 @@ gives $R \le (1 - p) U$, also when `mass` is only a lower bound on $p$. If the r
 only known to be at most $\gamma$ (`risk_inside`), the bound is $\max(\gamma, p\gamma + (1-p) U)$.
 
 The stratified bounds let the region hold errors, and label both of its sides. `risk_difference`
-compares two models from labels where they disagree.
+compares two models from labels where they disagree. `robust_risk` counts all that is outside
+the region as lost, and labels only the inside.
 
 The PAC-Bayes bounds are for a posterior that may be learned from the sample. The betting bounds
 read the losses themselves, along the last axis and in the order drawn.
@@ -43,6 +44,7 @@ from pacjax.bounds._classical import (
 )
 from pacjax.bounds._stratified import (
     risk_difference,
+    robust_risk,
     stratified,
     stratified_lower,
     verified_stratified,
@@ -62,6 +64,7 @@ __all__ = [
     "pac_bayes_kl",
     "planning_width",
     "risk_difference",
+    "robust_risk",
     "stratified",
     "stratified_lower",
     "verified_anytime_betting",

@@ -1,5 +1,6 @@
 """Bounds that read a region's mass from an unlabelled pool, and spend the labels where it pays."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from jax import Array, lax
 
 from pacjax._domains import AMOUNT, LARGEST_SAMPLE, PROBABILITY, SAMPLE_SIZE, Domain
 from pacjax._formulas import bound, reduction
-from pacjax._numerics import binomial, buehler, ordering
+from pacjax._numerics import binomial, buehler, ordering, series
 from pacjax._numerics.binomial_tables import Rates
 from pacjax._numerics.elementary import epsilon, round_up, with_value
 
@@ -41,19 +42,24 @@ _SIDES = {
 }
 
 
-@jax.custom_jvp
-def _upper(*arguments: Any) -> Array:
-    """`buehler.upper_limit` for arrays of one shape.
+def _stepped(limit: Callable[..., Array], trend: Callable[..., Array]) -> Callable[..., Array]:
+    """One of Buehler's limits for arrays of one shape, with the derivatives of its statistic.
 
-    Cases run one after another, under `vmap` too. So each loops only as long as it needs, and a
-    batch takes the memory of one.
+    The limit jumps as outcomes enter its set, so its own slope would mislead. Cases run one after
+    another, under `vmap` too. So each loops only as long as it needs, in the memory of one.
     """
 
-    @jax.custom_batching.sequential_vmap
-    def one(case: tuple) -> Array:
-        return buehler.upper_limit(*case)
+    @jax.custom_jvp
+    def upper(*arguments: Any) -> Array:
+        one = jax.custom_batching.sequential_vmap(lambda case: limit(*case))
+        return lax.map(one, jax.tree.map(jnp.ravel, arguments)).reshape(arguments[0].shape)
 
-    return lax.map(one, jax.tree.map(jnp.ravel, arguments)).reshape(arguments[0].shape)
+    @upper.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+        value = upper(*primals)
+        return value, jnp.where(value < 1, jax.jvp(trend, primals, tangents)[1], 0)
+
+    return upper
 
 
 def _trend(
@@ -65,11 +71,11 @@ def _trend(
     return ordering.smooth_statistic(*rates, Rates(mass, 1 - mass), sizes, delta)
 
 
-@_upper.defjvp
-def _upper_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """The limit jumps as outcomes enter the set, so its own slope misleads. T's is used."""
-    value = _upper(*primals)
-    return value, jnp.where(value < 1, jax.jvp(_trend, primals, tangents)[1], 0)
+def _robust_trend(errors: Array, n: Array, hits: Array, n_pool: Array, delta: Array) -> Array:
+    return series.statistic(errors, jnp.where(n >= 1, n, errors + 1), n_pool - hits, n_pool, delta)
+
+
+_upper, _robust = _stepped(buehler.upper_limit, _trend), _stepped(series.upper_limit, _robust_trend)
 
 
 def _either(lower: Array, e1: Array, n1: Array, e2: Array, n2: Array, *rest: Array | None) -> Array:
@@ -212,6 +218,46 @@ def verified_stratified_lower(
         0.056
     """
     return _known_mass(errors_inside, n_inside, errors_outside, n_outside, mass, delta, lower=1)
+
+
+@bound(
+    errors_inside=_SIDES["errors_inside"],
+    n_inside=_LABELS,
+    hits=replace(AMOUNT, rounding=-1, at_most="n_pool"),
+    n_pool=_POOL,
+    delta=_DELTA,
+)
+def robust_risk(
+    errors_inside: Array, n_inside: Array, hits: Array, n_pool: Array, delta: Array
+) -> Array:
+    r"""The exact bound on a robust error rate, from an unlabelled pool and a few labels.
+
+    A region of mass $p$ holds the inputs whose class is proved stable, and its error rate is $q$.
+    All other inputs count as lost, so the risk is $R = 1 - p (1 - q)$. With the observed rates, and
+    Clopper-Pearson's limits at $\delta$, the statistic
+
+    $$T = 1 - \hat p (1 - \hat q)
+        + \sqrt{\hat p^2 (q^+ - \hat q)^2 + (1 - \hat q)^2 (\hat p - p^-)^2}$$
+
+    orders the outcomes, and the bound is $\sup \{R : P(T \le t \mid p, q) > \delta\}$. The region
+    and both sizes must be fixed before the pool is counted. The result is never under the supremum.
+    It is a step function, so its derivatives are those of the smooth $T$.
+
+    Args:
+        errors_inside: $e$, the errors among the labelled points, which are all in the region.
+        n_inside: $n$, the number of those points.
+        hits: $m$, the points of the pool that are in the region.
+        n_pool: $N$, the number of independent points in the pool.
+        delta: The probability that the bound fails.
+
+    References:
+        Buehler (1957), Confidence Intervals for the Product of Two Binomial Parameters.
+
+    Examples:
+        >>> print(f"{robust_risk(0, 300, hits=7650, n_pool=10_000, delta=0.05):.3f}")
+        0.245
+    """
+    return _robust(errors_inside, n_inside, hits, n_pool, delta)
 
 
 @reduction(

@@ -33,11 +33,14 @@ from pacjax.certificates._quantify.record import (
     IntervalComparison,
     Quantification,
 )
+from pacjax.certificates._robust.certify import RobustPlan, certify_robust, robust
+from pacjax.certificates._robust.record import Attack, RobustCertificate
 from pacjax.certificates._stratified import StratifiedCertificate, stratify
 from pacjax.certificates._tolerance import ToleranceCertificate, certify_tolerance
 
 __all__ = [
     "AssumptionRejectedError",
+    "Attack",
     "Certificate",
     "CertificateWarning",
     "Claim",
@@ -57,6 +60,8 @@ __all__ = [
     "Predictions",
     "Quantification",
     "Record",
+    "RobustCertificate",
+    "RobustPlan",
     "Screened",
     "Screening",
     "StratifiedCertificate",
@@ -65,12 +70,14 @@ __all__ = [
     "certify",
     "certify_noise",
     "certify_predictions",
+    "certify_robust",
     "certify_tolerance",
     "check",
     "compare",
     "predict",
     "prove",
     "quantify",
+    "robust",
     "screen",
     "stratify",
 ]

@@ -17,7 +17,6 @@ from pacjax._progress import Progress, silent
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Finding, Input, ModelUnderTest, Sample
 from pacjax.noise.internal import Noise, best_deviations, check_law
-from pacjax.regions import Boxes
 from pacjax.verify import Arithmetic, Domain, Graph, Model
 
 # A bound is kept this far under the target, so that another device's last digits still meet it.
@@ -50,7 +49,7 @@ class ToleranceCertificate(base.ClassifierRecord):
     method: str = "tolerance"
     delta: float = 0.0
     law: str
-    domain: tuple[tuple[float, ...], tuple[float, ...]] | None = field(repr=False)
+    domain: base.StatedDomain = field(repr=False)
     max_scale: float
     labelled: bool
     input_shape: tuple[int, ...]
@@ -87,8 +86,7 @@ def _conclude(c: ToleranceCertificate) -> ToleranceCertificate:
 
 
 def _options(c: ToleranceCertificate) -> dict[str, Any]:
-    ends = c.domain and tuple(np.reshape(end, c.input_shape if end[1:] else ()) for end in c.domain)
-    return {"law": c.law, "domain": ends}
+    return {"law": c.law, "domain": base.domain_of(c)}
 
 
 def _holds(
@@ -130,7 +128,7 @@ def _margin_problem(model: ModelUnderTest, x: np.ndarray, labels: Any) -> tuple[
     """In float64, with the classes that must win, or -1 at a tie; and the sample's hash."""
     x = model.check_shape("test", x)
     if labels is None:
-        name, labels = base.digest(x), model.picks(x, Boxes(x[:0], x[:0], np.zeros(0, int)), silent)
+        name, labels = base.digest(x), model.picks(x, silent)
     else:
         labels = model.check_sample("test", Sample(x, labels)).y
         name = base.digest(x, labels)
@@ -184,17 +182,10 @@ def certify_tolerance(
     )
     tested = tested.with_naming(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
     graph, test, name = _margin_problem(tested, points, labels)
-    stated: Any = None
-    if domain is not None:
-        lower, upper = (np.asarray(as_numbers("domain", end), float) for end in domain)
-        inside = (lower <= test.x) & (test.x <= upper)
-        require(inside, "the inputs must lie in the domain", one=test.x)
-        ends = (np.broadcast_to(e, points.shape[1:]) if e.size > 1 else e for e in (lower, upper))
-        stated = tuple(tuple(end.clip(-1e150, 1e150).ravel().tolist()) for end in ends)
     c = ToleranceCertificate(
         risk_upper=target,
         law=law,
-        domain=stated,
+        domain=base.stated_domain(domain, test.x),
         max_scale=most,
         labelled=labels is not None,
         input_shape=points.shape[1:],
@@ -322,11 +313,7 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
     ]
     if c.levels:
         body += [_figure(c), curve(c)]
-    settings: dict[str, object] = {"Largest scale tried": f"{c.max_scale:.15g}"}
-    if c.domain:
-        single = not (c.domain[0][1:] or c.domain[1][1:])
-        ends = "{:.15g} to {:.15g}".format(*(end[0] for end in c.domain))
-        settings["Domain"] = ends if single else 'for each feature, in the JSON\'s "domain"'
+    settings = {"Largest scale tried": f"{c.max_scale:.15g}"} | base.domain_in_words(c)
     scope = "The certificate says nothing of other inputs, or of other noise."
     return base.Report(str(c), "", [*body, each_input(c)], settings, scope=scope)
 

@@ -14,6 +14,7 @@ from pacjax.audit import (
     WorstCase,
     difference_worst_case,
     miss_probability,
+    robust_worst_case,
     stratified_worst_case,
     worst_case,
 )
@@ -112,6 +113,10 @@ def _audit_strata(case: _Strata, progress: Progress) -> dict[str, Any]:
             difference = partial(bound, n_pool=pool, delta=delta)
             return difference_worst_case(difference, n2, disagreement=1 - mass, n_pool=pool)
 
+        if name == "robust-risk":
+            robust = partial(bound, n_inside=n1, n_pool=pool, delta=delta)
+            return robust_worst_case(lambda e, m: robust(e, hits=m), n1, n_pool=pool)
+
         # One outcome at a time, so that every size shares one compiled program.
         @partial(np.vectorize, otypes=[float])
         def claim(e1: int, e2: int, *hits: int) -> ArrayLike:
@@ -123,9 +128,9 @@ def _audit_strata(case: _Strata, progress: Progress) -> dict[str, Any]:
     # The first has the most outcomes, so sizes that are too large are refused at once.
     names = ["stratified", "stratified-lower", "verified-stratified", "verified-stratified-lower"]
     rows = []
-    for done, name in enumerate([*names, "risk-difference"], start=1):
+    for done, name in enumerate([*names, "risk-difference", "robust-risk"], start=1):
         rows.append(_row(name, delta, search(name), None))
-        progress("Enumerating", done, len(names) + 1)
+        progress("Enumerating", done, len(names) + 2)
     return {**case._asdict(), "risk": None, "bounds": rows}
 
 
@@ -158,7 +163,8 @@ def audit(
     """Compute exactly how often each bound for 0-1 loss is below the true risk R.
 
     With no options, it shows a counterexample to each of the three published results. With any of
-    --n-inside, --n-outside and --n-pool, it audits the stratified bounds and risk-difference.
+    --n-inside, --n-outside and --n-pool, it audits the stratified bounds, risk-difference and
+    robust-risk.
 
     Example: `pacjax audit --n 200 --mass 0.6 --delta 0.01`
 
@@ -191,7 +197,8 @@ def audit(
         console().print(
             "A bound misses when it is on the wrong side of the true risk R. Each probability is "
             "exact, and the worst is the highest that a search over both error rates found. For "
-            "risk-difference, the region is where the models agree, and R is the difference."
+            "risk-difference, the region is where the models agree, and R is the difference. "
+            "For robust-risk, only the inside is labelled, and the search is over the mass too."
         )
     else:
         for case in found:

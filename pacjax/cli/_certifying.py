@@ -92,7 +92,6 @@ def _run(
         c, reader = _first_step(form, given, is_bundled=saving.bundle)
         if isinstance(c, Plan):
             return _ask_for_labels(name, c, reader, saving, as_json, target)
-        target = (form.defaults | given).get("target") if least is None else target
 
     # It is printed first, so that a failure to save loses nothing.
     warn(c.warnings)
@@ -102,7 +101,8 @@ def _run(
         _print(c)
     points = getattr(reader.counted.get("pool", reader.pool), "x", None)
     saving.save(c, points=points, target=None if least is None else target)
-    if target is None or (outcome := kind_of(c).outcome(c, target)).met:
+    target = c.source.get("choices", {}).get("target") if least is None else target
+    if target is None or not (outcome := kind_of(c).outcome(c, target)) or outcome.met:
         return DONE
     console(stderr=True).print(f"The target was missed. {outcome.text.partition(': ')[2]}")
     return MISSED

@@ -30,7 +30,7 @@ Flag = Annotated[bool, Parameter(negative="")]
 Json = Annotated[
     bool, Parameter(name="--json", negative="", help="Print one JSON object and nothing else.")
 ]
-Target = Annotated[float | None, Parameter(help="Exit with status 1 unless the bound is this low.")]
+
 
 DONE, MISSED, BAD_INPUT = 0, 1, 2
 
@@ -93,12 +93,6 @@ def progress_bars() -> Iterator[Report]:
 def say_notes(notes: Iterable[str]) -> None:
     for note in notes:
         console(stderr=True).print(f"Note: {note}", soft_wrap=True)
-
-
-def print_assumptions(claim: str, assumptions: Iterable[str]) -> None:
-    console().print(f"{claim} This assumes:")
-    for assumption in assumptions:
-        console().print(f"- {assumption}")
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -168,10 +168,39 @@ def stratified(
     return _answer(dict(record), sentence, as_json)
 
 
+def robust(
+    *,
+    budget: int,
+    n_pool: int,
+    mass: float,
+    risk_inside: float = 0.0,
+    delta: Delta = 0.05,
+    as_json: Json = False,
+) -> int:
+    """What bound on the robust error rate some labels should give, and what they are worth.
+
+    Example: `pacjax plan robust --budget 300 --n-pool 10000 --mass 0.8`
+
+    Args:
+        budget: The number of labels.
+        n_pool: The unlabelled rows.
+        mass: The share of the inputs that you expect to be proved stable.
+        risk_inside: The error rate that you expect among those.
+    """
+    expected = float(planning.expected_robust(budget, n_pool, mass, delta, risk_inside=risk_inside))
+    needed = planning.labels_needed(expected, delta, risk=1 - mass * (1 - risk_inside))
+    worth = math.ceil(min(float(needed), 1e12))
+    sentence = (
+        f"Expect a bound of {rounded(expected, up=True)}. A plain test would need about {worth:,} "
+        "random labels for that."
+    )
+    return _answer({"expected_bound": expected, "worth": worth}, sentence, as_json)
+
+
 plan = App(
     name="plan",
     help="Work out what a target needs, before testing.\n\n"
     "Example: `pacjax plan labels --target 0.01 --json`",
 )
-for command in (labels, mass, split, stratified):
+for command in (labels, mass, split, stratified, robust):
     plan.command(command)

@@ -64,7 +64,7 @@ def compile_quickly(command: str) -> None:
 
     It is for commands that mostly wait for the compiler, and must come before any computation.
     """
-    if jax.__version_info__[:2] == (0, 10) and command in ("certify", "demo"):
+    if jax.__version_info__[:2] == (0, 10) and command in ("certify", "demo", "robust"):
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
         os.environ.setdefault("XLA_FLAGS", flags)
 

@@ -1,5 +1,6 @@
 """The demo's data and network. `data/NOTICE` credits the data."""
 
+import functools
 import gzip
 import itertools
 from importlib import resources
@@ -10,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from pacjax import verify
 from pacjax._progress import Progress
 from pacjax.certificates.internal import Sample
 
@@ -41,28 +43,31 @@ def network(layers: Layers, x: Array) -> Array:
     return x @ layers[-1][0] + layers[-1][1]
 
 
-def train(design: Sample, seed: int, progress: Progress) -> Layers:
+def train(rows: Sample, seed: int, progress: Progress, radius: float = 0) -> Layers:
+    """On the worst loss that can be proved within the radius."""
     rng = np.random.default_rng(seed)
     layers = [
         (jnp.float32(rng.normal(0, (2 / a) ** 0.5, (a, b))), jnp.zeros(b, jnp.float32))
         for a, b in itertools.pairwise(LAYER_SIZES)
     ]
-    optimiser = optax.adamw(3e-3)
+    optimiser, steps = optax.adamw(3e-3), len(rows.x) // _BATCH
+    radius_at = verify.robust_schedule(radius, _EPOCHS * steps)
 
-    def loss(layers: Layers, batch: Sample) -> Array:
-        scores = jax.vmap(network, (None, 0))(layers, jnp.asarray(batch.x))
-        return optax.softmax_cross_entropy_with_integer_labels(scores, batch.y).mean()
+    def loss(layers: Layers, batch: Sample, radius: Array) -> Array:
+        one = functools.partial(verify.robust_loss, functools.partial(network, layers))
+        return jax.vmap(lambda x, y: one(x, y, radius, method="ibp"))(*batch).mean()
 
     def step(carry: tuple, batch: Sample) -> tuple[tuple, None]:
-        layers, state = carry
-        updates, state = optimiser.update(jax.grad(loss)(layers, batch), state, layers)
-        return (optax.apply_updates(layers, updates), state), None
+        layers, state, done = carry
+        slopes = jax.grad(loss)(layers, batch, radius_at(done))
+        updates, state = optimiser.update(slopes, state, layers)
+        return (optax.apply_updates(layers, updates), state, done + 1), None
 
     epoch = jax.jit(lambda carry, batches: lax.scan(step, carry, batches)[0])
-    carry, whole = (layers, optimiser.init(layers)), len(design.x) // _BATCH * _BATCH
+    carry = layers, optimiser.init(layers), np.int32(0)
     for done in range(_EPOCHS):
         progress("Training the network", done, _EPOCHS)
-        rows = rng.permutation(len(design.x))[:whole].reshape(-1, _BATCH)
-        carry = jax.block_until_ready(epoch(carry, Sample(design.x[rows], design.y[rows])))
+        batches = rng.permutation(len(rows.x))[: steps * _BATCH].reshape(-1, _BATCH)
+        carry = jax.block_until_ready(epoch(carry, rows.select(batches)))
     progress("Training the network", _EPOCHS, _EPOCHS)
     return carry[0]

@@ -78,7 +78,7 @@ def _as_traced(c: Record, one: Input, model: Any, given: Mapping[str, Any]) -> M
                 x.shape[1:],
                 float_type(x),
                 verified=bool(predictor.options),
-                arithmetic="real",
+                arithmetic=predictor.options.get("arithmetic", "own"),
             )
     return as_certified(c, one, model)
 
@@ -121,9 +121,10 @@ def _object(c: Record, one: Input, arrays: Mapping[str, np.ndarray]) -> dict[str
     if one.is_a_model:
         # A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is.
         with _in_its_precision(c):
+            covered = getattr(c, "arithmetic", None) or "own"
             function, like = as_function(arrays), arrays.get("traced_at")
             return {
-                one.role: function if like is None else trace(function, like, arithmetic="real")
+                one.role: function if like is None else trace(function, like, arithmetic=covered)
             }
     if one.type == "predictions":
         said = Predictions(arrays["classes"], arrays.get("confidence"), names=arrays.get("names"))

@@ -105,7 +105,7 @@ def in_batches(
         report(int(rows[0]), total)
     results[-1] = np.asarray(results[-1])
     report(total, total)
-    return np.concatenate(results)[:total]
+    return np.concatenate(results[1:] or results)[:total]
 
 
 @spread(shared=2, static=(1,))

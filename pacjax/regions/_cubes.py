@@ -4,6 +4,7 @@ The gradient is that of a smooth stand-in for the counted mass, which steers and
 """
 
 import functools
+import warnings
 from typing import NamedTuple
 
 import jax
@@ -242,12 +243,12 @@ def _descend(
     return radii, masses
 
 
-@spread(shared=4, static=(1,))
+@spread(shared=5, static=(1, 2))
 def _radii(
-    graph: Graph, method: Method, max_radius: Array, domain: Interval, *rows: Array
+    graph: Graph, method: Method, norm: float, max_radius: Array, domain: Interval, *rows: Array
 ) -> Array:
     one = functools.partial(
-        verify.radius, graph, max_radius=max_radius, method=method, domain=domain
+        verify.radius, graph, max_radius=max_radius, norm=norm, method=method, domain=domain
     )
     return jax.vmap(one)(*rows)
 
@@ -260,9 +261,10 @@ def largest_radii(
     method: Method,
     domain: Interval,
     progress: Progress,
+    norm: float = np.inf,
 ) -> np.ndarray:
     """`verify.radius` at each centre."""
-    kernel = functools.partial(_radii, replicate(graph), method, max_radius, domain)
+    kernel = functools.partial(_radii, replicate(graph), method, norm, max_radius, domain)
     report = functools.partial(progress, "Finding verified radii")
     return in_batches(kernel, (centres, labels), batch_size(graph), report)
 
@@ -393,4 +395,11 @@ def select_radius(
         [1. 3.] 0.75
     """
     cubes = Cubes(model, centres, labels, x, y, max_radius, method, domain, progress)
-    return cubes.select(objective, shared=shared)
+    if not (chosen := cubes.select(objective, shared=shared)).mass:
+        warnings.warn(
+            "No verified cube holds any point of x, as is usual beyond about ten features, so no "
+            "radius is better than another. pacjax.robust verifies a ball around every row, and "
+            "chooses its radius by gradient; regions.fit makes boxes that can hold more.",
+            stacklevel=2,
+        )
+    return chosen

@@ -11,8 +11,11 @@ from pacjax.verify._api import (
     ball_margin,
     linear_bounds,
     margin,
+    margins,
     output_bounds,
     radius,
+    robust_loss,
+    robust_schedule,
 )
 from pacjax.verify._engine.network import Method
 from pacjax.verify._graph import Arithmetic, Graph
@@ -33,7 +36,10 @@ __all__ = [
     "ball_margin",
     "linear_bounds",
     "margin",
+    "margins",
     "output_bounds",
     "radius",
+    "robust_loss",
+    "robust_schedule",
     "trace",
 ]

@@ -1,14 +1,16 @@
 """The verifier's public functions: their promises, and the checks on their arguments."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from pacjax._arguments import as_float, check_box
+from pacjax._arguments import as_float, check_box, check_count
 from pacjax.properties.internal import check_classifier
 from pacjax.verify import _queries, _radius
 from pacjax.verify._engine.network import Method, Settings
@@ -68,7 +70,6 @@ def output_bounds(
         (2021), Fast and Complete, for alpha-CROWN.
 
     Examples:
-        >>> import jax
         >>> model = lambda x: jax.nn.relu(x) + jax.nn.relu(-x)
         >>> [round(float(end), 9) for end in output_bounds(model, -1.0, 1.0, method="ibp")]
         [-0.0, 2.0]
@@ -136,6 +137,28 @@ def margin(
     graph, box = prepare_classifier(model, method, lower, upper, round_outward=round_outward)
     label = check_labels("label", label, (), graph)
     return _queries.margin(Settings(method), graph, (Region(Interval(*box)), label))
+
+
+def margins(
+    model: Model,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    label: ArrayLike,
+    *,
+    method: Method = "crown",
+    round_outward: bool = True,
+) -> Array:
+    """As `margin`, but a lower bound on the lead of `label` over each class. Its own is 0.
+
+    Examples:
+        >>> model = lambda x: jnp.stack([x[0], x[1], -x[1]])
+        >>> margins(model, jnp.array([2.0, 0.0]), jnp.array([3.0, 1.5]), label=0).round(4).tolist()
+        [0.0, 0.5, 2.0]
+    """
+    check_box(lower, upper)
+    graph, box = prepare_classifier(model, method, lower, upper, round_outward=round_outward)
+    label = check_labels("label", label, (), graph)
+    return _queries.margins(Settings(method), graph, (Region(Interval(*box)), label))
 
 
 def _ball(
@@ -209,6 +232,56 @@ def ball_margin(
     check_classifier(model, math.prod(graph.shapes[-1]))
     label = check_labels("label", label, (), graph)
     return _queries.margin(Settings(method), graph, (region, label))
+
+
+def robust_loss(
+    model: Model,
+    x: ArrayLike,
+    label: ArrayLike,
+    radius: ArrayLike,
+    *,
+    norm: float = math.inf,
+    method: Method = "crown-ibp",
+    domain: Domain | None = None,
+) -> Array:
+    """A loss to train on: the cross-entropy of the worst margins within `radius` of one example.
+
+    It is at least the plain cross-entropy anywhere in the ball, and equals it at a radius of 0.
+    Take its mean over a batch with `vmap`, and raise the radius by `robust_schedule`. The arguments
+    are those of `ball_margin`. Rounding is ignored.
+
+    References:
+        Gowal et al. (2018), On the Effectiveness of Interval Bound Propagation. Zhang et al.
+        (2020), Towards Stable and Efficient Training of Verifiably Robust Neural Networks, for
+        CROWN-IBP.
+
+    Examples:
+        >>> print(f"{robust_loss(lambda x: x, jnp.array([2.0, 0.0]), label=0, radius=1.0):.4f}")
+        0.6931
+    """
+    graph, region = _ball(model, x, radius, norm, domain, method, round_outward=False)
+    check_classifier(model, math.prod(graph.shapes[-1]))
+    label = check_labels("label", label, (), graph)
+    return jax.nn.logsumexp(-_queries.margins(Settings(method), graph, (region, label)))
+
+
+def robust_schedule(radius: float, steps: int) -> Callable[[ArrayLike], Array]:
+    """The radius to train with at each of so many steps, to certify `radius` afterwards.
+
+    It is 0 for the first fiftieth, and rises smoothly to a quarter above `radius` by halfway.
+
+    Examples:
+        >>> robust_schedule(0.1, steps=1000)(jnp.array([0, 260, 900])).round(4).tolist()
+        [0.0, 0.0625, 0.125]
+    """
+    check_size("radius", radius, 2)
+    check_count("steps", steps, 1)
+
+    def schedule(step: ArrayLike) -> Array:
+        share = ((jnp.asarray(step) / steps - 0.02) / 0.48).clip(0, 1)
+        return 1.25 * radius * share**2 * (3 - 2 * share)
+
+    return schedule
 
 
 def radius(

@@ -42,6 +42,8 @@ class Node:
     operands: tuple[Operand, ...]
     shape: tuple[int, ...]
     result: int | None  # which result, if the primitive has several
+    # For each constant operand that a run may have otherwise, its position and that of its error.
+    doubts: tuple[tuple[int, int], ...] = ()
 
     @property
     def rule(self) -> Rule:

@@ -162,9 +162,10 @@ def competing_classes(label: Array, classes: int) -> Array:
 
 
 @_never_looser(jnp.maximum)
-def one_margin(
+def _margins(
     settings: Settings, network: Network, query: tuple[Region, Array], steps: Steps
 ) -> Array:
+    """Over each of the `competing_classes`."""
     ((box, ball), valid), label = mask_invalid(query[0]), query[1]
     classes, dtype = class_count(network.graph), box.lower.dtype
     others, scores = competing_classes(label, classes), jnp.arange(classes)[None]
@@ -172,17 +173,29 @@ def one_margin(
     bounds = propagate(
         network, box, settings, concretise=ball.concretise if ball else None, steps=steps
     )
-    margins = lower_bounds(bounds, rows.reshape(-1, *network.shapes[-1]))
-    # Not every device's `min` passes NaN on.
+    found = lower_bounds(bounds, rows.reshape(-1, *network.shapes[-1]))
     valid &= is_label(label, classes)
-    found = _or_nan(margins.min(), valid & ~jnp.isnan(margins).any())
+    found = _or_nan(found, valid & jnp.isfinite(found).all())
     if network.output in bounds.undefined:
         found = jnp.where(valid & bounds.undefined[network.output].any(), -jnp.inf, found)
     return found
 
 
+def one_margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
+    found = _margins(settings, network, query)
+    return jnp.where(jnp.isnan(found[0]), jnp.nan, found.min())  # not every `min` passes NaN on
+
+
+def _each_margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
+    found = _margins(settings, network, query)
+    places = jnp.arange(len(found) + 1)
+    return jnp.where(
+        places == query[1], 0, found[(places - (places > query[1])).clip(max=len(found) - 1)]
+    )
+
+
 # Each takes the settings, a graph, and the kernel's last argument.
-output_bounds, linear_bounds, margin = (
+output_bounds, linear_bounds, margin, margins = (
     jax.jit(functools.partial(differentiable, kernel), static_argnums=0)
-    for kernel in (_output_bounds, _linear_bounds, one_margin)
+    for kernel in (_output_bounds, _linear_bounds, one_margin, _each_margin)
 )

@@ -61,16 +61,20 @@ from pacjax.certificates._base.report import (
     Section,
     Table,
     confidence,
+    domain_in_words,
     draw_intervals,
     numbers,
 )
 from pacjax.certificates._base.running import predict
 from pacjax.certificates._base.samples import (
     Sample,
+    StatedDomain,
     check_drawn,
     check_held_out,
     digest,
+    domain_of,
     inputs,
     numbers_in,
+    stated_domain,
     unpack,
 )

@@ -61,9 +61,9 @@ def _in_doubt(c: Record) -> set[str]:
     # A file's hash has never changed.
     older -= {"model_hash"} if "model" in c.source.get("files", {}) else set()
     names = {name for scheme in older for name in _RESTING_ON.get(scheme, ())}
-    # A noise certificate's flips are points that were not proved to keep their class.
-    counts_proofs = c.method == "noise" and vars(c)["verifier"] and "regions" in names
-    return names | ({"test"} if counts_proofs else set())
+    # These count the points that were proved to keep their class.
+    counts_proofs = c.method in ("noise", "robust") and vars(c)["verifier"] and "regions" in names
+    return names | ({"test", "pool"} if counts_proofs else set())
 
 
 def reconsider(c: Record, findings: Iterable[Finding]) -> Findings:

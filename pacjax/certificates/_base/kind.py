@@ -126,7 +126,7 @@ class Kind:
     regions: Any = None
     plan: type[Plan] | None = None
     other_figures: Callable[[Any], list[Figure]] = lambda _: []
-    outcome: Callable[[Any, float], Outcome] = lambda c, target: against_target(
+    outcome: Callable[[Any, float], Outcome | None] = lambda c, target: against_target(
         "a bound", c.risk_upper, target
     )
     least_target: float | None = 0

@@ -355,14 +355,18 @@ class ModelUnderTest:
             batch = max(1, 2**20 // max(int(np.prod(shape)) for shape in graph.shapes))
             pieces = pieces_of(len(x), (_BATCH if len(x) < 4 * _MANY else _MANY) * len(devices()))
             scores = [_scores(graph, batch, x[rows].astype(np.float64)) for rows in pieces]
-        return np.reshape(scores, (-1, self.classes))[: len(x)].argmax(axis=1).astype(np.int32)
+        return (
+            np.reshape(np.array(scores, float), (-1, self.classes))[: len(x)]
+            .argmax(axis=1)
+            .astype(np.int32)
+        )
 
-    def picks(self, x: np.ndarray, regions: Boxes, progress: Progress) -> np.ndarray:
+    def picks(self, x: np.ndarray, progress: Progress, regions: Boxes | None = None) -> np.ndarray:
         """The class that is proved to win at each point, by its region or by itself; or else -1."""
         if self.traced is None:
             best = self.run(x).argmax(axis=1)
             return np.where(self.correct(Sample(x, best)), best, -1)
         best = self._best(x)
-        proved = regions.contains(x, best).copy()
+        proved = np.zeros(len(x), bool) if regions is None else regions.contains(x, best).copy()
         proved[~proved] = self.correct(Sample(x[~proved], best[~proved]), progress)
         return np.where(proved, best, -1)

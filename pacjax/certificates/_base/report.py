@@ -105,3 +105,12 @@ def draw_intervals(axes: Any, rows: Sequence[tuple[str, float | None, float, flo
 def numbers(values: Sequence[float], most: int = 12) -> str:
     shown = ", ".join(f"{value:.9g}" for value in values[:most])
     return shown + f", and {len(values) - most:,} more" * (len(values) > most)
+
+
+def domain_in_words(c: Any) -> dict[str, object]:
+    """For a report's settings."""
+    if not c.domain:
+        return {}
+    if c.domain[0][1:] or c.domain[1][1:]:
+        return {"Domain": 'for each feature, in the JSON\'s "domain"'}
+    return {"Domain": "{:.15g} to {:.15g}".format(*(end[0] for end in c.domain))}

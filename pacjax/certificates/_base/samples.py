@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacjax._arguments import check_points
+from pacjax._arguments import as_numbers, check_points, require
 from pacjax._frames import check_independent, index_of, is_frame
 from pacjax._ids import outcomes_of
 from pacjax.certificates._base.classes import as_classes
 from pacjax.regions.internal import flat
+
+# Limits on the inputs as a record has them: flat, with one number or one for each feature.
+StatedDomain = tuple[tuple[float, ...], tuple[float, ...]] | None
 
 
 class Sample(NamedTuple):
@@ -36,6 +39,24 @@ def unpack(name: str, pair: Any) -> Sample:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name} must be a pair (inputs, labels)")
     return Sample(inputs(name, pair[0]), pair[1])
+
+
+def stated_domain(domain: Any, x: np.ndarray) -> StatedDomain:
+    """It must hold these rows. JSON has no infinity, so a very large number stands for that."""
+    if domain is None:
+        return None
+    ends = [np.asarray(as_numbers("domain", end), float) for end in domain]
+    if len(ends) != 2:
+        raise ValueError("domain must be a pair (lower, upper)")
+    ends = [np.broadcast_to(end, x.shape[1:]) if end.size > 1 else end.reshape(()) for end in ends]
+    require((ends[0] <= x) & (x <= ends[1]), "the inputs must lie in the domain", one=x)
+    lower, upper = (tuple(end.clip(-1e150, 1e150).ravel().tolist()) for end in ends)
+    return lower, upper
+
+
+def domain_of(c: Any) -> Any:
+    """A record's domain as arrays again, or None."""
+    return c.domain and tuple(np.reshape(end, c.input_shape if end[1:] else ()) for end in c.domain)
 
 
 def digest(*arrays: Any) -> str:

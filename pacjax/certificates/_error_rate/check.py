@@ -41,7 +41,7 @@ def count(c: Certificate, given: base.Given, progress: Progress) -> Certificate:
     rows = drawn_rows(inside, c.n_inside, c.n - c.n_inside, c.seed or 0)
     if tuple(rows) != pool.rows or len(rows) != len(pool.labels):
         raise ValueError("the labelled rows are not those that the seed draws")
-    picks = model.picks(x[rows], c.regions, progress)
+    picks = model.picks(x[rows], progress, c.regions)
     return ScreenedProtocol(again).with_labels(inside[rows], picks, np.array(pool.labels))
 
 

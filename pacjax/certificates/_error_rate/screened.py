@@ -124,7 +124,7 @@ class ScreenedProtocol(Protocol):
     ) -> Certificate:
         c, picked = self.c, 0
         if c.of_class is not None:
-            picked = int((model.picks(x, c.regions, progress) == c.of_class).sum())
+            picked = int((model.picks(x, progress, c.regions) == c.of_class).sum())
         held = int(inside.sum())
         return replace(
             c,
@@ -151,7 +151,7 @@ class ScreenedProtocol(Protocol):
     def with_test(self, model: ModelUnderTest, test: Sample, progress: Progress) -> Certificate:
         regions = self.c.regions
         c = self.with_labels(
-            regions.contains(test.x), model.picks(test.x, regions, progress), test.y
+            regions.contains(test.x), model.picks(test.x, progress, regions), test.y
         )
         return replace(c, hashes=c.hashes | {"test": base.digest(*test)})
 

@@ -178,7 +178,7 @@ def screen(
         c = replace(c, warnings=c.warnings + announce([warning]))
     checks = min(math.ceil(n_labels / _LABELS_PER_CHECK), int(inside.sum()))
     rows = drawn_rows(inside, checks, int(n_labels) - checks, options.seed)
-    picks = tested.picks(x[rows], c.regions, progress)
+    picks = tested.picks(x[rows], progress, c.regions)
     c = replace(
         c,
         screened=replace(ScreenedProtocol(c).pool, rows=tuple(rows.tolist())),

@@ -95,8 +95,7 @@ class Counter:
     @functools.cached_property
     def picks(self) -> np.ndarray:
         """The class that is proved to win at each clean point, or else -1."""
-        x = self.points.x
-        return self.model.picks(x, Boxes(x[:0], x[:0], np.zeros(0, np.int32)), silent)
+        return self.model.picks(self.points.x, silent)
 
     @functools.cached_property
     def margins(self) -> LinearMargins:

@@ -1,9 +1,9 @@
 """A scikit-learn export, rewritten as a network that gives only its scores.
 
 A classifier's label is dropped only where it is known to name the highest score. Linear models
-become dense layers, and normalised sigmoids a softmax, which the verifier looks behind. Each of
-these keeps the scores as they are in real arithmetic. What does not match exactly is left alone,
-and is then refused by the name of its operator.
+become dense layers, and normalised sigmoids one step, which in real arithmetic is a softmax that
+the verifier looks behind. What does not match exactly is left alone, and is then refused by the
+name of its operator.
 """
 
 import itertools
@@ -102,9 +102,9 @@ def _coefficients(node: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.array(given["coefficients"], np.float32).reshape(len(bias), -1), bias
 
 
-def _dense(graph: _Graph, node: Any, factor: float = 1.0) -> str:
+def _dense(graph: _Graph, node: Any) -> str:
     weights, bias = map(graph.add_constant, _coefficients(node))
-    return graph.add("Gemm", node.input[0], weights, bias, transB=1, alpha=factor, beta=factor)
+    return graph.add("Gemm", node.input[0], weights, bias, transB=1)
 
 
 def _transform(node: Any) -> bytes:
@@ -126,15 +126,11 @@ def _spell_out(graph: _Graph, node: Any) -> None:
     weights, bias = _coefficients(node)
     if len(bias) < 2 or transform not in (b"NONE", b"SOFTMAX", b"LOGISTIC"):
         return
-    (_, scores), is_softmax = node.output, transform == b"SOFTMAX"
-    if transform == b"LOGISTIC" and _are_opposite(weights, bias):
-        # The logistic function of (-z, z) is the softmax of half of it.
-        z, is_softmax = _dense(graph, node, 0.5), True
-    else:
-        z = _dense(graph, node)
-    last = "Softmax" if is_softmax else "Sigmoid" if transform == b"LOGISTIC" else "Identity"
-    graph.replace(node, graph.add(last, z))
-    for later in graph.graph.node if is_softmax else ():
+    last = {b"SOFTMAX": "Softmax", b"LOGISTIC": "Sigmoid"}.get(transform, "Identity")
+    last = "OppositeSigmoids" if last == "Sigmoid" and _are_opposite(weights, bias) else last
+    _, scores = node.output
+    graph.replace(node, graph.add(last, _dense(graph, node)))
+    for later in graph.graph.node if last in ("Softmax", "OppositeSigmoids") else ():
         # Probabilities already sum to 1.
         if list(later.input) == [scores] and _is_l1_normaliser(later):
             graph.replace(later, scores)
@@ -221,15 +217,6 @@ def _new_logit(graph: _Graph, name: str) -> str | None:
     return negated.input[0] if negated and graph.constant(negated.input[1]) == -1 else None
 
 
-def _as_softmax(graph: _Graph, parts: str, z: str) -> str:
-    """Sigmoids over their sum are the softmax of their logarithms, -softplus(-z)."""
-    if _is_binary(graph, parts):
-        logits = graph.add("Mul", z, graph.add_constant(0.5))
-    else:
-        logits = graph.add("Neg", graph.add("Softplus", graph.add("Neg", z)))
-    return graph.add("Softmax", logits, axis=1)
-
-
 # Labels.
 
 
@@ -272,7 +259,9 @@ def _scores_of(graph: _Graph, label: str, scores: str) -> str | None:
         is_due = parts and not (linear and _is_binary(graph, parts))
         takes_rows = len(graph.graph.input[0].type.tensor_type.shape.dim) == 2
         z = parts and is_due and takes_rows and _logit(graph, parts)
-        return _as_softmax(graph, parts, z) if parts and z else scores
+        if not (parts and z):
+            return scores
+        return graph.add("OppositeSigmoids" if _is_binary(graph, parts) else "SigmoidsOverSum", z)
     if ranked == parts:
         # One-vs-rest divides margins by their sum, which reverses them wherever that is negative.
         joined = graph.maker(parts, "Concat")

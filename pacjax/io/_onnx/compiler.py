@@ -89,8 +89,7 @@ def compile_model(
             f"the file has {outputs[0].like.shape[1]} scores for {classes} classes, as skl2onnx "
             "can write a one-vs-rest model with raw_scores; export it without that option"
         )
-    takes_singles = not _is_double(source.type.tensor_type.elem_type)
-    return _number_values(x, walk.steps, outputs, walk.is_double, takes_singles)
+    return _number_values(x, walk.steps, outputs, walk.is_double, walk.has_singles)
 
 
 def only_input(graph: Any) -> Any:
@@ -136,6 +135,7 @@ class _Walk:
     def __init__(self, files: ModelFiles, versions: dict[str, int], source: Any, x: _Value) -> None:
         self.files, self.versions, self.x, self.values = files, versions, x, {source.name: x}
         self.is_double = _is_double(source.type.tensor_type.elem_type)
+        self.has_singles = not self.is_double
         self.initializers = {tensor.name: tensor for tensor in files.model.graph.initializer}
         self.steps: list[_Pending] = []
 
@@ -202,6 +202,9 @@ class _Walk:
             require(allowed, "applies to integers or booleans, where only floats are supported")
         if node.op_type in ("Cast", "CastLike") and known is None:
             self.is_double |= _is_double(settings["to"])
+            self.has_singles |= (
+                node.op_type == "Cast" and floats[0] and not _is_double(settings["to"])
+            )
         casts_condition = call.function is arithmetic.cast and not floats[0]
         if casts_condition and element_type(settings["to"], "gives a result that").kind == "f":
             return self._step(arithmetic.indicator, [present[0], self.x], {})
@@ -276,7 +279,7 @@ def _freeze(value: Any) -> Any:
 
 
 def _number_values(
-    x: _Value, steps: list[_Pending], outputs: list[_Value], is_double: bool, takes_singles: bool
+    x: _Value, steps: list[_Pending], outputs: list[_Value], is_double: bool, has_singles: bool
 ) -> tuple[Program, tuple[np.ndarray, ...]]:
     """Drop the steps that served only to find a shape, and number the values of the rest."""
     live = {value.step for value in outputs}
@@ -301,6 +304,6 @@ def _number_values(
     ends = tuple(value.like.shape for value in outputs)
     places = tuple(number[value] for value in outputs)
     doubles = tuple(i for i, value in enumerate(weights) if value.like.dtype == np.float64)
-    program = Program(x.like.shape, ends, numbered, places, is_double, doubles, takes_singles)
+    program = Program(x.like.shape, ends, numbered, places, is_double, doubles, has_singles)
     sizes = [value.like.shape for value in values]
     return program, with_finite_masks(program, [value.like for value in weights], sizes)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pacjax._precision import as_deployed
 from pacjax.io._onnx.arithmetic import fit_rank, l1_norm, l2_norm
 from pacjax.io._onnx.errors import TRAINING, OnnxError, require, require_choice
 from pacjax.io._onnx.shapes import Ints, axes_of, flatten
@@ -237,3 +238,15 @@ def normalizer(x: Array, *, norm: str) -> Array:
     require_choice("norm", norm, "L1", "L2")
     require(x.ndim <= 2, f"needs rows of features, not {list(x.shape)}")
     return lp_normalization(x, axis=-1, p=int(norm[1]))
+
+
+def opposite_sigmoids(z: Array) -> Array:
+    """Of the logits (-t, t). That is a softmax, but a runtime's sigmoid has an absolute error."""
+    return jax.nn.sigmoid(z) if as_deployed.value else jax.nn.softmax(z * 0.5, axis=-1)
+
+
+def sigmoids_over_their_sum(z: Array) -> Array:
+    """The softmax of their logarithms, likewise."""
+    if as_deployed.value:
+        return (parts := jax.nn.sigmoid(z)) / parts.sum(axis=1, keepdims=True)
+    return jax.nn.softmax(-jax.nn.softplus(-z), axis=1)

@@ -34,7 +34,7 @@ class Program(NamedTuple):
     """All of a network but its weights. It holds no names, so equal architectures are equal.
 
     `is_double` says that the file computes in float64, and `doubles` which weights have that type.
-    If it `takes_singles`, its input is in float32 all the same.
+    If it `has_singles`, it takes or computes some numbers in float32.
     """
 
     input_shape: tuple[int, ...]
@@ -43,7 +43,7 @@ class Program(NamedTuple):
     outputs: tuple[int, ...]
     is_double: bool
     doubles: tuple[int, ...]
-    takes_singles: bool
+    has_singles: bool
 
 
 def as_list(results: Any) -> list[Any]:
@@ -143,7 +143,7 @@ class OnnxModel:
         dtype = self._precision(x)
         # Outside the compiled function, NumPy widens subnormal weights that XLA would flush.
         weights = [weight.astype(dtype) for weight in self.weights]
-        with jax.named_scope(DEPLOYED_IN_FLOAT32 if self._program.takes_singles else "double"):
+        with jax.named_scope(DEPLOYED_IN_FLOAT32 if self._program.has_singles else "double"):
             return _run(self._program, weights, x.astype(dtype))
 
     def _precision(self, x: Array) -> np.dtype:

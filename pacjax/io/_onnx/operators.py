@@ -138,6 +138,11 @@ OPERATORS: dict[str, Callable[..., Any]] = FOLDABLE | {
     "ai.onnx.ml.Normalizer": layers.normalizer,
     "ai.onnx.ml.Scaler": layers.scaler,
 }
+# No file has these. They stand for steps of a scikit-learn export.
+OWN = {
+    "OppositeSigmoids": layers.opposite_sigmoids,
+    "SigmoidsOverSum": layers.sigmoids_over_their_sum,
+}
 
 
 class Call(NamedTuple):
@@ -212,7 +217,7 @@ def needed_nodes(model: Any, given: list[str]) -> list[Any]:
     unknown = {
         operator_name(node)
         for node in nodes
-        if operator_name(node) not in OPERATORS or (_domain(node), node.op_type) in redefined
+        if operator_name(node) not in OPERATORS | OWN or (_domain(node), node.op_type) in redefined
     }
     if unknown:
         raise OnnxError(_unsupported_message(unknown))
@@ -242,6 +247,8 @@ def _keyword(name: str) -> str:
 
 def bind(node: Any, versions: dict[str, int]) -> Call:
     """Match a node to its function, whose keyword-only parameters are all that it implements."""
+    if operator_name(node) in OWN:
+        return Call(OWN[node.op_type], [*node.input], {}, {})
     onnx = optional("onnx")
     version = versions.get(_domain(node), 0)
     require(onnx.defs.has(node.op_type, version, _domain(node)), f"is not in opset {version}")

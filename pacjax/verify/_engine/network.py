@@ -119,6 +119,19 @@ class Network:
             constants = {i: jnp.zeros_like(c) if _is_float(c) else c for i, c in constants.items()}
         return abs(node.call(rule.unsigned or rule.apply, sources, constants))
 
+    def apply_doubts(self, value: int, sources: Sequence[Array]) -> Array:
+        """How far its constants' errors can move an affine value, given the sources' sizes."""
+        node, constants = self.node(value), self.graph.constants
+        errors = {i: constants[i] for varies, i in node.operands if not varies}
+        errors = {i: jnp.zeros_like(c) if _is_float(c) else c for i, c in errors.items()}
+        errors |= {i: constants[error] for i, error in node.doubts}
+        assert isinstance(node.rule, Affine)
+        if node.primitive is lax.div_p:
+            ((i, error),) = errors.items()
+            errors = {i: (abs(constants[i]) - error).clip(min=0) ** 2 / error}
+        sources = sources if node.rule.scales else [*map(jnp.zeros_like, sources)]
+        return abs(node.call(node.rule.unsigned or node.rule.apply, sources, errors))
+
     def is_pointwise(self, value: int) -> bool:
         """Whether each element is an affine function of one element of one earlier value."""
         rule = self.node(value).rule if value else None

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pacjax.verify._engine.network import Network
+from pacjax.verify._ops.piecewise_linear import leaky_relu_p
 from pacjax.verify._ops.rule import Affine, Format, Interval, Relaxation
 
 
@@ -138,13 +139,14 @@ class Rounding(NamedTuple):
         """
         node, chain = self.network.node(value), self.chains[value]
         assert isinstance(node.rule, Affine)
-        gamma, parts = self.own.gamma(chain + 1) + self.run.gamma(chain), []
+        gamma, parts, sizes = self.own.gamma(chain + 1) + self.run.gamma(chain), [], []
         whole: Any = 0
         for source in node.sources:
             (centre, radius, error, _), x = lax.stop_gradient(
                 (enclosures[source], intervals[source])
             )
             size = jnp.maximum(jnp.minimum(x.magnitude, abs(centre) + radius + error), abs(centre))
+            sizes.append(size)
             carried = error + self._of_coefficients(value, source) * radius
             parts.append(carried / gamma + (0 if self._is_merged(source) else size))
             whole += (size + radius).sum() if node.rule.scales else 0  # a weight may be flushed
@@ -152,6 +154,8 @@ class Rounding(NamedTuple):
         error = gamma * size * (1 + self.own.gamma(chain + 16)) + self.tiny * (chain + whole)
         if self.run.unit and chain:
             error = self._unless_beyond_the_range(error, size)
+        if self.run.unit and node.doubts:
+            error += lax.stop_gradient(self.network.apply_doubts(value, sizes))
         if self.run.unit and node.rule.run_error:
             error += node.rule.run_error(self.run, x, **dict(node.params))
         radius = found.radius * (1 + self.own.gamma(chain + 4))
@@ -164,6 +168,9 @@ class Rounding(NamedTuple):
         error = self.own.gamma(32 + 4 * self._row(value)) * (size + y.magnitude)
         if self.run.unit:
             error += rule.run_error(self.run, y, *operands, **node.options)
+            for _, position in node.doubts:  # of a floor, or of a slope
+                reach = operands[0].magnitude if node.primitive is leaky_relu_p else 1
+                error += reach * lax.stop_gradient(self.network.graph.constants[position])
             error = self._unless_beyond_the_range(error, y.magnitude + error)
         # A relaxation's own formulas, and a runtime's, may underflow before they are scaled up.
         error += 2**30 * self.tiny

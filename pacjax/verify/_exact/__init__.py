@@ -78,9 +78,10 @@ def proved_exactly(
     ends, operations = jax.device_get(_ends(method, graph, regions)), Operations(graph)
     sizes = [abs(e).max(axis=(0, 1), where=np.isfinite(e), initial=0) for e in ends.values()]
     box = (regions if around is None else around).swapaxes(1, 2)
-    if graph.arithmetic == "float32":  # a run may round its input
+    if graph.format.unit:  # a run may round its input, or flush it to 0
         with np.errstate(over="ignore"):
-            both = np.concatenate([box, box.astype(np.float32)])
+            narrow = box.astype(graph.arithmetic)
+        both = np.concatenate([box, np.where(abs(narrow) < graph.format.tiny, 0, narrow)])
         box = np.stack([both.min(axis=0), both.max(axis=0)])
     near = (
         _NEAR[graph.arithmetic or "real"] * np.max(sizes, axis=0)

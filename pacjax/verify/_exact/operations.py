@@ -75,7 +75,7 @@ class Operations:
         """Whether an affine element may differ from its form."""
         node = self.node(element)
         assert isinstance(node.rule, Affine)
-        if self.are_rounded and node.rule.run_error:
+        if self.are_rounded and (node.rule.run_error or node.doubts):
             raise OutOfReachError
         return self.are_rounded and self._graph.roundings(node) > 0
 
@@ -133,6 +133,8 @@ class Operations:
     def pieces(self, element: Element) -> Pieces | None:
         """None unless its operation is piecewise linear."""
         node = self.node(element)
+        if self.are_rounded and node.doubts:
+            return None
         if node.primitive in WINDOWS:
             read = [
                 (node.sources[0], i) for i in self._windows(node)[element[1]].tolist() if i >= 0

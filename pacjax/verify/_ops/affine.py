@@ -50,8 +50,8 @@ def _window_terms(_: Shape, *, window_dimensions: Shape, **__: Any) -> int:
 
 _IDENTITY = Affine(plain(lambda x: x), pointwise=True)
 _ADD = Affine(plain(operator.add), pointwise=True, roundings=2)
-# A runtime may work a factor out for itself, as in batch normalisation, and fold it into weights.
-_SCALING: dict[str, Any] = {"scales": True, "pointwise": True, "roundings": 12}
+# A runtime may round a factor, invert it, and fold it into weights.
+_SCALING: dict[str, Any] = {"scales": True, "pointwise": True, "roundings": 4}
 # The identity, but a run may give any number that is within `by` of it.
 uncertain_p = own_primitive("uncertain")
 

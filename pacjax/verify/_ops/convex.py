@@ -142,6 +142,11 @@ def _relax_reciprocal(x: Interval) -> Relaxation:
     )
 
 
+def _power_run_error(run: Format, y: Interval, _: Interval, exponent: float, least: float) -> Array:
+    """Repeated squaring makes about as many roundings as the exponent."""
+    return as_an_exponential(run, y) + run.gamma(abs(exponent)) * y.magnitude
+
+
 def _logarithm(value: Callable[[Array], Array], edge: float, run_error: Any) -> Nonlinear:
     bend = Bend(value, lambda x: 1 / (x - edge), convex=False, edge=edge)
     return Nonlinear(plain(value), bend.relax, bend.error, run_error, partial=lambda: True)
@@ -159,7 +164,7 @@ RULES = {
         lambda x, exponent, least: _power(exponent).value(x),
         lambda x, exponent, least: _power(exponent).relax(x, least),
         lambda errors, x, exponent, least: _power(exponent).error(errors, x, least),
-        as_an_exponential,
+        _power_run_error,
         static=("exponent", "least"),
         partial=_is_partial,
     ),

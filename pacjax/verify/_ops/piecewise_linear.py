@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 
+from pacjax._numerics.elementary import negligible
 from pacjax.verify._ops.rule import (
     EXACT,
     Interval,
@@ -32,7 +33,11 @@ def relax_max(x: Interval, floor: Array) -> Relaxation:
     kink = jnp.where(active, 0, floor)  # an active floor may be -inf
     width = jnp.where(stable, 1, x.upper - x.lower)
     # A width that overflowed would flatten the chord, and cut off the top of the function.
-    chord = jnp.where(stable, active, (x.upper - kink) / jnp.where(width < jnp.inf, width, jnp.nan))
+    width, rise = jnp.where(width < jnp.inf, width, jnp.nan), x.upper - kink
+    # So narrow an interval is all rounding, and the quotient's derivative would overflow there.
+    tiny = width < 100 * negligible(width)
+    chord = jnp.where(tiny, lax.stop_gradient(rise / width), rise / jnp.where(tiny, 1, width))
+    chord = jnp.where(stable, active, chord)
 
     def below(alpha: Array) -> Line:
         slope = jnp.where(stable, active, alpha)

@@ -19,10 +19,12 @@ from jax.typing import ArrayLike
 
 from pacjax._arguments import float_type, is_traced
 from pacjax._jaxprs import CALLS, float_types, has_side_effect, jaxpr_of
+from pacjax._precision import as_deployed
 from pacjax.verify._graph import Arithmetic, Graph, Node, Operand, Precision
 from pacjax.verify._ops import RULES
-from pacjax.verify._ops.rule import Affine
+from pacjax.verify._ops.rule import Affine, Format
 from pacjax.verify._trace import elementwise, idioms, rewrites
+from pacjax.verify._trace.constants import doubt
 from pacjax.verify._trace.values import Aval, Constant, Value, Varying, as_constant
 
 Model = Callable[[Array], Array]
@@ -70,11 +72,16 @@ def _apply(
     known = is_read and not is_traced([constant.value for constant in constants])
     with jax.ensure_compile_time_eval() if known else contextlib.nullcontext():
         results = primitive.bind(*(constant.value for constant in constants), **params)
-    if primitive in (lax.broadcast_in_dim_p, lax.convert_element_type_p, lax.stage_p):
-        fill = constants[0].fill
-        if fill is not None and jnp.issubdtype(avals[0].dtype, jnp.floating):
-            return [Constant(results, np.asarray(fill).astype(avals[0].dtype).item())]
-    return [Constant(result) for result in (results if several else [results])]
+    fill = None
+    keeps_fill = primitive in (lax.broadcast_in_dim_p, lax.convert_element_type_p, lax.stage_p)
+    if (
+        keeps_fill
+        and constants[0].fill is not None
+        and jnp.issubdtype(avals[0].dtype, jnp.floating)
+    ):
+        fill = np.asarray(constants[0].fill).astype(avals[0].dtype).item()
+    numbered = enumerate(results) if several else [(None, results)]
+    return [Constant(result, fill, (primitive, constants, params, i)) for i, result in numbered]
 
 
 def _unroll_scan(eqn: Any, operands: Sequence[Value]) -> list[Value]:
@@ -182,7 +189,7 @@ def _own_arithmetic(model: Model, closed: Any) -> Precision:
     kinds = float_types(closed, model)
     if narrow := [kind for kind in sorted(kinds) if re.match("float[468]_|b?float16", kind)]:
         raise UnsupportedPrimitiveError(
-            f"cannot verify a model with {narrow[0]} weights as it runs; convert them to float32 "
+            f"cannot verify a model that uses {narrow[0]} as it runs; convert it to float32 "
             'and run it so, or verify it with arithmetic="real"'
         )
     return "float32" if "float32" in kinds else "float64"
@@ -192,6 +199,7 @@ def _assemble(output: Varying, arithmetic: Precision) -> Graph:
     start, *steps = _ancestry(output)
     positions = {value: i for i, value in enumerate([start, *steps])}
     constants: dict[Constant, int] = {}
+    errors: dict[Constant, Any] = {}
 
     def operand(value: Value) -> Operand:
         if isinstance(value, Varying):
@@ -201,7 +209,14 @@ def _assemble(output: Varying, arithmetic: Precision) -> Graph:
     def node(v: Varying) -> Node:
         assert v.primitive is not None
         operands = tuple(map(operand, v.operands))
-        return Node(v.primitive, tuple(v.params.items()), operands, v.aval.shape, v.result)
+        is_weight, doubts = getattr(RULES[v.primitive], "scales", False), []
+        for one in (one for one in v.operands if isinstance(one, Constant)):
+            if (
+                found := doubt(one, Format.of(arithmetic), errors, is_weight=is_weight)
+            ) is not None:
+                doubts.append((constants[one], operand(Constant(found)).position))
+        params = tuple(v.params.items())
+        return Node(v.primitive, params, operands, v.aval.shape, v.result, tuple(doubts))
 
     nodes = tuple(map(node, steps))
     return Graph(tuple(c.value for c in constants), nodes, start.aval.shape, arithmetic)
@@ -236,9 +251,12 @@ def trace(model: Model, example: ArrayLike, *, arithmetic: Arithmetic = "own") -
     if isinstance(model, Graph):
         if model.input_shape != shape:
             raise ValueError(f"the model takes inputs of shape {model.input_shape}, not {shape}")
-        return model if arithmetic == "own" else model.covering(arithmetic)
+        if arithmetic not in ("own", "real", model.arithmetic):
+            raise ValueError(f"the graph is for {model.arithmetic} arithmetic; trace it again")
+        return model.covering("real") if arithmetic == "real" else model
     like = jax.ShapeDtypeStruct(shape, float_type(example))
-    closed = jaxpr_of(model, like)
+    with as_deployed(arithmetic != "real"):
+        closed = jaxpr_of(model, like)
     (output,) = _interpret(closed, [Varying(like)])
     if isinstance(output, Varying):
         output = _with_rules(rewrites.with_head(output))

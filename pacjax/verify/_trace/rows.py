@@ -204,7 +204,7 @@ def _masked_softmax(shifted: bool, z: Array, mask: Array, kept: Array | None = N
         z, mask = jnp.where(kept, z, 0), jnp.where(kept, 0, mask)
     top = mask.max(axis=1, keepdims=True)
     mask = jnp.where(top > -_LOGITS, jnp.maximum(mask, -_MASKED), mask)
-    if kept is not None:
+    if kept is not None and shifted:
         level = ~kept.any(axis=1, keepdims=True) & (mask == top).all(axis=1, keepdims=True)
         mask = jnp.where(level & jnp.isfinite(top), 0, mask)
     return _softmax(shifted, limited_p.bind(z, limit=_LOGITS) + mask, mask > top - 100)
@@ -216,7 +216,9 @@ def _is_peak(shift: View, z: View) -> bool:
         tested = cases[0].inside(lax.is_finite_p)
         shift = cases[2] if tested and tested.is_same(cases[2]) else shift
     peak = Reduction.of(shift.without(lax.max_p, -math.inf) or shift, lax.reduce_max_p)
-    return bool(peak and peak.places(z) is not None and (peak.which == peak.which[:, :1]).all())
+    if not (peak and peak.scale == 1 and peak.rows.index.shape[1] == z.index.shape[1]):
+        return False
+    return peak.places(z) is not None and bool((peak.which == peak.which[:, :1]).all())
 
 
 def _without_shift(exponents: View) -> tuple[View, bool]:

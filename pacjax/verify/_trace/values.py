@@ -35,10 +35,14 @@ Aval = ShapedArray | ShapeDtypeStruct
 
 @dataclass(eq=False)
 class Constant:
-    """A value that does not depend on the input, and the number that fills it, if one is known."""
+    """A value that does not depend on the input, and the number that fills it, if one is known.
+
+    If the model computes it, it is `made_by` a primitive, operands and parameters, as that result.
+    """
 
     value: Array  # or NumPy's
     fill: float | None = None
+    made_by: "tuple[Primitive, Sequence[Constant], dict[str, Any], int | None] | None" = None
 
 
 @dataclass(eq=False)
