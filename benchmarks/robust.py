@@ -19,14 +19,14 @@ from scipy import optimize, stats
 
 import pacjax
 from common import BRIEF, peak_host_bytes, report
-from pacjax import bounds, verify
+from pacjax import verify
 from pacjax._progress import silent
 from pacjax.certificates._robust.radius import Sizes, descend
-from pacjax.certificates._robust.record import upper_delta
+from pacjax.certificates._robust.record import from_a_pool, upper_delta
 from pacjax.regions.internal import largest_radii
 from workloads import oval, shared
 
-DELTA, PIXELS, RUNS, EPOCHS = 0.05, (0, 1), 400, 50
+DELTA, PIXELS, RUNS, EPOCHS = 0.05, (0, 1), 400, 56
 RANDOM = np.random.default_rng(0)
 
 
@@ -51,8 +51,7 @@ def population() -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def certified(errors: int, n: int, hits: int, pool: int) -> float:
-    with jax.enable_x64(True):
-        return float(bounds.robust_risk(errors, n, hits, pool, upper_delta(DELTA)))
+    return from_a_pool(errors, n, hits, pool, DELTA)
 
 
 def rates(radius: float) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from pacjax import audit, bounds, planning, regions, verify
 from pacjax.certificates import CertificateWarning
 
 
-def by_definition(e, n, m, pool, delta=0.05):
+def by_definition(e, n, m, pool, delta=0.05, share=0):
     """Buehler's limit over a grid of error rates, from every outcome's statistic, in SciPy."""
     errors, hits = np.arange(n + 1)[:, None], np.arange(pool + 1)[None]
     q, p = errors / n, hits / pool
@@ -26,10 +26,18 @@ def by_definition(e, n, m, pool, delta=0.05):
     statistic = 1 - p * (1 - q) + np.hypot(p * (upper - q), (1 - q) * (p - lower))
     as_good = (statistic <= statistic[e, m]).astype(float)
 
+    tail, level = share * delta / 2, delta * (1 - share)
+    least = stats.beta.ppf(tail, m, pool - m + 1)
+    most = stats.beta.isf(tail, m + 1, pool - m) if m < pool else 1
+
     def risk(rate):
         by_hits = stats.binom.pmf(errors[:, 0], n, rate) @ as_good
-        excess = lambda mass: by_hits @ stats.binom.pmf(hits[0], pool, mass) - delta  # noqa: E731
-        return 1 - optimize.brentq(excess, 0, 1) * (1 - rate) if excess(1) > 0 else 0
+        excess = lambda mass: by_hits @ stats.binom.pmf(hits[0], pool, mass) - level  # noqa: E731
+        if excess(most) <= 0:
+            return 0
+        return 1 - (least if excess(least) > 0 else optimize.brentq(excess, least, most)) * (
+            1 - rate
+        )
 
     return max(map(risk, np.linspace(0, min(2 * statistic[e, m], 1), 200)))
 
@@ -44,26 +52,34 @@ def test_the_bound_is_never_under_its_definition_and_close_to_it(dtype):
         found = bounds.robust_risk(*dtype([e, n, m, pool, 0.05]))
         gap = least - (1 - m / pool * (1 - e / n))
         assert least - 5e-6 <= found <= least + 0.04 * gap
+    for case in [(5, 100, 900, 1000), (0, 60, 1500, 2000)]:
+        found, least = (
+            bounds.robust_risk(*dtype([*case, 0.05]), mass_share=0.01),
+            by_definition(*case, share=0.01),
+        )
+        assert least <= found <= least + 1e-3
 
 
-def robust_risk(n, pool, delta):
+def robust_risk(n, pool, delta, share):
     # One outcome at a time, so that every size shares one compiled program.
-    return np.vectorize(lambda e, m: float(bounds.robust_risk(e, n, m, pool, delta)))
+    return np.vectorize(
+        lambda e, m: float(bounds.robust_risk(e, n, m, pool, delta, mass_share=share))
+    )
 
 
 @pytest.mark.optimised
 @pytest.mark.parametrize(
-    ("n", "pool", "delta"),
+    ("n", "pool", "delta", "share"),
     [
-        (4, 15, 0.05),
-        (1, 6, 0.7),
-        (9, 8, 1e-2),
-        pytest.param(12, 40, 0.05, marks=pytest.mark.slow),
-        pytest.param(30, 12, 0.3, marks=pytest.mark.slow),
+        (4, 15, 0.05, 0),
+        (1, 6, 0.7, 0.01),
+        (3, 40, 0.2, 0.2),
+        pytest.param(12, 40, 0.05, 0, marks=pytest.mark.slow),
+        pytest.param(6, 200, 0.05, 0.01, marks=pytest.mark.slow),
     ],
 )
-def test_the_bound_misses_at_most_delta_of_the_time(n, pool, delta):
-    worst = audit.robust_worst_case(robust_risk(n, pool, delta), n, n_pool=pool)
+def test_the_bound_misses_at_most_delta_of_the_time(n, pool, delta, share):
+    worst = audit.robust_worst_case(robust_risk(n, pool, delta, share), n, n_pool=pool)
     assert 0.6 * delta < worst.probability <= delta
 
 
@@ -108,6 +124,10 @@ X = RANDOM.uniform(-1, 1, (4000, 2))
 Y = ((X[:, 0] > 0) ^ (RANDOM.random(4000) < 0.01)).astype(int)
 
 
+def by_the_protocol(errors, hits):
+    return float(bounds.robust_risk(errors, 300, hits, 4000, 0.04975, mass_share=0.0005 / 0.04975))
+
+
 def not_passed(*given, **data):
     return {f.name: f.status for f in pacjax.check(*given, **data) if f.status != "passed"}
 
@@ -123,7 +143,7 @@ def test_the_counts_are_the_pool_s_and_only_stable_rows_are_labelled(plan):
     errors = ((X[:, 0] > 0) != Y)[plan.rows].sum()
     assert (c.hits, c.broken, c.errors, plan.radius) == (stable.sum(), (~stable).sum(), errors, 0.2)
     assert (len(set(plan.rows)), stable[plan.rows].all()) == (300, True)
-    assert c.risk_upper == pytest.approx(bounds.robust_risk(errors, 300, c.hits, 4000, 0.0495))
+    assert c.risk_upper == pytest.approx(by_the_protocol(errors, c.hits))
     for limit, count in ((c.mass_lower, c.hits), (c.risk_lower, c.broken)):
         assert limit == pytest.approx(stats.beta.ppf(0.05 / 200, count, 4001 - count))
     assert c.risk_lower < 0.208 < c.risk_upper < c.comparisons[0].risk_upper
@@ -152,8 +172,7 @@ def test_labels_that_the_pool_has_no_stable_rows_for_count_as_errors():
     few = pacjax.robust(sign, X, n_labels=300, radius=0.95, method="crown")
     c = few.certify(Y[few.rows])
     assert len(few.rows) == c.hits < 300
-    expected = bounds.robust_risk(c.errors + 300 - c.hits, 300, c.hits, 4000, 0.0495)
-    assert c.risk_upper == pytest.approx(expected)
+    assert c.risk_upper == pytest.approx(by_the_protocol(c.errors + 300 - c.hits, c.hits))
 
 
 @pytest.mark.slow

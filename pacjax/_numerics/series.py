@@ -9,6 +9,8 @@ as good as the observed one has a probability P over delta. Every approximation 
 2. P is summed over a window of e, in bins. What the window leaves out is added.
 3. A cell of the grid in (u, q) has P at its lowest corner, and R at its highest.
 
+A share of delta may go on Clopper-Pearson's limits on u, to which the search then keeps.
+
 T need not be monotone in k. The bisection always probes in one order, so its result still rises
 with t, and the sets are nested, which is all that Buehler's argument needs.
 """
@@ -118,11 +120,14 @@ def _probabilities(u: Array, q: Rates, t: Array, n: Array, n_pool: Array, delta:
     return total * jnp.exp(rounding + 2 * _LEAST_COUNT) + 2 * jnp.exp(-depth)
 
 
-def upper_limit(errors: Array, n: Array, hits: Array, n_pool: Array, delta: Array) -> Array:
+def upper_limit(
+    errors: Array, n: Array, hits: Array, n_pool: Array, delta: Array, share: Array
+) -> Array:
     """The limit for one case, where `hits` of the pool are not lost.
 
-    It follows the edge of the rates that are not ruled out, from u = 0 in tiles. The q at which
-    that edge lies falls with u, so the last one found starts the next tile.
+    It follows the edge of the rates that are not ruled out, in tiles from the least u. The q at
+    which that edge lies falls with u, so the last one found starts the next tile. A tile of no
+    width comes first, to find where it starts.
     """
     has_labels, n, n_pool = n >= 1, jnp.maximum(jnp.floor(n), 1), jnp.floor(n_pool)
     errors, lost = jnp.minimum(errors, n), jnp.maximum(n_pool - hits, 0)
@@ -130,23 +135,32 @@ def upper_limit(errors: Array, n: Array, hits: Array, n_pool: Array, delta: Arra
     estimate = lost / n_pool + (1 - lost / n_pool) * errors / n
     step, least = jnp.maximum(t - estimate, t / 1000) / _PER_GAP, _LEAST_COUNT / n
 
+    counts, tail = jnp.stack([lost, n_pool - lost]), jnp.where(share > 0, share, 0.5) * delta / 2
+    upper, lower = binomial.rate_limits(counts, counts[::-1], jnp.stack([tail, tail]))
+    first, last = jnp.where(share > 0, lower[1], 0), jnp.where(share > 0, upper[0], 1)
+    level = delta * (1 - share) * (1 - 4 * epsilon(delta))
+
     def search(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         tile, highest, best = state
-        u = jnp.minimum(step * (tile * _CELLS + np.arange(_CELLS + 1, dtype=t.dtype)), 1)
+        u = first + step * (tile * _CELLS + np.arange(_CELLS + 1, dtype=t.dtype))
+        u = jnp.clip(u, first, last)
         # Below this q, R is under the estimate, which the result is never below.
         lowest = jnp.clip((estimate - u[-1]) / jnp.maximum(1 - u[-1], epsilon(t)), 0, highest)
         q = lowest + (highest - lowest) * np.linspace(0, 1, _NODES, dtype=t.dtype)
         q = jnp.clip(q, least, jnp.minimum(1 - least, 1 - epsilon(t)))
-        ruled_out = _probabilities(u[:-1], Rates(q, 1 - q), t, n, n_pool, delta) <= delta
+        ruled_out = _probabilities(u[:-1], Rates(q, 1 - q), t, n, n_pool, delta) <= level
         edge = jnp.where(ruled_out, q[None], highest).min(axis=1)
         is_out = ruled_out[:, 0] & (lowest == 0)
-        best = jnp.maximum(best, jnp.where(is_out, 0, u[1:] + (1 - u[1:]) * edge).max())
-        return tile + 1, jnp.where(is_out.any() | (u[-1] == 1), -1, edge.min()), best
+        best = jnp.maximum(
+            best, jnp.where(is_out | (tile < 0), 0, u[1:] + (1 - u[1:]) * edge).max()
+        )
+        is_done = is_out.any() | ((u[-1] == last) & (tile >= 0))
+        return tile + 1, jnp.where(is_done, -1, edge.min()), best
 
     # T is at least e / n, and by Chernoff's bound that is seldom under t from this q on.
-    depth = -jnp.log(delta) / n
+    depth = -jnp.log(level) / n
     highest = round_up(t + jnp.sqrt(2 * t * depth) + 2 * depth, 1)
     is_informative = has_labels & (t < 1)
-    start = jnp.zeros_like(t), jnp.where(is_informative, highest, -1), estimate
+    start = -jnp.ones_like(t), jnp.where(is_informative, highest, -1), estimate
     *_, best = lax.while_loop(lambda state: state[1] >= 0, search, start)
     return jnp.where(is_informative, round_up(best, 1), 1)

@@ -71,7 +71,9 @@ def _trend(
     return ordering.smooth_statistic(*rates, Rates(mass, 1 - mass), sizes, delta)
 
 
-def _robust_trend(errors: Array, n: Array, hits: Array, n_pool: Array, delta: Array) -> Array:
+def _robust_trend(
+    errors: Array, n: Array, hits: Array, n_pool: Array, delta: Array, _: Array
+) -> Array:
     return series.statistic(errors, jnp.where(n >= 1, n, errors + 1), n_pool - hits, n_pool, delta)
 
 
@@ -226,9 +228,18 @@ def verified_stratified_lower(
     hits=replace(AMOUNT, rounding=-1, at_most="n_pool"),
     n_pool=_POOL,
     delta=_DELTA,
+    mass_share=Domain(
+        "0, or in [1e-6, 0.5]", lambda x: (x == 0) | ((x >= 1e-6) & (x <= 0.5)), 0, 1
+    ),
 )
 def robust_risk(
-    errors_inside: Array, n_inside: Array, hits: Array, n_pool: Array, delta: Array
+    errors_inside: Array,
+    n_inside: Array,
+    hits: Array,
+    n_pool: Array,
+    delta: Array,
+    *,
+    mass_share: Array | float = 0.0,
 ) -> Array:
     r"""The exact bound on a robust error rate, from an unlabelled pool and a few labels.
 
@@ -249,15 +260,18 @@ def robust_risk(
         hits: $m$, the points of the pool that are in the region.
         n_pool: $N$, the number of independent points in the pool.
         delta: The probability that the bound fails.
+        mass_share: The share of delta to spend on Clopper-Pearson's two limits on $p$, which then
+            hold too. The supremum keeps between them, so 0.01 is mostly tighter and faster than 0.
 
     References:
-        Buehler (1957), Confidence Intervals for the Product of Two Binomial Parameters.
+        Buehler (1957), Confidence Intervals for the Product of Two Binomial Parameters. Berger and
+        Boos (1994), JASA 89(427).
 
     Examples:
         >>> print(f"{robust_risk(0, 300, hits=7650, n_pool=10_000, delta=0.05):.3f}")
         0.245
     """
-    return _robust(errors_inside, n_inside, hits, n_pool, delta)
+    return _robust(errors_inside, n_inside, hits, n_pool, delta, mass_share)
 
 
 @reduction(

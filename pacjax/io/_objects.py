@@ -121,7 +121,7 @@ def _object(c: Record, one: Input, arrays: Mapping[str, np.ndarray]) -> dict[str
     if one.is_a_model:
         # A `Graph` keeps the hash of the precision that it was traced in, whatever the data's is.
         with _in_its_precision(c):
-            covered = getattr(c, "arithmetic", None) or "own"
+            covered: Any = getattr(c, "arithmetic", None) or "own"
             function, like = as_function(arrays), arrays.get("traced_at")
             return {
                 one.role: function if like is None else trace(function, like, arithmetic=covered)

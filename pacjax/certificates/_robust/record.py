@@ -11,7 +11,7 @@ from pacjax._precision import double_precision
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class
 
-# The share of delta for each of the two limits that need no label.
+# The share of delta for each limit that needs no label: the attacks', and the two on the mass.
 _SIDE_SHARE = 1 / 200
 
 
@@ -101,13 +101,12 @@ class RobustCertificate(base.PoolRecord, base.ClassifierRecord):
         return math.ceil(min(float(needed), 1e12))
 
     def _bound(self, errors: int) -> float:
-        delta = upper_delta(self.delta)
-        with double_precision():
-            if self._counts_every_row:
-                lost = self.n_pool - self.hits + errors
-                return float(bounds.clopper_pearson(lost, self.n_pool, delta))
+        if not self._counts_every_row:
             errors += self.n_labels - len(self.rows)
-            return float(bounds.robust_risk(errors, self.n_labels, self.hits, self.n_pool, delta))
+            return from_a_pool(errors, self.n_labels, self.hits, self.n_pool, self.delta)
+        with double_precision():
+            lost = self.n_pool - self.hits + errors
+            return float(bounds.clopper_pearson(lost, self.n_pool, upper_delta(self.delta)))
 
     def _errors_allowed(self, target: float) -> int:
         """The most errors among the labels with which the target is met; -1 if none."""
@@ -155,8 +154,16 @@ class RobustCertificate(base.PoolRecord, base.ClassifierRecord):
 
 
 def upper_delta(delta: float) -> float:
-    """What is left for the upper bound."""
+    """What is left for the upper bound beside two lower ones."""
     return delta * (1 - 2 * _SIDE_SHARE) * (1 - 1e-15)
+
+
+def from_a_pool(errors: int, n_labels: int, hits: int, n_pool: int, delta: float) -> float:
+    """The upper bound. The limits on the mass that it rests on include a record's `mass_lower`."""
+    own, share = delta * (1 - _SIDE_SHARE) * (1 - 1e-15), 2 * _SIDE_SHARE / (1 - _SIDE_SHARE)
+    with double_precision():
+        counts = errors, n_labels, hits, n_pool
+        return float(bounds.robust_risk(*counts, own, mass_share=share * (1 + 1e-14)))
 
 
 def _assumptions(c: RobustCertificate) -> Iterator[str]:
