@@ -1,4 +1,4 @@
-"""The demo from a cold start, and its shared radius against a search over a grid."""
+"""The demo from a cold start, and `select_radius` on its data against a search over a grid."""
 
 import functools
 import json
@@ -23,7 +23,7 @@ def run_demo(seed: int) -> dict[str, float]:
     cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     start = time.perf_counter()
     record = json.loads(subprocess.run(command, capture_output=True, check=True, env=cold).stdout)
-    found = {key: record[key] for key in ("mass_lower", "errors", "risk_upper")}
+    found = {key: record[key] for key in ("radius", "risk_upper", "plain_upper", "worth")}
     return {"seed": seed, "seconds": time.perf_counter() - start, **found}
 
 
@@ -56,7 +56,7 @@ def main() -> None:
     report(
         {"demo": runs, "share_of_the_best_grid_mass_by_cubes": shares},
         {
-            "mass of 0.70": all(run["mass_lower"] >= 0.7 for run in runs),
+            "beats the plain bound": all(run["risk_upper"] < run["plain_upper"] for run in runs),
             "under a minute": all(run["seconds"] < 60 for run in runs),
             "98% of the grid's best": all(min(found) >= 0.98 for found in shares.values()),
         },

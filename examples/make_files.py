@@ -5,7 +5,7 @@ The data is the UCI Statlog (Shuttle) set, under CC BY 4.0: see pacjax/cli/data/
 
 | file | contents |
 |---|---|
-| model.onnx | the demo's network |
+| model.onnx | a 9-32-32-2 ReLU network |
 | train.csv | 4,000 of the rows that it was trained on |
 | held_out.csv | 5,000 other rows |
 | few.csv | the first 20 of those |

@@ -58,9 +58,8 @@ def check(requirement: str, folder: Path) -> Path:
         sys.exit(f"{package} is outside the new environment, or has no py.typed.")
     run_examples(python, folder)
     certificate = json.loads(run(programs / "pacjax", "demo", "--json", "--out=demo", cwd=folder))
-    for saved in ("demo",):
-        run(programs / "pacjax", "check", saved, "--strict", cwd=folder)
-    if not (certificate["risk_upper"] < 0.01 and certificate["mass_lower"] > 0.7):
+    run(programs / "pacjax", "check", "demo", "--strict", cwd=folder)
+    if not certificate["risk_upper"] < min(certificate["plain_upper"], 0.2):
         sys.exit(f"The demo gave a poor certificate: {certificate}")
     print(f"From the {folder.name}: {certificate['claim']}")
     return python

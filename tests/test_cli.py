@@ -13,38 +13,22 @@ from pacjax.cli import _bound, _demo, _shuttle
 
 @pytest.mark.slow
 def test_the_demo_as_a_user_runs_it(tmp_path, capsys, run):
-    done = subprocess.run(
-        [sys.executable, "-m", "pacjax", "demo", "--json", "--target", "0.01", "--out", "out"],
-        capture_output=True,
-        check=True,
-        cwd=tmp_path,
-        encoding="utf-8",
-    )
+    command = [sys.executable, "-m", "pacjax", "demo", "--json", "--seed", "0", "--out", "out"]
+    done = subprocess.run(command, capture_output=True, check=True, cwd=tmp_path, encoding="utf-8")
     record = json.loads(done.stdout)
-    n, inside, errors = record["n"], record["n_inside"], record["errors"]
-    mass = stats.beta.ppf(record["delta_mass"], inside, n - inside + 1)
-    risk = (1 - mass) * stats.beta.isf(record["delta_risk"], errors + 1, n - inside - errors)
+    hits, n, errors = record["hits"], record["n_pool"], record["errors"]
+    mass = stats.beta.ppf(0.05 / 200, hits, n - hits + 1)
+    split = 1 - mass * stats.beta.ppf(0.04, 300 - errors, errors + 1)
 
-    assert record["method"] == "labelled"
-    assert record["mass_lower"] >= 0.70
-    np.testing.assert_allclose(
-        [record["mass_lower"], record["risk_upper"]], [mass, risk], rtol=1e-9
-    )
+    assert (record["method"], len(record["rows"])) == ("robust", 300)
+    assert record["mass_lower"] == pytest.approx(mass, rel=1e-9)
+    assert 1 - hits / n < record["risk_upper"] < min(split, record["plain_upper"], 0.15)
+    assert record["worth"] > 1000
     assert "Training the network" in done.stderr
-    fewer = record["stratified"]
-    assert fewer["mean_risk_upper"] < 0.9 * fewer["mean_plain_upper"]
-    assert fewer["plain_labels"] > 1.2 * len(fewer["rows"])
 
     _demo.print_report(record)
-    text = " ".join(capsys.readouterr().out.split())
-    assert "Plain Clopper-Pearson is the tightest sound bound" in text
-    assert text.count("not a guarantee") == 3
-    assert "Certificate (screened)" in text
-    assert [run(f"check {tmp_path}/out/{name} --strict")[0] for name in ("", "stratified")] == [
-        0,
-        0,
-    ]
-    assert record["screening"]["labels_saved"] > record["screening"]["n"] == 500
+    assert f"chose a radius of {record['radius']}" in " ".join(capsys.readouterr().out.split())
+    assert run(f"check {tmp_path}/out --strict")[0] == 0
 
 
 def test_the_shuttle_data():

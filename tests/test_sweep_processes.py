@@ -46,7 +46,7 @@ _run._PATIENCE_SECONDS = float(os.environ.get("PATIENCE", _run._PATIENCE_SECONDS
 
 def watched(store, chunk, values):
     if chunk == int(die_at):
-        store.arrays["value"][store._grid.region(chunk)] = -1
+        store.variables["value"][store._grid.region(chunk)] = -1
         os.kill(os.getpid(), 9)
     write(store, chunk, values)
     with open(log, "a") as file:
