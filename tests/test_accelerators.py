@@ -38,8 +38,8 @@ def test_constants_are_folded_in_full_precision(asked):
         graph = pacjax.verify.trace(lambda x: x + jnp.dot(weights, W[0], precision=asked), W[0])
         return graph.constants
 
-    (product,) = (e for e in jax.make_jaxpr(derived)(W).eqns if e.primitive is lax.dot_general_p)
-    assert product.params["precision"] == FULL
+    products = [e for e in jax.make_jaxpr(derived)(W).eqns if e.primitive is lax.dot_general_p]
+    assert {product.params["precision"] for product in products} == {FULL}
 
 
 def test_commands_use_the_cpu_where_the_device_has_no_float64(run, tmp_path, monkeypatch):

@@ -247,7 +247,7 @@ def test_a_run_s_own_rounding_does_not_decide():
     found = pacjax.quantify(model, unsafe, arithmetic="real", **SMALL)
     assert_encloses(found, 0.5, proved_width=1e-9, width=1e-9)
     assert (found.plain_draws.sure, found.plain_draws.possible) == (0, 5000)
-    with pytest.warns(pacjax.CertificateWarning, match="In real arithmetic"):
+    with pytest.warns(pacjax.certificates.CertificateWarning, match="In real arithmetic"):
         assert pacjax.quantify(model, unsafe, **SMALL).risk_lower == 0
 
 

@@ -135,9 +135,10 @@ def test_no_cube_verifies():
     layers, centres, _, x, y = problem(0)
     wrong = np.asarray(jax.vmap(mlp(layers))(centres).argmin(axis=1))
     for shared in (True, False):
-        chosen = regions.select_radius(
-            mlp(layers), centres, wrong, x, y, max_radius=2, shared=shared
-        )
+        with pytest.warns(UserWarning, match="No verified cube"):
+            chosen = regions.select_radius(
+                mlp(layers), centres, wrong, x, y, max_radius=2, shared=shared
+            )
         assert chosen.mass == len(chosen.boxes.labels) == 0
 
 

@@ -99,6 +99,7 @@ def test_edges_of_the_bound():
         assert bounds.robust_risk(*case, 0.05) == 1
     # With the mass as good as known, it is Clopper-Pearson's limit.
     assert 0 <= bounds.robust_risk(0, 300, 1e12, 1e12, 0.05) - (1 - 0.05 ** (1 / 300)) < 2e-4
+    assert bounds.robust_risk(0, 300, 10, 10.9, 0.05) >= bounds.robust_risk(0, 300, 10, 11, 0.05)
     with pytest.raises(ValueError, match="hits"):
         bounds.robust_risk(0, 10, 11, 10, 0.05)
 
@@ -161,7 +162,10 @@ def test_a_check_counts_again(plan, tmp_path):
     assert pacjax.load_certificate(tmp_path / "c") == c
     assert not_passed(c, sign, pool=X) == {"labels": "unchecked"}
     assert not_passed(replace(c, risk_upper=0.2), sign, pool=X)["bound"] == "failed"
-    for change in ({"radius": 0.21}, {"hits": c.hits + 1, "broken": 0}, {"seed": 2}):
+    assert not_passed(replace(c, of_class=1), sign, pool=X)["bound"] == "failed"
+    swapped = {"classes": (1, 0), "picks": tuple(1 - pick for pick in c.picks)}
+    far = {"attacks": (replace(c.attacks[0], changed=(-c.attacks[0].x[0], 5.0)),)}
+    for change in ({"radius": 0.21}, {"hits": c.hits + 1, "broken": 0}, {"seed": 2}, swapped, far):
         assert not_passed(replace(c, **change)._conclude(), sign, pool=X)["pool"] == "failed"
     fewer = replace(c, rows=c.rows[1:], picks=c.picks[1:], labels=c.labels[1:])
     assert not_passed(fewer, sign, pool=X)["bound"] == "failed"
@@ -249,7 +253,12 @@ def test_with_every_label_the_target_is_certified_at_the_largest_radius():
         ({"radius": 0.1, "norm": 1}, "norm must be 2 or inf"),
         ({"radius": 0.1, "domain": (0, 1)}, "must lie in the domain"),
         ({"radius": 8.0}, "no row is proved stable .* own units"),
+        ({"radius": [0.1, 0.2]}, "radius must be one number"),
+        ({"radius": 0.1, "domain": 1}, "domain must be a pair"),
+        ({"radius": 0.1, "domain": ([-1] * 3, 1)}, "domain has the shape"),
         ({"radius": 0.1, "design": X}, "are the design rows"),
+        ({"radius": 0.1, "design": [X[:30], Y[:30]]}, "100% of the design rows are also pool"),
+        ({"radius": 0.1, "pool": np.tile(X[:40], (100, 1))}, "stands 100 times over"),
         ({"radius": 0.1, "model": jnp.sort}, "cannot verify the primitive 'sort'"),
         pytest.param({"target": 0.005}, "no radius should meet", marks=pytest.mark.slow),
     ],

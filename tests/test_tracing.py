@@ -155,7 +155,7 @@ def test_a_softmax_is_read_without_the_shift_by_its_greatest_logit(shift):
 def test_another_shift_costs_a_margin_nothing(shift):
     models = shifted_softmax(shift), shifted_softmax(lambda x, z: z.max())
     found, expected = (verify.margin(model, LOWER, LOWER + 1, 0) for model in models)
-    assert found == pytest.approx(expected, abs=1e-11)
+    assert found == pytest.approx(float(expected), abs=1e-11)
 
 
 @pytest.mark.parametrize(

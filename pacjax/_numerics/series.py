@@ -129,8 +129,9 @@ def upper_limit(
     which that edge lies falls with u, so the last one found starts the next tile. A tile of no
     width comes first, to find where it starts.
     """
+    errors, lost = jnp.ceil(errors), jnp.ceil(n_pool - hits)
     has_labels, n, n_pool = n >= 1, jnp.maximum(jnp.floor(n), 1), jnp.floor(n_pool)
-    errors, lost = jnp.minimum(errors, n), jnp.maximum(n_pool - hits, 0)
+    errors, lost = jnp.minimum(errors, n), jnp.clip(lost, 0, n_pool)
     t = _observed(errors, n, lost, n_pool, delta)
     estimate = lost / n_pool + (1 - lost / n_pool) * errors / n
     step, least = jnp.maximum(t - estimate, t / 1000) / _PER_GAP, _LEAST_COUNT / n

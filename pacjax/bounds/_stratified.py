@@ -248,7 +248,7 @@ def robust_risk(
     Clopper-Pearson's limits at $\delta$, the statistic
 
     $$T = 1 - \hat p (1 - \hat q)
-        + \sqrt{\hat p^2 (q^+ - \hat q)^2 + (1 - \hat q)^2 (\hat p - p^-)^2}$$
+        + \sqrt{\hat p^2 (q^+ - \hat q)_+^2 + (1 - \hat q)^2 (\hat p - p^-)_+^2}$$
 
     orders the outcomes, and the bound is $\sup \{R : P(T \le t \mid p, q) > \delta\}$. The region
     and both sizes must be fixed before the pool is counted. The result is never under the supremum.

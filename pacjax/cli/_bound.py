@@ -64,6 +64,7 @@ _HELP = {
     "divergence": "For the PAC-Bayes bounds, KL(posterior, prior) in nats.",
     "flip_rate": "For published-flip-rate-bound, the flip rate on the sample.",
     "hits": "For mass-lower, robust-risk and the stratified bounds, the points in the region.",
+    "mass_share": "For robust-risk, the share of delta to spend on the mass; 0 by default.",
     "alpha": "For mass-lower, the probability that it fails; 0.05 by default.",
     "rate": "For binomial-tail, the true error rate.",
     "q": "For kl-inverse, the observed rate.",

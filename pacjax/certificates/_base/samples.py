@@ -1,6 +1,7 @@
 """Checks that a labelled sample is well formed, and is not the design data over again."""
 
 import hashlib
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -45,9 +46,12 @@ def stated_domain(domain: Any, x: np.ndarray) -> StatedDomain:
     """It must hold these rows. JSON has no infinity, so a very large number stands for that."""
     if domain is None:
         return None
-    ends = [np.asarray(as_numbers("domain", end), float) for end in domain]
-    if len(ends) != 2:
+    if not np.iterable(domain) or len(domain) != 2:
         raise ValueError("domain must be a pair (lower, upper)")
+    ends = [np.asarray(as_numbers("domain", end), float) for end in domain]
+    for end in ends:
+        if any(a not in (1, b) for a, b in zip(end.shape[::-1], x.shape[:0:-1], strict=False)):
+            raise ValueError(f"domain has the shape {end.shape}, but an input {x.shape[1:]}")
     ends = [np.broadcast_to(end, x.shape[1:]) if end.size > 1 else end.reshape(()) for end in ends]
     require((ends[0] <= x) & (x <= ends[1]), "the inputs must lie in the domain", one=x)
     lower, upper = (tuple(end.clip(-1e150, 1e150).ravel().tolist()) for end in ends)
@@ -73,8 +77,20 @@ def digest(*arrays: Any) -> str:
     return found.hexdigest()
 
 
+def _copies(x: np.ndarray) -> Counter[int]:
+    """How often each row stands. In single precision, a copy is known however it was stored."""
+    return Counter(hash(row.tobytes()) for row in flat(x.astype(np.float32)))
+
+
 def check_drawn(name: str, x: Any, y: Any = None) -> None:
-    """Refuse inputs or labels whose pandas index shows that a row is in the sample twice."""
+    """Refuse a sample that was repeated whole, or whose pandas index shows a row twice."""
+    counts = _copies(inputs(name, x)).values()
+    # Twins are normal, but chance gives twenty counts a common factor once in a million times.
+    if len(counts) >= 20 and (times := math.gcd(*counts)) > 1:
+        raise ValueError(
+            f"every one of the {name} rows stands {times:,} times over, so they are not "
+            "independent draws; give each row once"
+        )
     if (index := index_of(x) if y is None or index_of(x) is not None else index_of(y)) is not None:
         labels = None if y is None else as_classes(f"{name} labels", y)
         check_independent(f"the {name} data", index, outcomes_of(inputs(name, x), labels))
@@ -82,29 +98,27 @@ def check_drawn(name: str, x: Any, y: Any = None) -> None:
 
 def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:
     """Identical rows are normal in real data, but no commoner between samples than within one."""
-    design_rows, test_rows = (
-        # Single precision, so that a copy is recognised whichever way it was stored.
-        Counter(row.tobytes() for row in flat(x.astype(np.float32)))
-        for x in (design, test)
-    )
+    design_rows, test_rows = _copies(design), _copies(test)
     if design_rows == test_rows:
         raise ValueError(
             f"the {name} rows are the design rows; hold out a sample that was never used"
         )
-    repeated = sum(count for row, count in test_rows.items() if row in design_rows)
     # The design rows may have been cleared of their twins.
     within = max(
         sum(count for count in rows.values() if count > 1) / rows.total()
         for rows in (design_rows, test_rows)
     )
-    between = repeated / len(test)
-    # Twice the usual rate, or half as many rows that are new, and more than chance would explain.
-    if between > min(2 * within, (1 + within) / 2) + 0.01 + 3 * (between / len(test)) ** 0.5 / 2:
-        raise ValueError(
-            f"{between:.0%} of the {name} rows are also design rows, though only {within:.0%} of "
-            "either's rows have a twin; hold out a sample that was never used, or if this is one, "
-            "leave the rows that they share out of the design data"
-        )
+    sides = (name, test_rows), ("design", design_rows)
+    for (own, rows), (other, others) in (sides, sides[::-1]):
+        between = sum(count for row, count in rows.items() if row in others) / rows.total()
+        # Twice the usual rate, or half as many rows that are new, and more than chance explains.
+        chance = 0.01 + 1.5 * (between / rows.total()) ** 0.5
+        if between > min(2 * within, (1 + within) / 2) + chance:
+            raise ValueError(
+                f"{between:.0%} of the {own} rows are also {other} rows, though only {within:.0%} "
+                "of either's rows have a twin; hold out a sample that was never used, or if this "
+                "is one, leave the rows that they share out of the design data"
+            )
 
 
 def numbers_in(flag: str, text: str) -> np.ndarray:

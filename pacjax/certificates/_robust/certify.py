@@ -53,11 +53,13 @@ def _draft(model: ModelUnderTest, x: np.ndarray, **given: Any) -> RobustCertific
     radius, target, norm, delta = (given[key] for key in ("radius", "target", "norm", "delta"))
     if radius is None and target is None:
         raise ValueError("give a radius, or a target for which to find the largest one")
+    norm = {"2": 2, "inf": math.inf}.get(norm, norm)
     if norm not in (2, math.inf):
         raise ValueError(f"norm must be 2 or inf, but is {norm!r}")
     for name, value, most in (("radius", radius, math.inf), ("target", target, 1)):
         if value is not None:
-            number = as_numbers(name, value)
+            if np.ndim(number := as_numbers(name, value)):
+                raise ValueError(f"{name} must be one number, but has the shape {np.shape(number)}")
             require(0 < number < most, f"{name} must be above 0 and under {most}", it=number)
     check_method(given["method"])
     return RobustCertificate(
@@ -102,19 +104,35 @@ def _count_pool(
     rows = Sample(x[counted], model.picks(x[counted], progress))
     found = _balls(c, model).stability(rows, c.radius, progress, effort)
     drawn = base.draw_rows(found.proved, c.n_labels, c.seed, "rows to label")
-    picks = tuple(c.classes[i] for i in rows.y[drawn])
+    names = model.naming.classes or range(model.classes)
+    picks = tuple(names[i] for i in rows.y[drawn])
     c = replace(c, n_pool=len(counted), rows=(*counted[drawn].tolist(),), picks=picks)
     return _with_counts(c, model, rows, found)
+
+
+def _check_attacks(c: RobustCertificate, model: ModelUnderTest, x: np.ndarray) -> None:
+    for attack in c.attacks:
+        row, changed = np.reshape([attack.x, attack.changed], (2, *c.input_shape))
+        base.stated_domain(base.domain_of(c), changed[None])
+        if not (
+            (x == row).reshape(len(x), -1).all(axis=1).any()
+            and np.linalg.norm((changed - row).ravel(), float(c.norm)) <= c.radius
+            and attack.before != attack.after == model.picks(changed[None], silent)[0]
+        ):
+            raise ValueError("an attack that the report shows is not one")
 
 
 def count(c: RobustCertificate, given: base.Given, progress: Progress) -> RobustCertificate:
     """Any attacks will do, so a check that finds too few tries harder."""
     model, x = given["model"], given["test"].x if c.labelled else given["pool"]
     base.stated_domain(base.domain_of(c), x)
+    _check_attacks(c, model, x)
     for effort in (1, 5):
         if c.labelled:
             found = _balls(c, model).stability(given["test"], c.radius, progress, effort)
-            again = _with_counts(replace(c, n_pool=len(x)), model, given["test"], found)
+            again = _with_counts(
+                replace(c, n_pool=len(x), n_set_aside=0), model, given["test"], found
+            )
         else:
             again = _count_pool(c, model, x, progress, effort)
         if again.broken >= c.broken:
@@ -211,7 +229,7 @@ def robust(
     )
     hashes, others, labels = {"pool": base.digest(x)}, None, None
     if design is not None:
-        if isinstance(design, tuple):
+        if isinstance(design, tuple | list) and len(design) == 2:
             others, labels = tested.check_sample("design", base.unpack("design", design))
         else:
             others = tested.check_shape("design", base.inputs("design", design))
@@ -233,10 +251,11 @@ def robust(
 
     # Only now do the counted rows have any effect.
     c = _require_hits(_count_pool(c, tested, x, progress))
-    if c.target is not None and (best := c._bound(0)) > c.target:
+    # This also shows, before any label is bought, that the bound can be computed.
+    if (best := c._bound(0)) > (c.target or 1):
         missed = (
             f"Even with no error among the labels, the bound will be {rounded(best, up=True)}, "
-            f"which misses the target of {c.target:.15g}."
+            f"which misses the target of {c.target:.15g}. Another try needs a fresh pool."
         )
         c = replace(c, warnings=c.warnings + base.announce([missed]))
     return RobustPlan(c, index_of(pool))

@@ -133,7 +133,8 @@ class RobustCertificate(base.PoolRecord, base.ClassifierRecord):
         return base.label_warnings(self.picks, self.labels, self.classes)
 
     def _conclude(self) -> Self:
-        c = replace(self, errors=int(base.wrong(self, self.picks).sum()))
+        errors = int(base.wrong(self, self.picks).sum())
+        c = replace(self, errors=errors, of_class=None, two_sided=False)
         n = 0 if c.labelled else min(c.hits, c.n_labels)
         if len(c.rows) != n or not 0 <= c.broken <= c.n_pool - c.hits or c.searched > c.labelled:
             raise ValueError("the rows and the counts do not fit the plan")

@@ -100,6 +100,7 @@ def report(c: RobustCertificate, _: np.ndarray | None) -> base.Report:
         body.append(base.Figure("Some attacks", panels, caption, height=1.8))
     settings = {
         "Norm": f"L{c.norm}",
+        "Classes, in the order of the outputs": ", ".join(map(str, c.classes)),
         "Verifier": c.verifier,
         "Seed": None if c.labelled else c.seed,
     }
