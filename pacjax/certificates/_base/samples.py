@@ -46,7 +46,7 @@ def stated_domain(domain: Any, x: np.ndarray) -> StatedDomain:
     """It must hold these rows. JSON has no infinity, so a very large number stands for that."""
     if domain is None:
         return None
-    if not np.iterable(domain) or len(domain) != 2:
+    if not np.iterable(domain) or len(domain := [*domain]) != 2:
         raise ValueError("domain must be a pair (lower, upper)")
     ends = [np.asarray(as_numbers("domain", end), float) for end in domain]
     for end in ends:
