@@ -82,7 +82,9 @@ def widths(targets: dict[str, bool]) -> dict[str, Any]:
     rows = {}
     for key, widest in [*WIDTHS.items()][: sized(None, 2)]:
         name, start = "{} {}".format(*key), time.perf_counter()
-        found = pacjax.quantify(*instance(*key), boxes=BOXES, samples=SAMPLES, seed=0)
+        found = pacjax.quantify(
+            *instance(*key), boxes=BOXES, samples=SAMPLES, seed=0, arithmetic="real"
+        )
         took = time.perf_counter() - start  # only the first network's includes compiling
         width, gain = found.proved_upper - found.proved_lower, times_narrower(found, SAMPLES)
         rows[name] = summary(found) | {"width": width, "narrower_from_the_same_samples": gain}
@@ -100,7 +102,7 @@ def minute(targets: dict[str, bool]) -> dict[str, Any]:
     for key, widest in WIDTHS.items():
         jax.clear_caches()  # our minute includes compiling
         problem, name, start = instance(*key), "{} {}".format(*key), time.perf_counter()
-        found = pacjax.quantify(*problem, seconds=MINUTE, seed=0)
+        found = pacjax.quantify(*problem, seconds=MINUTE, seed=0, arithmetic="real")
         rows[name] = summary(found) | {"seconds": time.perf_counter() - start}
         for dtype in (np.float64, np.float32):
             failures, n = monte_carlo(*problem, dtype, 6)

@@ -166,7 +166,8 @@ def train(radius: float, epochs: int, batch: int = 128) -> list:
     for epoch in range(epochs):
         for i, rows in enumerate(RANDOM.permutation(len(x))[: steps * batch].reshape(-1, batch)):
             weights, state = step(weights, state, x[rows], y[rows], epoch * steps + i)
-    return jax.block_until_ready(weights)
+        jax.block_until_ready(weights)
+    return weights
 
 
 def training(epochs: int = EPOCHS) -> dict[str, Any]:

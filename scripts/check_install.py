@@ -1,6 +1,6 @@
-"""Install pacjax from a wheel and from a git URL, each in a clean environment, and use it.
+"""Install pacjax from a wheel and from a git URL, each in a clean environment.
 
-That is the README's Python examples, the demo, and a check of what the demo saved. It takes the
+The wheel then runs the README's examples, the demo, and a check of what that saved. This takes the
 working tree as it stands, less what git ignores, and leaves nothing behind.
 """
 
@@ -46,8 +46,8 @@ def run_examples(python: Path, folder: Path) -> None:
             sys.exit(f"The README promises {promised!r}, but its example prints {printed!r}.")
 
 
-def check(requirement: str, folder: Path) -> Path:
-    """Install into a new environment, use it, and return that environment's Python."""
+def install(requirement: str, folder: Path) -> Path:
+    """Install into a new environment, and return that environment's Python."""
     venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     programs = folder / ("Scripts" if os.name == "nt" else "bin")
     python = programs / "python"
@@ -56,23 +56,28 @@ def check(requirement: str, folder: Path) -> Path:
     package = Path(run(python, "-c", "import pacjax; print(*pacjax.__path__)", cwd=folder).strip())
     if not package.is_relative_to(folder) or not (package / "py.typed").exists():
         sys.exit(f"{package} is outside the new environment, or has no py.typed.")
+    run(programs / "pacjax", "bound", "clopper-pearson", "--errors=1", "--n=9", cwd=folder)
+    return python
+
+
+def use(python: Path, folder: Path) -> None:
+    programs = python.parent
     run_examples(python, folder)
     certificate = json.loads(run(programs / "pacjax", "demo", "--json", "--out=demo", cwd=folder))
     run(programs / "pacjax", "check", "demo", "--strict", cwd=folder)
     if not certificate["risk_upper"] < min(certificate["plain_upper"], 0.2):
         sys.exit(f"The demo gave a poor certificate: {certificate}")
     print(f"From the {folder.name}: {certificate['claim']}")
-    return python
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name).resolve()
         url = f"git+{snapshot(work).as_uri()}"
-        python = check(url, work / "repository")
+        python = install(url, work / "repository")
         run(python, *PIP, "wheel", "--no-deps", "--no-cache-dir", url, cwd=work)
         (wheel,) = work.glob("*.whl")
-        check(str(wheel), work / "wheel")
+        use(install(str(wheel), work / "wheel"), work / "wheel")
 
 
 if __name__ == "__main__":

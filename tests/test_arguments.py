@@ -32,6 +32,7 @@ VALUES = {
     ("risk_outside",): (0.05, -0.1, 1.5),
     ("mass", "target", "q", "rate", "decrease"): (0.3, -0.1, 1.1),
     ("loss_range",): (1, 0, -1, np.inf),
+    ("mass_share",): (0.01, -0.1, 0.6),
     ("hypotheses",): (2, 0.5),
     ("budget", "gap", "divergence"): (0.1, -0.1),
     ("flip_rate", "paired_flip_rate", "gibbs_risk", "tandem_risk"): (0.1, -0.1, 1.1),

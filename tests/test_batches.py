@@ -90,7 +90,9 @@ def test_a_convolutional_network_has_the_bounds_of_its_matrices(dtype, error, mo
     used, original = [], patches.lower_bound
     monkeypatch.setattr(patches, "lower_bound", lambda *x: used.append(1) or original(*x))
     lower, upper = (x.astype(dtype).reshape(-1, *shape) for x in boxes(4, np.prod(shape)))
-    found = jax.vmap(functools.partial(verify.output_bounds, model))(lower, upper)
+    found = jax.vmap(functools.partial(verify.output_bounds, model, round_outward=False))(
+        lower, upper
+    )
     assert used
     for i, limits in enumerate(zip(*found, strict=True)):
         box = lower[i].ravel(), upper[i].ravel()

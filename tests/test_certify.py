@@ -84,6 +84,7 @@ def test_the_split_of_delta_never_overspends():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No verified cube")
 def test_the_whole_pipeline_covers_the_true_risk():
     graph = pacjax.verify.trace(model, np.zeros(1))
     found = [

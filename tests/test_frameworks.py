@@ -101,11 +101,11 @@ def equinox():
 def test_bounds_enclose_the_model_and_close_on_it(make):
     model = make()
     outputs = np.asarray(jax.jit(jax.vmap(model))(points_in(IMAGE - 0.05, IMAGE + 0.05, 500)))
-    lower, upper = verify.output_bounds(model, IMAGE - 0.05, IMAGE + 0.05)
+    lower, upper = verify.output_bounds(model, IMAGE - 0.05, IMAGE + 0.05, round_outward=False)
     assert (lower <= outputs.min(axis=0)).all()
     assert (outputs.max(axis=0) <= upper).all()
     # Batch norm's factors are float32, and are rounded differently when the model is compiled.
-    for end in verify.output_bounds(model, IMAGE, IMAGE):
+    for end in verify.output_bounds(model, IMAGE, IMAGE, round_outward=False):
         np.testing.assert_allclose(end, jax.jit(lambda x: model(x))(IMAGE), atol=1e-6)
 
 

@@ -206,7 +206,13 @@ def test_a_model_that_cannot_be_verified_takes_any_noise():
 def test_a_linear_model_of_three_classes_and_two_layers():
     rng = np.random.default_rng(4)
     first, second, bias = rng.normal(size=(5, 2)), rng.normal(size=(3, 5)), rng.normal(size=3)
-    c = certify_noise(lambda x: second @ (first @ x) + bias, X, claims=["sigma"], sigmas=[1e-3, 9])
+    c = certify_noise(
+        lambda x: second @ (first @ x) + bias,
+        X,
+        claims=["sigma"],
+        sigmas=[1e-3, 9],
+        arithmetic="real",
+    )
     root = pacjax.noise.largest_sigma(second @ first, bias, X, 0.05, 0.05, max_sigma=9)
     assert root * (1 - 1e-3) <= c.certified("sigma") <= root
 

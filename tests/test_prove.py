@@ -133,7 +133,7 @@ def test_a_failure_that_a_real_run_does_not_show_is_no_counterexample(run, tmp_p
     line = instance(tmp_path, "(>= X_1 1) (<= X_1 1) (>= Y_0 0.5)")
     assert reference(tmp_path / "model.onnx")(np.float32([[0.7, 1]])) == 0
     status, printed, _ = run(f"{line} --seconds 600")
-    assert (status, "not both in real arithmetic" in " ".join(printed.split())) == (3, True)
+    assert (status, "could not be confirmed" in " ".join(printed.split())) == (3, True)
 
 
 @pytest.mark.slow

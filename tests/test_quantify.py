@@ -290,7 +290,9 @@ def test_a_limit_on_one_of_two_probabilities_is_linear_and_is_not_rounded():
 
     def bounds(condition, bias):
         unsafe = properties.unsafe(condition, [-1, bias], [1, bias])
-        found = pacjax.quantify(model, unsafe, boxes=50, samples=0, method="split")
+        found = pacjax.quantify(
+            model, unsafe, boxes=50, samples=0, method="split", arithmetic="real"
+        )
         return found.proved_lower, found.proved_upper
 
     assert bounds(Y[0] >= special.expit(0.2), 0) == pytest.approx((0.4, 0.4))
@@ -402,7 +404,7 @@ def test_the_command(run, tmp_path, monkeypatch):
     by_flags = json.loads(run(f"{line} --normal X_0=0,0.1 --normal 1=0,0.1 --json")[1])
     assert by_flags["risk_lower"] <= IN_A_NORMAL_DIAMOND <= by_flags["risk_upper"]
     status, out, _ = run(f"{line} --distribution normal.json --out out --target 0.1")
-    assert (status, "It fails at x = " in out) == (1, True)
+    assert (status, "Counterexamples" in out) == (1, True)
     assert pacjax.load_certificate("out").risk_upper == by_flags["risk_upper"]
     assert Path("out/report.html").read_text("utf-8").count("<img") == 2
     square = json.loads(run(f"{line} --distribution limits.json --json")[1])

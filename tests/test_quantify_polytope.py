@@ -57,7 +57,10 @@ def test_a_normal_s_tail_is_bounded_and_sampled():
             graph, unsafe, inputs, method="polytope", samples=samples, seed=seed, **options
         )
 
-    graph, truth = pacjax.verify.trace(sums, np.zeros(N, np.float32)), Q(6) + Q(6) * (0.5 - Q(6))
+    graph, truth = (
+        pacjax.verify.trace(sums, np.zeros(N, np.float32), arithmetic="real"),
+        Q(6) + Q(6) * (0.5 - Q(6)),
+    )
     found = run(either(6), STANDARD, delta=1e-3)
     # The model's own constant is in float32.
     assert found.proved_upper == pytest.approx(2 * Q(6), rel=1e-4)

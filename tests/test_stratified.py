@@ -284,7 +284,7 @@ def test_the_command_names_each_quantity(run):
 def test_the_audit_command(run):
     line = "audit --n-inside 1 --n-outside 2 --n-pool 3 --delta 0.3"
     (case,) = json.loads(run(f"{line} --json")[1])["cases"]
-    assert [row["holds"] for row in case["bounds"]] == [True] * 5
+    assert [row["holds"] for row in case["bounds"]] == [True] * 6
     assert all(row["worst_miss"] > 0.1 for row in case["bounds"][:4])
     assert run(line)[1].count("holds") == 5
 

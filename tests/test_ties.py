@@ -1,4 +1,4 @@
-"""Outputs that are exactly on their limits, against closed forms and against fractions."""
+"""Outputs exactly on their limits in real arithmetic, against closed forms and fractions."""
 
 import functools
 import math
@@ -75,7 +75,8 @@ TIES = {
 @pytest.mark.parametrize(("model", "condition", "truth"), TIES.values(), ids=TIES)
 def test_ties_are_decided_in_boxes_and_at_points(model, condition, truth):
     unsafe = properties.unsafe(condition, [0, 0], [1, 1])
-    found = pacjax.quantify(model, unsafe, boxes=60, samples=500, seed=0, method="split")
+    options = {"boxes": 60, "samples": 500, "seed": 0, "method": "split", "arithmetic": "real"}
+    found = pacjax.quantify(model, unsafe, **options)
     assert found.proved_lower <= truth <= found.proved_upper <= found.proved_lower + 0.01
     assert (found.proved_upper == 0) == (truth == 0) != bool(found.counterexamples)
     plain = found.plain_draws
@@ -122,7 +123,9 @@ def test_whatever_is_proved_exactly_is_true_in_fractions():
         # Many zeros and few sizes make ties common. Tenths make sums that floats get wrong.
         sizes = [(3, 2), (3, 3), (2, 3), (3,)]
         weights = [rng.choice([-1, -0.5, 0, 0, 0.1, 0.5, 1], size) for size in sizes]
-        graph = pacjax.verify.trace(functools.partial(network, weights), np.zeros(2))
+        graph = pacjax.verify.trace(
+            functools.partial(network, weights), np.zeros(2), arithmetic="real"
+        )
         lower = rng.integers(-4, 4, (8, 2)) / 2
         upper = lower + rng.choice([0, 0.5, 2], (8, 1))
         shares = np.array([(a, b) for a in range(5) for b in range(5)]) / 4
@@ -154,7 +157,7 @@ def test_convolutions_and_pooling_are_read_exactly():
         return lax.reduce_window(image, -np.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")
 
     # Eighths leave nothing to round.
-    y, graph = np.ravel(model(x)), pacjax.verify.trace(model, x)
+    y, graph = np.ravel(model(x)), pacjax.verify.trace(model, x, arithmetic="real")
     rows, limits = np.tile(np.r_[np.eye(8), -np.eye(8)], (2, 1)), np.tile(np.r_[y, -y], 2)
     claims = Claims(rows, limits, np.arange(32) >= 16)
     point = np.tile(x.reshape(1, 1, -1), (2, 1, 1))

@@ -9,6 +9,7 @@ import io
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from html import escape
 
@@ -17,7 +18,7 @@ import numpy as np
 from pacjax._escaping import printable
 from pacjax._extras import MissingExtraError, optional
 from pacjax.certificates import Record
-from pacjax.certificates.internal import Bullets, Figure, Section, Table, kind_of, outcome_of
+from pacjax.certificates.internal import Bullets, Figure, Input, Section, Table, kind_of, outcome_of
 from pacjax.io._bundles import (
     BUNDLE,
     ORIGINALS,
@@ -146,15 +147,29 @@ def _how_to_check(certificate: Record) -> str:
         for one in declared
         if one.type == "rows"
     ]
-    needs = "predictions" if said else "model" + " and data" * bool(given)
+    again = [
+        _prediction(one if said[1:] else replace(one, role=first))
+        for one in declared
+        if one.made_by
+    ]
+    needs = "predictions" if said and not again else "model" + " and data" * bool(given or again)
     given += [f"{name}={name}" for name in roles_of(certificate, "labels", "code")]
     arguments = ", ".join([first, *given])
     program = (
         'import pacjax\n\ncertificate = pacjax.load_certificate("FOLDER")\n'
-        f"findings = pacjax.check(certificate, {arguments})\nprint(findings)\nassert findings"
+        f"{''.join(again)}findings = pacjax.check(certificate, {arguments})\nprint(findings)\nassert findings"
     )
     opening = f"It was made in Python. With the same {needs}, run this on this page's folder."
     return _tag("p", f"{opening} {does}") + _tag("pre", program)
+
+
+def _prediction(one: Input) -> str:
+    """The line of Python that makes a model's predictions again."""
+    by = one.made_by
+    assert by is not None
+    options = {key: np.asarray(value).tolist() for key, value in by.options.items()}
+    words = [by.model.name, f"{by.rows.role}_x", *(f"{k}={v!r}" for k, v in options.items())]
+    return f"{one.role} = pacjax.predict({', '.join(words)})\n"
 
 
 def _in_words(role: str) -> str:
