@@ -26,7 +26,7 @@ from pacjax.certificates._robust.record import from_a_pool, upper_delta
 from pacjax.regions.internal import largest_radii
 from workloads import oval, shared
 
-DELTA, PIXELS, RUNS, EPOCHS = 0.05, (0, 1), 400, 56
+DELTA, PIXELS, RUNS, EPOCHS = 0.05, (0, 1), 400, 42
 RANDOM = np.random.default_rng(0)
 
 
@@ -128,8 +128,8 @@ def radius(target: float = 0.25, n: int = 300, pool: int = 10_000) -> dict[str, 
 
 
 def convolutional(weights: list, x: jax.Array) -> jax.Array:
-    """Two 4 x 4 convolutions of stride 2, with 16 and 32 channels, and 100 dense units."""
-    x = x.reshape(1, 28, 28, 1)
+    """Two 4 x 4 convolutions of stride 2, with 16 and 32 channels, and 256 dense units."""
+    x = (x.reshape(1, 28, 28, 1) - 0.13) / 0.31
     for kernel, bias in weights[:2]:
         layout = "NHWC", "HWIO", "NHWC"
         x = lax.conv_general_dilated(x, kernel, (2, 2), "SAME", dimension_numbers=layout)
@@ -138,14 +138,15 @@ def convolutional(weights: list, x: jax.Array) -> jax.Array:
     return x @ weights[3][0] + weights[3][1]
 
 
-def train(radius: float, epochs: int, batch: int = 128) -> list:
+def train(radius: float, epochs: int, batch: int = 64) -> list:
+    """By IBP, from small weights, on digits that are shifted by up to a pixel."""
     x, y = digits("train")
-    shapes, steps = [(4, 4, 1, 16), (4, 4, 16, 32), (1568, 100), (100, 10)], len(x) // batch
+    shapes, steps = [(4, 4, 1, 16), (4, 4, 16, 32), (1568, 256), (256, 10)], len(x) // batch
     weights = [
-        (np.float32(RANDOM.normal(size=s) / math.sqrt(math.prod(s[:-1]))), jnp.zeros(s[-1]))
+        (np.float32(RANDOM.normal(0, 0.3, s) / math.sqrt(math.prod(s[:-1]))), jnp.zeros(s[-1]))
         for s in shapes
     ]
-    adam = optax.adam(optax.cosine_decay_schedule(3e-3, epochs * steps))
+    adam = optax.adam(optax.cosine_decay_schedule(2e-3, epochs * steps))
     radius_at = verify.robust_schedule(radius, epochs * steps)
 
     @jax.jit
@@ -165,14 +166,15 @@ def train(radius: float, epochs: int, batch: int = 128) -> list:
     state = adam.init(weights)
     for epoch in range(epochs):
         for i, rows in enumerate(RANDOM.permutation(len(x))[: steps * batch].reshape(-1, batch)):
-            weights, state = step(weights, state, x[rows], y[rows], epoch * steps + i)
+            shifted = np.roll(x[rows], RANDOM.integers(-1, 2, 2) @ [28, 1], axis=1)
+            weights, state = step(weights, state, shifted, y[rows], epoch * steps + i)
         jax.block_until_ready(weights)
     return weights
 
 
 def training(epochs: int = EPOCHS) -> dict[str, Any]:
     start = time.perf_counter()
-    model = functools.partial(convolutional, train(0.1, epochs))
+    model = functools.partial(convolutional, train(0.16, epochs))
     found, (x, y) = {"training_seconds": time.perf_counter() - start}, digits("test")
     whole = pacjax.certify_robust(model, (x, y), radius=0.1, domain=PIXELS, method="crown")
     found["clean_error"] = (pacjax.predict(model, x).classes != y).mean()

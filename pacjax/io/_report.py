@@ -157,7 +157,8 @@ def _how_to_check(certificate: Record) -> str:
     arguments = ", ".join([first, *given])
     program = (
         'import pacjax\n\ncertificate = pacjax.load_certificate("FOLDER")\n'
-        f"{''.join(again)}findings = pacjax.check(certificate, {arguments})\nprint(findings)\nassert findings"
+        f"{''.join(again)}findings = pacjax.check(certificate, {arguments})\n"
+        "print(findings)\nassert findings"
     )
     opening = f"It was made in Python. With the same {needs}, run this on this page's folder."
     return _tag("p", f"{opening} {does}") + _tag("pre", program)
