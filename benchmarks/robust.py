@@ -174,7 +174,7 @@ def train(radius: float, epochs: int, batch: int = 64) -> list:
 
 def training(epochs: int = EPOCHS) -> dict[str, Any]:
     start = time.perf_counter()
-    model = functools.partial(convolutional, train(0.16, epochs))
+    model = functools.partial(convolutional, train(0.12, epochs))
     found, (x, y) = {"training_seconds": time.perf_counter() - start}, digits("test")
     whole = pacjax.certify_robust(model, (x, y), radius=0.1, domain=PIXELS, method="crown")
     found["clean_error"] = (pacjax.predict(model, x).classes != y).mean()
