@@ -17,7 +17,7 @@ from pacjax.certificates._base import SCHEMES
 from pacjax.verify._ops import RULES
 
 SAVED = Path(__file__).parent / "data" / "saved"
-RELEASES = sorted(path for path in SAVED.iterdir() if path.is_dir())
+RELEASES = [SAVED / "0.1.0", SAVED / "0.2.0"]
 KINDS = ["plain", "labelled", "screened", "quantify", "noise"]
 
 
@@ -276,3 +276,24 @@ def test_a_sweep_of_names_and_several_outputs_opens_whole():
     np.testing.assert_allclose(hoeffding["upper"], np.sqrt(np.log(20) / (2 * n)), rtol=1e-9)
     np.testing.assert_allclose(kl["right"], 0.05 ** (1 / n), rtol=1e-9)
     np.testing.assert_allclose(kl["d_right_d_n"], 0.05 ** (1 / n) * np.log(20) / n**2, rtol=1e-9)
+
+
+THIRD = SAVED / "0.3.0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(THIRD.glob("*/bundle")), ids=lambda path: path.parent.name)
+def test_a_bundle_of_used_columns_opens_whole_and_passes(path, run):
+    assert stated(path.parent).items() <= pacjax.load_certificate(path.parent).to_dict().items()
+    assert run(f"check {path.parent} --strict")[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "plan", "result"),
+    [("robust", "robust_plan", "robust"), ("certify", "waiting", "screened")],
+)
+def test_a_plan_with_its_shown_inputs_can_be_finished(command, plan, result, run):
+    found, old = run(f"{command} --labels {THIRD / plan}/labels.csv --json"), stated(THIRD / result)
+    for key in {"risk_upper", "upper", "difference_upper"} & old.keys():
+        assert json.loads(found[1])[key] == pytest.approx(old[key], rel=1e-9)
