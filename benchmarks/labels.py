@@ -129,14 +129,12 @@ def by_radius() -> dict[str, Any]:
     }
 
 
-def compared(
-    old: Predictions, new: Predictions, truth: np.ndarray, n: int, joint: bool = False
-) -> dict[str, float]:
+def compared(old: Predictions, new: Predictions, truth: np.ndarray, n: int) -> dict[str, float]:
     """The saving is over a paired Wald interval, whose gap is z times the standard error."""
     difference, found = (new.classes != truth) * 1.0 - (old.classes != truth), []
-    for seed in range(5 * REPEATS):
+    for seed in range(REPEATS):
         pool = np.random.default_rng(seed).integers(len(truth), size=POOL)
-        plan = pacjax.compare(old[pool], new[pool], n_labels=n, seed=seed, joint=joint)
+        plan = pacjax.compare(old[pool], new[pool], n_labels=n, seed=seed)
         found.append(plan.certify(truth[pool][plan.rows]))
     gap = np.mean([c.difference_upper - c.estimate for c in found])
     return {
@@ -184,7 +182,6 @@ def main() -> None:
         "no_design": {name: stratified(one, with_design=False) for name, one in data.items()},
         "mnistfc": by_radius(),
         "compare": compared(cifar, load("cifar10_densenet40")[0], truth, 300),
-        "compare_joint": compared(cifar, load("cifar10_densenet40")[0], truth, 300, joint=True),
         "compare_quantised": with_a_quantised_copy(),
         "planning": {size: planning(cifar, size) for size in POOLS},
     }
@@ -209,7 +206,7 @@ def main() -> None:
             "by radius, 1.4 times": results["mnistfc"]["radius"]["saving"] >= 1.4,
             "within 2% of a grid's gap": BRIEF or results["mnistfc"]["gap_over_a_grid_s"] <= 1.02,
             "noise, 0.9 times": min(way["noise"] for way in saved.values()) >= 0.9,
-            "compare, 6 times": results["compare"]["saving"] >= 6,
+            "compare, 10 times": results["compare"]["saving"] >= 10,
             "linear planning": large["seconds"] <= 12 * small["seconds"]
             and large["bytes_a_row"] <= 1.1 * small["bytes_a_row"],
         },

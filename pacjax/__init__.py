@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         certificates,
         distributions,
         io,  # noqa: F401 - in __all__, a star import would hide the standard library's
+        metrics,
         noise,
         planning,
         plot,
@@ -63,6 +64,7 @@ __all__ = [
     "load_certificate",
     "load_onnx",
     "load_vnnlib",
+    "metrics",
     "noise",
     "open_sweep",
     "planning",

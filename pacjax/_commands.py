@@ -11,10 +11,12 @@ QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
             "Bound its error rate, from an ONNX file or from its predictions.",
             "pacjax.certificates._error_rate",
             "pacjax.certificates._from_predictions",
+            "pacjax.certificates._metrics",
         ),
         "stratify": (
             "Do so with fewer labels, by spending them where it is unsure.",
             "pacjax.certificates._stratified",
+            "pacjax.certificates._metrics",
         ),
         "robust": (
             "Bound how often a small change can make it wrong, from few labels.",
@@ -23,6 +25,7 @@ QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "compare": (
             "Bound how much worse a new model is than an old one.",
             "pacjax.certificates._comparison",
+            "pacjax.certificates._metrics",
         ),
     },
     "Can it break a property, and how likely is that?": {

@@ -23,6 +23,7 @@ from pacjax.certificates._from_predictions import (
     PredictionCertificate,
     certify_predictions,
 )
+from pacjax.certificates._metrics.record import Limit, MetricCertificate, MetricPlan
 from pacjax.certificates._noise.certify import certify_noise
 from pacjax.certificates._noise.record import Claim, NoiseCertificate
 from pacjax.certificates._prove import Verdict, prove
@@ -51,6 +52,9 @@ __all__ = [
     "Finding",
     "Findings",
     "IntervalComparison",
+    "Limit",
+    "MetricCertificate",
+    "MetricPlan",
     "MissRate",
     "ModelComparison",
     "NoiseCertificate",

@@ -5,19 +5,25 @@ unlabelled pool measures how often they disagree, and every label goes to a disa
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from pacjax import bounds
 from pacjax._frames import check_independent
+from pacjax._numerics import ratio
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
+from pacjax._random import stream
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Input, Plan, Predictions
-from pacjax.certificates._joint_difference import joint_difference
+from pacjax.certificates._metrics import from_flags
+from pacjax.certificates._metrics.certify import Metrics, plan_metrics
+from pacjax.certificates._metrics.counting import as_classifier
+from pacjax.certificates._metrics.record import MetricCertificate
 from pacjax.verify import Model
 
 _ASSUMPTIONS = (
@@ -47,7 +53,9 @@ class ModelComparison(base.PoolRecord):
         better: Those at which only the new one is.
         old_picks: The old model's class at each of `rows`.
         new_picks: The new one's.
-        joint: Whether the bound is the joint one, and not `bounds.risk_difference`.
+        turns: Each of those rows' place in the random order of the bets.
+        by_betting: Whether the bound is from those bets, or else `bounds.risk_difference`.
+        joint: Whether it was made by a bound that pacjax cannot compute.
 
     The other attributes are those of `PoolRecord` and `Record`.
     """
@@ -62,17 +70,63 @@ class ModelComparison(base.PoolRecord):
     better: int = 0
     old_picks: tuple[Class, ...] = field(default=(), repr=False)
     new_picks: tuple[Class, ...] = field(default=(), repr=False)
+    turns: tuple[int, ...] = field(default=(), repr=False)
+    by_betting: bool = False
     joint: bool = False
 
     @property
     def n(self) -> int:
         """The number of labels."""
-        return len(self.rows)
+        return len(self.labels or self.rows)
 
     @property
     def estimate(self) -> float:
         """An unbiased estimate of the difference."""
         return self.disagreements / self.n_pool * (self.worse - self.better) / max(self.n, 1)
+
+    @property
+    def upper(self) -> float:
+        """`difference_upper`, by the name that it has for any metric."""
+        return self.difference_upper
+
+    @property
+    def lower(self) -> float:
+        """`difference_lower`, by the name that it has for any metric."""
+        return self.difference_lower
+
+    def advice(self, target: float) -> str:
+        """It is "stop" if the target is met, "give up" if it is out of reach, or "go on"."""
+        if self.difference_upper <= target:
+            return "stop"
+        error = (
+            self.disagreements / self.n_pool * (self.worse + self.better + 1) ** 0.5 / (self.n or 1)
+        )
+        margin, delta = target - self.estimate, base.side_delta(self)
+        return (
+            ratio.advice(margin, error, self.n, len(self.rows), delta) if self.rows else "give up"
+        )
+
+    @property
+    def _in_batches(self) -> bool:
+        return self.by_betting
+
+    def _wrong(self) -> list[np.ndarray]:
+        """The old model's errors among the labels, and the new one's."""
+        first = replace(self, rows=self.rows[: self.n]) if self.by_betting else self
+        return [base.wrong(first, picks[: first.n]) for picks in (self.old_picks, self.new_picks)]
+
+    def _game(self, differences: np.ndarray) -> ratio.Game:
+        """A row's term is 1 where only the new model is wrong, 0 where only the old, or a half."""
+        turns = np.array(self.turns, int)
+        if len(turns) != len(self.rows) or (np.diff([-1, *turns, self.n_pool]) < 1).any():
+            raise ValueError("the order of the rows does not fit the plan")
+        end = self.n_pool if self.n == self.disagreements else turns[self.n - 1] + 1
+        cuts = ratio.cut(self.n_pool, turns[: self.n], end)
+        steps = np.outer(np.diff(cuts, prepend=-1) - 1, [1, 0.5, 1, 0.25, 0.5, 1, 0, 0, 0])
+        steps[:, 6:8] = 0.5, 1
+        labelled = cuts.searchsorted(turns[: self.n])
+        steps[labelled, 6], steps[labelled, 8] = (1 + differences) / 2, 1
+        return ratio.Game(steps, self.n_pool, self.budget)
 
     def __str__(self) -> str:
         claim = f"at most {rounded(self.difference_upper, up=True)}"
@@ -99,29 +153,39 @@ class ModelComparison(base.PoolRecord):
     def _label_warnings(self) -> list[str]:
         # A misspelt label would make both models wrong, which can hide that the new one is worse.
         base.refuse_strangers(self.labels, self.classes, "neither model ever predicts")
-        neither = (base.wrong(self, self.old_picks) & base.wrong(self, self.new_picks)).sum()
+        neither = np.all(self._wrong(), axis=0).sum()
         return bool(neither > 10 + 0.8 * self.n) * [
             f"Both models are wrong on {neither:,} of the {self.n:,} labelled rows. If the labels "
             "are on other rows, or not numbered as the predictions are, the certificate is void."
         ]
 
     def _conclude(self) -> Self:
-        old, new = base.wrong(self, self.old_picks), base.wrong(self, self.new_picks)
-        if self.n != min(self.budget, self.disagreements):
+        (old, new), delta = self._wrong(), base.side_delta(self)
+        if len(self.rows) != min(self.budget, self.disagreements):
             raise ValueError("the number of labels is not the one planned")
         worse, better = int((new & ~old).sum()), int((old & ~new).sum())
-        limit: Any = joint_difference if self.joint else bounds.risk_difference
-        labels = self.budget if self.joint else self.n
-        rest = labels, self.disagreements, self.n_pool, base.side_delta(self)
-        with double_precision():
-            upper = float(limit(worse, better, *rest))
-            lower = -float(limit(better, worse, *rest)) if self.two_sided else -1.0
+        if self.by_betting:
+            game = self._game(1.0 * new - old)
+            upper = min(2 * ratio.upper_limit(game, delta) - 1 + 1e-15, 1.0)
+            lower = (
+                max(2 * ratio.lower_limit(game, delta) - 1 - 1e-15, -1.0)
+                if self.two_sided
+                else -1.0
+            )
+        else:
+            rest = self.n, self.disagreements, self.n_pool, delta
+            with double_precision():
+                upper = float(bounds.risk_difference(worse, better, *rest))
+                lower = (
+                    -float(bounds.risk_difference(better, worse, *rest)) if self.two_sided else -1.0
+                )
         return replace(
             self,
             worse=worse,
             better=better,
             difference_upper=upper,
             difference_lower=lower,
+            joint=False,
             risk_upper=1.0,
             mass_lower=0.0,
             assumptions=_ASSUMPTIONS,
@@ -129,19 +193,22 @@ class ModelComparison(base.PoolRecord):
 
 
 def compare(
-    old: Predictions,
-    new: Predictions,
+    old: Predictions | ArrayLike,
+    new: Predictions | ArrayLike,
     *,
     n_labels: int,
     delta: float = 0.05,
     seed: int | None = None,
     two_sided: bool = False,
-    joint: bool = False,
-) -> Plan[ModelComparison]:
+    metric: Metrics = None,
+    groups: ArrayLike | None = None,
+    slices: ArrayLike | None = None,
+    largest_group: int | None = None,
+) -> Plan:
     """Choose which rows to label, to bound how much worse a new model is than an old one.
 
-    Only rows on which the two disagree are labelled. The bound is exact, and assumes nothing of
-    either model.
+    Only rows on which the two disagree are labelled. The bound is exact, assumes nothing of
+    either model, and holds wherever the labelling stops.
 
     Args:
         old: One model's predictions for a pool of unlabelled inputs, drawn independently and used
@@ -151,8 +218,11 @@ def compare(
         delta: The total probability that the certificate is wrong.
         seed: Picks the rows. By default it is a fresh one, which the certificate records.
         two_sided: Bound the difference from below too, with half of delta for each side.
-        joint: Use the joint bound. It is tighter, unless the models disagree on only a few rows or
-            are nearly always both wrong there. Choose before you see the pool.
+        metric: What to bound in place of the error rate, from `pacjax.metrics`; or a list.
+        groups: For each row its patient, query or the like. Groups are then the independent units.
+        slices: For each row a class, such as its site. Each slice gets limits on both sides.
+        largest_group: A size that no group exceeds. With it each row weighs the same, and without
+            it each group.
 
     Returns:
         A plan. Label its `rows`, and give the labels to its `certify`.
@@ -163,6 +233,18 @@ def compare(
         >>> plan.certify(x[plan.rows] > 0).difference_upper < 0
         True
     """
+    if any(one is not None for one in (metric, groups, slices, largest_group)):
+        options: dict[str, Any] = {
+            "n_labels": n_labels,
+            "delta": delta,
+            "seed": seed,
+            "two_sided": two_sided,
+        }
+        given = {"old": old, "new": new, "groups": groups, "slices": slices}
+        plan = plan_metrics(metric, given, largest_group=largest_group, **options)
+        if not plan.draft._on_numbers:
+            _check_alike(*(as_classifier(base.as_predictions("one", one)) for one in (old, new)))
+        return plan
     old, new = base.check_predictions("old", old), base.check_predictions("new", new)
     base.check_rows(old=old, new=new)
     for one in (old, new):
@@ -174,13 +256,18 @@ def compare(
         delta=delta,
         seed=base.check_seed(seed),
         two_sided=bool(two_sided),
-        joint=bool(joint),
+        by_betting=True,
         budget=base.check_budget(n_labels),
         n_pool=len(old),
         **known,
         **base.provenance(None, **hashes),
     )
     c = _with_the_pool(c, old, new)
+    _check_alike(old, new)
+    return Plan(replace(c, warnings=base.announce(base.delta_warnings(delta))), base.rows_of(old))
+
+
+def _check_alike(old: Predictions, new: Predictions) -> None:
     # If they spell one class in two ways, the model that is unlike the labels is always wrong.
     if (ours := _own_class(old, new)) and (theirs := _own_class(new, old)):
         raise ValueError(
@@ -188,9 +275,8 @@ def compare(
             "and number their classes alike, or if those are two classes, list all the classes in "
             "both names= or in --classes"
         )
-    if c.disagreements and not base.are_aligned(old, new):
+    if (old.classes != new.classes).any() and not base.are_aligned(old, new):
         _check_order(old.classes, new.classes)
-    return Plan(replace(c, warnings=base.announce(base.delta_warnings(delta))), base.rows_of(old))
 
 
 def _own_class(one: Predictions, other: Predictions) -> list[Class]:
@@ -233,6 +319,11 @@ def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> Mo
         )
     differ = old.classes != new.classes
     rows = base.draw_rows(differ, c.budget, c.seed, "rows to label")
+    if c.by_betting:
+        # These are the keys that drew them, so they are the first disagreements in the keys' order.
+        keys = stream(c.seed, "rows to label").random_raw(len(old))
+        rows = rows[np.argsort(keys[rows])]
+        c = replace(c, turns=(*np.sort(keys).searchsorted(keys[rows]).tolist(),))
     return replace(
         c,
         n_pool=len(old),
@@ -262,9 +353,12 @@ def _from_files(
     two_sided: bool = False,
     delta: float = 0.05,
     seed: int | None = None,
-    joint: bool = False,
+    metric: list[str] | None = None,
+    largest_group: int | None = None,
+    classes: Sequence[Class] = (),
+    columns: Mapping[str, Any] = {},
     note: base.Note,
-) -> Plan | ModelComparison:
+) -> Plan | ModelComparison | MetricCertificate:
     """Bound how much worse a new model is than an old one, by labelling where they disagree.
 
     The first step writes a sheet of rows to label, and the second reads it back with --labels. If
@@ -277,11 +371,16 @@ def _from_files(
         old: The old model's predictions for unlabelled rows, drawn at random and never used for
             anything else. With --pool, its ONNX file instead.
         new: The new model's, for the same rows in the same order.
-        joint: Use the joint bound, which is tighter unless the models hardly ever disagree.
     """
     budget = base.check_budget(budget, "--budget")
     plan = compare(
-        old, new, n_labels=budget, delta=delta, seed=seed, two_sided=two_sided, joint=joint
+        old,
+        new,
+        n_labels=budget,
+        delta=delta,
+        seed=seed,
+        two_sided=two_sided,
+        **from_flags(metric, largest_group, classes, columns),
     )
     if len(plan.rows):
         return plan
@@ -299,10 +398,9 @@ def _from_models(
     two_sided: bool = False,
     delta: float = 0.05,
     seed: int | None = None,
-    joint: bool = False,
     classes: Sequence[Class],
     note: base.Note,
-) -> Plan | ModelComparison:
+) -> Plan | ModelComparison | MetricCertificate:
     """Compare two ONNX models.
 
     Args:
@@ -316,7 +414,6 @@ def _from_models(
         two_sided=two_sided,
         delta=delta,
         seed=seed,
-        joint=joint,
         note=note,
     )
 
@@ -364,8 +461,15 @@ def _report(c: ModelComparison, _: np.ndarray | None) -> base.Report:
             "The difference", {"interval": functools.partial(_draw, c)}, base.INTERVALS, height=1.6
         ),
     ]
-    settings = {"Seed": c.seed, "Bound": "joint" if c.joint else "with δ split"}
+    settings = {"Seed": c.seed, "Bound": "by betting" if c.by_betting else "with δ split"}
     return base.Report(plain_claim(c), base.confidence(c), body, settings)
+
+
+def _outcome(c: ModelComparison, target: float | None) -> base.Outcome | None:
+    found = base.against_target("a difference, new less old,", c.difference_upper, target)
+    if found is None or target is None or c.n == len(c.rows):
+        return found
+    return found._replace(advice=base.in_words(c.advice(target)))
 
 
 KIND = base.Kind(
@@ -377,8 +481,6 @@ KIND = base.Kind(
     report=_report,
     commands=(_from_files, _from_models),
     plan=Plan,
-    outcome=lambda c, target: base.against_target(
-        "a difference, new less old,", c.difference_upper, target
-    ),
+    outcome=_outcome,
     least_target=-1,
 )

@@ -1,6 +1,6 @@
 """Any model's error rate and miss rates, from its predictions for a labelled test sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Annotated, Any
@@ -16,6 +16,9 @@ from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Input, Predictions
+from pacjax.certificates._metrics import from_flags
+from pacjax.certificates._metrics.certify import Metrics, certify_metrics
+from pacjax.certificates._metrics.record import MetricCertificate
 
 _ASSUMPTIONS = (
     "The test rows are independent draws from the distribution that the model will meet, and their "
@@ -100,14 +103,21 @@ def _counts(
 
 
 def certify_predictions(
-    predictions: Predictions,
+    predictions: Predictions | ArrayLike,
     labels: ArrayLike | Sequence[Class],
     *,
     delta: float = 0.05,
     of_class: Class | None = None,
     per_class: bool = False,
-) -> PredictionCertificate:
-    """Bound any model's error rate from a labelled test sample, by Clopper-Pearson.
+    metric: Metrics = None,
+    groups: ArrayLike | None = None,
+    slices: ArrayLike | None = None,
+    largest_group: int | None = None,
+    choose_threshold: bool = False,
+    two_sided: bool = False,
+    seed: int | None = None,
+) -> PredictionCertificate | MetricCertificate:
+    """Bound any model's error rate, or another metric, from a labelled test sample.
 
     If the rows are not labelled yet, `stratify` needs fewer labels.
 
@@ -117,6 +127,15 @@ def certify_predictions(
         delta: The total probability that the certificate is wrong.
         of_class: Bound how often an input of this class is missed, instead of the error rate.
         per_class: Bound every class's miss rate too. They share half of delta.
+        metric: What to bound in place of the error rate, from `pacjax.metrics`; or a list.
+        groups: For each row its patient, query or the like. Groups are then the independent units.
+        slices: For each row a class, such as its site. Each slice gets limits on both sides.
+        largest_group: A size that no group exceeds. With it each row weighs the same, and without
+            it each group.
+        choose_threshold: For a precision with a target, find the threshold on the class's
+            probability that meets it with the most recall; or the reverse.
+        two_sided: Bound each metric from both sides.
+        seed: Sets the order of any bets. By default it is a fresh one, which is recorded.
 
     Examples:
         >>> said = Predictions(["cat"] * 60 + ["dog"] * 40)
@@ -124,6 +143,16 @@ def certify_predictions(
         >>> [(rate.label, rate.misses, round(rate.upper, 3)) for rate in found.miss_rates]
         [('cat', 0, 0.073), ('dog', 2, 0.18)]
     """
+    fields = {
+        "largest_group": largest_group,
+        "searched": bool(choose_threshold),
+        "two_sided": two_sided,
+    }
+    if any(fields.values()) or any(one is not None for one in (metric, groups, slices)):
+        if of_class is not None or per_class:
+            raise ValueError("beside other metrics, ask for a miss rate as that class's recall")
+        given = {"predictions": predictions, "labels": labels, "groups": groups, "slices": slices}
+        return certify_metrics(metric, given, delta=delta, seed=seed, **fields)
     said = predictions if isinstance(predictions, Predictions) else Predictions(predictions)
     delta, known = base.check_delta(delta), base.known_classes(said)
     base.check_rows(predictions=said, labels=labels)
@@ -172,21 +201,34 @@ def _command(
     of_class: Class | None = None,
     per_class: bool = False,
     delta: float = 0.05,
+    choose_threshold: bool = False,
+    two_sided: bool = False,
+    seed: int | None = None,
+    metric: list[str] | None = None,
+    largest_group: int | None = None,
+    classes: Sequence[Class] = (),
+    columns: Mapping[str, Any] = {},
     note: base.Note,
-) -> PredictionCertificate:
+) -> PredictionCertificate | MetricCertificate:
     """Bound any model's error rate from its predictions.
 
     Args:
         predictions: Any model's prediction and the true label, for rows that were drawn at random
             and never used for anything else.
         per_class: With --predictions, bound every class's miss rate too, inside the same delta.
+        choose_threshold: For a --metric precision with a target, find the threshold that meets it
+            with the most recall; or the reverse.
     """
     if of_class is not None and per_class:
         raise ValueError("--per-class already has every class, so leave out --of-class")
     said, labels = predictions
     if len(labels) >= 300 and (labels == said.classes).all():
         note("No row is wrong. Check that the labels are not a copy of the predictions.")
-    return certify_predictions(said, labels, delta=delta, of_class=of_class, per_class=per_class)
+    more = from_flags(metric, largest_group, classes, columns)
+    more |= {"choose_threshold": choose_threshold, "two_sided": two_sided, "seed": seed}
+    return certify_predictions(
+        said, labels, delta=delta, of_class=of_class, per_class=per_class, **more
+    )
 
 
 def _miss_rates(c: PredictionCertificate) -> base.Table:
@@ -233,4 +275,9 @@ KIND = base.Kind(
     conclude=_conclude,
     report=_report,
     commands=(_command,),
+    outcome=lambda c, target: base.against_target(
+        "every rate with a bound" if c.miss_rates else "a bound",
+        max([c.risk_upper, *(one.upper for one in c.miss_rates)]),
+        target,
+    ),
 )

@@ -6,20 +6,22 @@ and labels measure the error rate of each, with more than their share spent on t
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from pacjax import bounds, planning
+from pacjax import bounds, metrics, planning
 from pacjax._frames import check_independent
 from pacjax._outward import confidence_level, rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, Finding, Input, Plan, Predictions
+from pacjax.certificates._metrics import from_flags
+from pacjax.certificates._metrics.certify import Metrics, plan_metrics
 from pacjax.regions.internal import Strata, choose_strata, guessed_errors
 from pacjax.verify import Arithmetic, Method, Model
 from pacjax.verify.internal import Precision
@@ -90,6 +92,16 @@ class StratifiedCertificate(base.PoolRecord):
         return self.n_inside + self.n_outside
 
     @property
+    def lower(self) -> float:
+        """`risk_lower`, by the name that it has for any metric."""
+        return self.risk_lower
+
+    @property
+    def upper(self) -> float:
+        """`risk_upper`, by the name that it has for any metric."""
+        return self.risk_upper
+
+    @property
     def estimate(self) -> float:
         """An unbiased estimate of the error rate."""
         mass = self.stratified * self.hits / self.n_pool
@@ -113,13 +125,15 @@ class StratifiedCertificate(base.PoolRecord):
         n, worth = len(self.rows), _labels_needed(self, self.expected, self.expected_risk)
         if not self.stratified:
             return n, f"Stratifying would gain nothing here, so the plan is {n:,} random rows."
-        basis = "the labelled design rows"
+        forecast = f"They should be worth about {worth:,} random labels, going by the design rows."
         if self.planned_on == "scores":
-            basis = "a cautious guess from the scores, since there are no design labels"
+            # A useless score saves nothing, and a good one about a half. This lies between.
+            worth = min(worth, round(1.25 * n))
+            forecast = "With no design labels, it cannot tell how many random ones they are worth."
         return worth, (
             f"{self.hits / self.n_pool:.1%} of the pool has a {self.score} of at least "
             f"{self.epsilon:.15g}. Of the {n:,} rows to label, {sum(self.inside):,} are among "
-            f"those. They should be worth about {worth:,} random labels, going by {basis}."
+            f"those. {forecast}"
         )
 
     def _label_warnings(self) -> list[str]:
@@ -201,23 +215,29 @@ def _assumptions(c: StratifiedCertificate) -> Iterator[str]:
 
 
 def stratify(
-    pool: Predictions,
+    pool: Predictions | ArrayLike,
     *,
     n_labels: int,
-    design: tuple[Predictions, ArrayLike | Sequence[Class]] | None = None,
+    design: tuple[Predictions | ArrayLike, ArrayLike | Sequence[Class]] | None = None,
     delta: float = 0.05,
     seed: int | None = None,
     two_sided: bool = False,
-) -> Plan[StratifiedCertificate]:
-    """Choose which rows of a pool to label, for a tighter error rate than random labels give.
+    metric: Metrics = None,
+    groups: ArrayLike | None = None,
+    slices: ArrayLike | None = None,
+    largest_group: int | None = None,
+) -> Plan:
+    """Choose which rows of a pool to label, for a tighter bound than random labels give.
 
-    Gradient descent chooses a threshold on the score, and how to split the labels between its two
-    sides. If that would not pay, the plan is plain random sampling. The bound is exact either way,
-    and assumes nothing about the score: a poor one only makes it wider.
+    For the error rate, gradient descent chooses a threshold on the score, and how to split the
+    labels between its two sides. For another `metric`, or one with a target, each row gets its own
+    chance of a label, and the labels may come in batches. The bound is exact either way, and
+    assumes nothing about the score: a poor one only makes it wider.
 
     Args:
         pool: Predictions for unlabelled inputs, drawn independently and used for nothing else. With
             the verified radii of `predict`, the certificate also bounds the share that is stable.
+            For a `metric`, an array of values or of probabilities of class 1 will do.
         n_labels: How many rows you will label. Fewer are asked for only if the pool is smaller.
         design: (predictions, labels) for other rows, to plan on. A validation set will do, but not
             the training data, on which the model errs too rarely. Without it, a random tenth of the
@@ -225,6 +245,11 @@ def stratify(
         delta: The total probability that the certificate is wrong.
         seed: Picks the rows. By default it is a fresh one, which the certificate records.
         two_sided: Bound the error rate from below too, with half of delta for each side.
+        metric: What to bound in place of the error rate, from `pacjax.metrics`; or a list.
+        groups: For each row its patient, query or the like. Groups are then the independent units.
+        slices: For each row a class, such as its site. Each slice gets limits on both sides.
+        largest_group: A size that no group exceeds. With it each row weighs the same, and without
+            it each group.
 
     Returns:
         A plan. Label its `rows`, and give the labels to its `certify`.
@@ -242,8 +267,25 @@ def stratify(
         >>> certificate.risk_upper < certificate.comparisons[0].risk_upper
         True
     """
+    options: dict[str, Any] = {"n_labels": n_labels, "design": design, "two_sided": two_sided}
+    options |= {"delta": delta, "seed": base.check_seed(seed)}
+    is_plain = groups is None and slices is None and largest_group is None
+    is_the_error_rate = is_plain and metric in (metrics.error_rate(), [metrics.error_rate()])
+    if (is_plain and metric is None) or (is_the_error_rate and design is None):
+        return _by_two_strata(pool, **options)
+    given = {"pool": pool, "groups": groups, "slices": slices}
+    plan = plan_metrics(metric, given, largest_group=largest_group, **options)
+    # Both forecasts are from the design rows alone.
+    if is_the_error_rate and (other := _by_two_strata(pool, **options)).worth >= 0.95 * plan.worth:
+        return other
+    return plan
+
+
+def _by_two_strata(
+    pool: Any, *, n_labels: int, design: Any, delta: float, seed: int, two_sided: bool
+) -> Plan[StratifiedCertificate]:
     pool, n_labels = base.check_predictions("pool", pool), base.check_budget(n_labels)
-    delta, seed = base.check_delta(delta), base.check_seed(seed)
+    delta = base.check_delta(delta)
     check_independent("the pool", base.rows_of(pool), pool.classes)
     origin, alarms = base.origin_of(pool), [*base.delta_warnings(delta)]
     score, scores = origin.score if origin else "confidence", pool.confidence
@@ -383,9 +425,13 @@ def _from_files(
     two_sided: bool = False,
     delta: float = 0.05,
     seed: int | None = None,
+    metric: list[str] | None = None,
+    largest_group: int | None = None,
+    classes: Sequence[Class] = (),
+    columns: Mapping[str, Any] = {},
     note: base.Note,
 ) -> Plan:
-    """Bound any model's error rate with fewer labels, by spending them where it is unsure.
+    """Bound any model's error rate, or a --metric, with fewer labels.
 
     The first step writes a sheet of rows to label, and says how many random labels they should be
     worth. The second reads it back with --labels.
@@ -398,13 +444,19 @@ def _from_files(
         design: The same for other rows, with their labels, to plan on. A validation set will do,
             but not the training data. Without it, a part of the pool is set aside.
     """
-    if pool.confidence is None:
+    if pool.confidence is None and not metric:
         note("The pool has no confidence that was found; --confidence-column names one.")
-    elif design is not None and design[0].confidence is None:
+    elif design is not None and design[0].confidence is None and not metric:
         raise ValueError("the design file has no column of confidences; give it the pool's")
     budget = base.check_budget(budget, "--budget")
     return stratify(
-        pool, n_labels=budget, design=design, delta=delta, seed=seed, two_sided=two_sided
+        pool,
+        n_labels=budget,
+        design=design,
+        delta=delta,
+        seed=seed,
+        two_sided=two_sided,
+        **from_flags(metric, largest_group, classes, columns),
     )
 
 

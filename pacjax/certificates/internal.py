@@ -17,7 +17,14 @@ from pacjax.certificates._base.kind import (
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.naming import Naming
-from pacjax.certificates._base.predictions import for_rows, hash_of_predictions, is_between
+from pacjax.certificates._base.plan import without_the_unlabelled
+from pacjax.certificates._base.predictions import (
+    as_column,
+    as_predictions,
+    for_rows,
+    hash_of_predictions,
+    is_between,
+)
 from pacjax.certificates._base.record import (
     FORMAT_VERSION,
     RejectionError,

@@ -1,5 +1,6 @@
 """Every command that certifies: read the files, call a kind's form, then print and save."""
 
+import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -73,7 +74,9 @@ def _run(
 ) -> int:
     sheet, folder, target = given.pop("labels", None), given.pop("plan", None), None
     if (least := forms[0].kind.least_target) is not None:
-        check_target(target := given.pop("target", None), least=least)
+        target = given.pop("target", None)
+        # A metric's own range is known only later.
+        check_target(None if "metric" in given or sheet else target, least=least)
     if sheet is None and folder is not None:
         raise ValueError("--plan goes with --labels, the sheet that you filled in")
     if sheet is None and saving.out is not None and plan_file(saving.out):
@@ -93,6 +96,8 @@ def _run(
         if isinstance(c, Plan):
             return _ask_for_labels(name, c, reader, saving, as_json, target)
 
+    if (bottom := kind_of(c).least_target) is not None and bottom > -math.inf:
+        check_target(target, least=bottom)
     # It is printed first, so that a failure to save loses nothing.
     warn(c.warnings)
     if as_json:
@@ -101,11 +106,16 @@ def _run(
         _print(c)
     points = getattr(reader.counted.get("pool", reader.pool), "x", None)
     saving.save(c, points=points, target=None if least is None else target)
-    target = c.source.get("choices", {}).get("target") if least is None else target
-    if target is None or not (outcome := kind_of(c).outcome(c, target)) or outcome.met:
+    if not (outcome := kind_of(c).outcome(c, target)):
         return DONE
-    console(stderr=True).print(f"The target was missed. {outcome.text.partition(': ')[2]}")
-    return MISSED
+    # A kind that was made for a target of its own is a gate only if the user gave that.
+    is_missed = not outcome.met and (
+        least is not None or c.source.get("choices", {}).get("target") is not None
+    )
+    missed = f"The target was missed. {outcome.text.partition(': ')[2]}" * is_missed
+    for sentence in filter(None, (missed, outcome.advice)):
+        console(stderr=True).print(sentence)
+    return MISSED if is_missed else DONE
 
 
 def _as_recorded(choices: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,6 +149,7 @@ def _first_step(form: Form, given: Mapping[str, Any], *, is_bundled: bool) -> tu
             "progress": progress,
             "note": reader.notes.append,
             "classes": reader.classes.known,
+            "columns": reader.columns,
         }
         values = {name: values[name] for name in form.parameters if name in values}
         placed = [values.pop(name) for name in form.placed]
@@ -166,6 +177,7 @@ def _ask_for_labels(
     warn(plan.draft.warnings)
     write_plan(plan, out := _folder_for_a_plan(saving), reader.pool)
     sheet, n = out / SHEET, len(plan.rows)
+    some = ", or of as many from the top as you like" * plan._in_batches
     if flags := saving.flags():
         say_notes([f"There is nothing to use {shlex.join(flags)} on until the second step."])
     words = ["pacjax", name, "--labels", str(sheet), "--out", "certificate", *flags]
@@ -176,7 +188,7 @@ def _ask_for_labels(
         console().print(str(plan))
         console().print(
             f"There is no certificate yet.\nFill in the label of each of the {n:,} rows in "
-            f"{sheet}, then run:\n\n  {shlex.join(words)}",
+            f"{sheet}{some}, then run:\n\n  {shlex.join(words)}",
             soft_wrap=True,
         )
     if target is None:

@@ -3,7 +3,8 @@
 A form is a function that makes a certificate or a plan, and its signature is its command line:
 
 - A parameter that is annotated with an `Input` is a file. The function gets what the file holds.
-- `progress`, `note` and `classes` are supplied, and `of_class` is given as the model numbers it.
+- `progress`, `note`, `classes` and the `columns` of groups and slices are supplied, and `of_class`
+  is given as the model numbers it.
 - Any other parameter is a flag. The docstring's `Args` are the help.
 
 The flags for reading those files, for a second step and for saving are added by rule. Where a
@@ -23,7 +24,7 @@ from cyclopts import Parameter
 from pacjax.certificates import Plan
 from pacjax.certificates.internal import Input, Kind, kinds
 
-SUPPLIED = ("progress", "note", "classes")
+SUPPLIED = ("progress", "note", "classes", "columns")
 
 # Each flag's type and help.
 Flags = dict[str, tuple[Any, str]]
@@ -35,6 +36,11 @@ _COMMON_HELP = {
     "seed": "Picks the rows to label. By default it is a fresh one, which is recorded.",
     "domain": "The least and the greatest value of any input.",
     "arithmetic": "What is proved: the model's own runs by default, or its real network.",
+    "metric": (
+        "What to bound in place of the error rate, such as precision:spam, recall:spam, f1:spam, "
+        "share:spam or mean:0:10. Add a target as @0.9. Give the flag again for each further one."
+    ),
+    "largest_group": "A size that no group exceeds. Each row then weighs the same, not each group.",
     "of_class": "Count only inputs of this class, and bound how often it is missed.",
 }
 _READING: Flags = {
@@ -63,6 +69,8 @@ _READING: Flags = {
         "One for each class, such as p_cat,p_dog, or how they all begin. With two classes and a "
         "column of predictions, the probability of one will do.",
     ),
+    "group": (str, "The column that says which patient, query or the like a row belongs to."),
+    "slices": (str, "A column, for each of whose values the metrics are bounded on both sides."),
     "id_column": (str, "That which tells a person what input a row is about, such as a file name."),
 }
 _SECOND_STEP: Flags = {
@@ -125,6 +133,7 @@ class Form:
         if said:
             names += ["classes", "prediction_column", "confidence_column", "probability_columns"]
             names += ["label"] * any(one.labelled for one in said) + ["id_column"] * any(self.plans)
+        names += ["group", "slices"] * ("columns" in self.parameters)
         found = {name: _READING[name] for name in names}
         for one in [one for one in said if one.counted][1:]:
             about = (

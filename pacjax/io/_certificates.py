@@ -113,7 +113,9 @@ def _with_cover(c: Any, target: Any, **texts: Any) -> Any:
         if (least := kind_of(c).least_target) is None:
             raise ValueError("this certificate was made for a target of its own; leave out target")
         target = as_numbers("target", target)
-        require(least <= target <= 1, f"target must be from {least} to 1", it=target)
+        most = 1 if least > -np.inf else np.inf
+        holds = least <= target <= most and abs(target) < np.inf
+        require(holds, f"target must be from {least} to {most}", it=target)
         texts["target"] = float(target)
     # Any bundle that it had stays in its old folder.
     source = {k: v for k, v in c.source.items() if k not in (BUNDLE, ORIGINALS, "files")}

@@ -164,7 +164,9 @@ def _sheet(c: Record, path: Path | None) -> Finding:
             # It may be in a code that the record does not give.
             is_open = "classes" not in entry and _is_it(c, "sheet", path)
             return Finding("sheet", "unchecked" if is_open else "failed", f"{error}.")
-        for row, label, own in zip(plan.rows + 1, labels, counted, strict=True):
+        if len(labels) < len(counted):
+            return Finding("sheet", "failed", f"{path} has fewer labels than were counted.")
+        for row, label, own in zip(plan.rows + 1, labels, counted, strict=False):
             if label != own:
                 detail = f"{path} has the label {label!r} for row {row}"
                 return Finding("sheet", "failed", f"{detail}, but the certificate counts {own!r}.")

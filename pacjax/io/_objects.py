@@ -26,6 +26,8 @@ from pacjax.certificates.internal import (
     Naming,
     as_certified,
     as_classes,
+    as_column,
+    as_predictions,
     check_inputs,
     inputs,
     kind_of,
@@ -103,12 +105,12 @@ def _inputs(role: str, x: Any) -> np.ndarray:
 def _data(one: Input, value: Any, names: Any) -> dict[str, np.ndarray]:
     role = one.role
     if one.type == "predictions":
-        said = value if isinstance(value, Predictions) else Predictions(value)
+        said = as_predictions(role, value)
         wanted = ("classes", "names", *["confidence"] * one.scored)
         return {name: array for name in wanted if (array := getattr(said, name)) is not None}
     if one.type == "labels":
         listed = {} if names is None else {"names": as_classes("names", names)}
-        return {"y": as_classes(role, value), **listed}
+        return {"y": as_column(role, value), **listed}
     if not one.labelled:
         return {"x": _inputs(role, value[0] if isinstance(value, tuple) else value)}
     if not isinstance(value, tuple | list) or len(value) != 2:

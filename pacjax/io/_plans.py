@@ -10,7 +10,7 @@ import numpy as np
 
 from pacjax._outputs import write_folder
 from pacjax.certificates import Plan, Record
-from pacjax.certificates.internal import Class, kind_of, sources_of
+from pacjax.certificates.internal import Class, kind_of, sources_of, without_the_unlabelled
 from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, seal
 from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
 from pacjax.io._files import sha256_of
@@ -125,7 +125,8 @@ def finish(
     shown = read_record(plan_file(folder) or folder).get("shown")
     shown = shown or shown_on_the_sheet(reader.behind(plan.draft), plan.rows)
     labels, known, notes = read_labels(sheet, plan, shown, classes, _code(plan))
-    c = plan.certify(labels, names=known)
+    rest = [None] * (len(plan.rows) - len(labels))
+    c = plan.certify([*labels.tolist(), *rest] if rest else labels, names=known)
     if not reader.files:
         return c, notes
     reader.record("sheet", sheet, sha256_of(sheet), notes)
@@ -136,7 +137,7 @@ def finish(
 def read_labels(
     sheet: Path, plan: Plan, shown: Shown, classes: str | None = None, code: str | None = None
 ) -> tuple[np.ndarray, list[Class], list[str]]:
-    """The label of each of the plan's rows, the classes that they may be, and the reader's notes.
+    """The labels so far, the classes that they may be, and the reader's notes.
 
     Args:
         sheet, shown, code: As for `read_sheet`.
@@ -144,7 +145,11 @@ def read_labels(
         classes: From --classes: any that the plan does not know of. If its classes are numbers,
             these may instead be all their names, in order from 0.
     """
-    cells, place = read_sheet(sheet, plan.rows, shown, notes := list[str](), code)
+    cells, place, values = read_sheet(sheet, plan.rows, shown, notes := list[str](), code)
+    if plan._in_batches:
+        cells = cells[: without_the_unlabelled(cells, place)]
+    if not plan._classes()[0]:
+        return values()[: len(cells)], [], notes
     (known, are_all), listed = plan._classes(), Classes.from_flag(items := names_in(classes))
     if isinstance(known[0], int) and any(isinstance(name, str) for name in listed.known):
         listed.codes = listed.codes or dict(enumerate(listed.known))

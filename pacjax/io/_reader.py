@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from pacjax import metrics
 from pacjax.certificates import Record
 from pacjax.certificates.internal import (
     Class,
@@ -49,6 +50,7 @@ class Reader:
         files, places: By role, each file's entry for the record, and where it is on this machine.
         notes: A sentence for each decision that the user should see.
         counted: By role, the data files that were counted, as they were read.
+        columns: Any groups and slices that those files had.
     """
 
     def __init__(self, choices: Mapping[str, Any]) -> None:
@@ -58,6 +60,7 @@ class Reader:
         self.places: dict[str, tuple[Path, ...]] = {}
         self.notes: list[str] = []
         self.counted: dict[str, Rows] = {}
+        self.columns: dict[str, Any] = {}
         self._paths: dict[str, Path] = {}
         self._networks: dict[str, OnnxModel] = {}
         self._layout: Layout | None = None
@@ -230,14 +233,23 @@ class Reader:
             probabilities=names_in(given("probability_columns")),
             id=given("id_column"),
         )
+        named = {"groups": given("group"), "slices": given("slices")}
+        # Of two models' files, the first has them.
+        others = {
+            role: name for role, name in named.items() if name and one.counted and not self.counted
+        }
+        listed = [*map(metrics.parse, given("metric") or ())]
         data = read_predictions(
             path,
             headings,
             self._classes,
             labelled=bool(one.labelled),
-            scored=one.scored,
-            independent=one.counted,
+            scored=one.scored or bool(given("choose_threshold")),
+            independent=one.counted and not given("group"),
+            others=others,
+            numbers=any(metric.label_span for metric in listed) or None if listed else False,
         )
+        self.columns |= data.others
         said, notes = data.predictions, [*data.notes]
         if one.counted:
             notes += [self._match(role, one.role, data, path) for role in self.counted]
@@ -282,7 +294,7 @@ def in_reading_order(inputs: Iterable[Input]) -> list[Input]:
 def inputs_for(c: Record, roles: Iterable[str]) -> dict[str, Input]:
     """What files with these roles hold. Those of a model's predictions are it and its rows."""
     roles, declared, found = {*roles}, kind_of(c).inputs(c), []
-    has_labels = any(one.type == "labels" for one in declared)
+    has_labels = any(one.role == "labels" for one in declared)
     for one in declared:
         own = [one.made_by.model, one.made_by.rows] if one.made_by else []
         is_run = "layout" in c.source or one.role not in roles or {m.role for m in own} <= roles
@@ -310,7 +322,7 @@ def read_again(
         else:
             if one.type == "predictions" and one.labelled:
                 given[role], given["labels"] = given[role]
-    return given, faults
+    return given | reader.columns, faults
 
 
 def contents(data: Rows) -> str:
@@ -318,7 +330,11 @@ def contents(data: Rows) -> str:
     if isinstance(data, Dataset):
         return digest(data.x)
     rows = hash_of_predictions(data.predictions, scored=True)
-    return hashlib.sha256(json.dumps([rows, *data.ids.values()]).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps(
+            [rows, *data.ids.values(), *(one.tolist() for one in data.others.values())]
+        ).encode()
+    ).hexdigest()
 
 
 def _layout_of(network: OnnxModel, **choices: Any) -> Layout:

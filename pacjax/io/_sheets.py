@@ -59,6 +59,8 @@ def blank_sheet(
     rows: np.ndarray, pool: Dataset | PredictionFile | None, code: str | None = None
 ) -> bytes:
     columns: dict[str, list] = {"row": (rows + 1).tolist(), "label": [""] * len(rows)}
+    if (np.diff(rows) < 0).any():  # so that a sheet which was sorted can be put back
+        columns["turn"] = [*range(1, len(rows) + 1)]
     if pool is not None:
         columns[POOL_LINE] = pool.lines[rows].tolist()
     columns |= shown_of(rows, pool)
@@ -73,14 +75,19 @@ def _cell(label: Class) -> str:
 
 def bare_sheet(rows: np.ndarray, labels: Sequence[Class]) -> bytes:
     """One that is filled in, with nothing but what a claim rests on."""
-    return _as_csv({"row": (rows + 1).tolist(), "label": [*map(_cell, labels)]})
+    cells = [*map(_cell, labels), *[""] * (len(rows) - len(labels))]
+    return _as_csv({"row": (rows + 1).tolist(), "label": cells})
 
 
 class Sheet(NamedTuple):
-    """The labels as they were typed, in the order of the rows drawn, and the place of each."""
+    """The labels as they were typed, in the order of the rows drawn, and the place of each.
+
+    `numbers` reads them as numbers, with NaN for a blank.
+    """
 
     labels: list[str]
     place: Callable[[int], str]
+    numbers: Callable[[], np.ndarray]
 
 
 def _is_still(cell: str, written: str) -> bool:
@@ -104,7 +111,7 @@ def read_sheet(
 
     Args:
         path: The sheet.
-        drawn: The rows that it must have, from 0 and in order.
+        drawn: The rows that it must have, from 0.
         shown: What it showed of them. Those columns that it still has must be beside their rows.
         notes: Gains a sentence for each decision.
         code: The plan's, which each row must bear if the sheet still has the column for it.
@@ -140,7 +147,8 @@ def read_sheet(
         return [own[row] for row in rows if own]
 
     apart = "as if only some columns were sorted; put each label back beside its own row"
-    if (lines := [line for line in map(whole, column(POOL_LINE)) if line]) != sorted(lines):
+    by_row = (line for _, line in sorted(zip(wanted, column(POOL_LINE), strict=False)))
+    if (lines := [line for line in map(whole, by_row) if line]) != sorted(lines):
         raise ValueError(f"{path}: the columns 'row' and '{POOL_LINE}' no longer match, {apart}")
     for heading, written in shown.items():
         for row, number, cell, own in zip(rows, wanted, column(heading), written, strict=False):
@@ -150,7 +158,12 @@ def read_sheet(
                     f"but the sheet has {quote(cell)}, {apart}, or delete that column if a "
                     "spreadsheet has only rewritten it"
                 )
-    return Sheet(column("label"), lambda index: table.place(None, rows[index]))
+    at = [column for column, name in table.names.items() if fold(name) == "label"]
+    return Sheet(
+        column("label"),
+        lambda index: table.place(None, rows[index]),
+        lambda: table.numbers(at, "the true value", gaps=True)[rows, 0],
+    )
 
 
 def _read_columns(path: Path, notes: list[str]) -> Table:

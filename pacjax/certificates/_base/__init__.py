@@ -1,6 +1,6 @@
 """What every kind of certificate is built from. `docs/architecture.md` shows how to add one."""
 
-from pacjax.certificates._base.classes import Class, has_class, require_names
+from pacjax.certificates._base.classes import Class, as_classes, has_class, require_names
 from pacjax.certificates._base.findings import TOLERANCE, Finding, Findings, finding
 from pacjax.certificates._base.kind import (
     CLASSIFIER,
@@ -21,13 +21,18 @@ from pacjax.certificates._base.plan import (
     PoolRecord,
     check_budget,
     draw_rows,
+    in_words,
     side_delta,
     wrong,
 )
 from pacjax.certificates._base.predictions import (
     Predictions,
     are_aligned,
+    are_values,
+    as_column,
     as_labels,
+    as_predictions,
+    as_values,
     check_predictions,
     check_rows,
     hash_of,
@@ -38,6 +43,7 @@ from pacjax.certificates._base.predictions import (
     origin_of,
     refuse_strangers,
     rows_of,
+    values_of,
 )
 from pacjax.certificates._base.record import (
     SCHEMES,

@@ -17,7 +17,9 @@ from pacjax.certificates._base.model_hash import model_finding
 from pacjax.certificates._base.naming import Naming
 from pacjax.certificates._base.predictions import (
     Predictions,
+    as_column,
     as_labels,
+    as_predictions,
     check_predictions,
     hash_of,
     hash_of_predictions,
@@ -45,7 +47,7 @@ def check(
         progress: Called with a stage's name, the work done and the total.
         given: Whichever you have of the `test`, `design` and `pool` that it was made with; for a
             noise certificate, also your own `codec` or `noise`. From predictions for a test
-            sample, their `labels`. The other kinds need none.
+            sample, their `labels`. Any `groups` and `slices` that a metric was given.
 
     Returns:
         A list with a finding for each check, which is true only if none has the status "failed".
@@ -73,7 +75,9 @@ def check(
             )
         for role, value in zip(roles, model if roles[1:] else [model], strict=True):
             is_bare = not (isinstance(value, Predictions) or callable(value))
-            given[role] = check_predictions("model", Predictions(value) if is_bare else value)
+            given[role] = check_predictions(
+                "model", as_predictions(role, value) if is_bare else value
+            )
     found = check_inputs(certificate, given, progress)
     doubt = "The certificate rests on no {} data, so what was given was not looked at."
     return Findings([*found, *(Finding(role, "unchecked", doubt.format(role)) for role in unused)])
@@ -215,6 +219,8 @@ def _prepare(one: Input, value: Any, ready: Given) -> tuple[Any, str | None]:
     """An input as a kind counts it, and its hash."""
     if one.type == "predictions":
         return value, hash_of_predictions(value, scored=one.scored and not one.made_by)
+    if one.plain:
+        return (column := as_column(one.role, value)), hash_of(column)
     if one.type == "labels":
         said = next(other for other in ready.values() if isinstance(other, Predictions))
         labels = as_labels(value, len(said), **known_classes(said))

@@ -12,7 +12,7 @@ Class = int | str
 
 # What stands where a model gave no class. No label can be either, so such a row is an error.
 _NO_NAME, _NO_NUMBER = "", np.iinfo(np.int64).min
-_GAPS = ("", "nan", "NaN", "<NA>")
+GAPS = ("", "nan", "NaN", "<NA>")
 # Evaluation harnesses log it for an answer that they cannot parse, so it is never a label.
 _INVALID = "[invalid]"
 # In NumPy's strings every row takes the room of the longest. Beyond this, rows share Python's.
@@ -45,7 +45,7 @@ def as_classes(name: str, values: Any, *, gaps: bool = False) -> np.ndarray:
     elif found.dtype.kind in "US":
         found = np.char.strip(found.astype(str))
     if are_names(found):
-        is_missing = np.isin(found, _GAPS if gaps else (*_GAPS, _INVALID))
+        is_missing = np.isin(found, GAPS if gaps else (*GAPS, _INVALID))
         if is_missing.any() and not gaps:
             raise ValueError(
                 f"{name} has no class at index {is_missing.argmax()}; fill in every row"
@@ -64,7 +64,7 @@ def _from_objects(name: str, items: list[Any], gaps: bool) -> np.ndarray:
     items = [item.item() if getattr(item, "ndim", 1) == 0 else item for item in items]
     any_name = any(isinstance(item, str) and item.strip() for item in items)
     for row, item in enumerate(items):
-        if gaps and (item is None or str(item).strip() in _GAPS):
+        if gaps and (item is None or str(item).strip() in GAPS):
             items[row] = _NO_NAME if any_name else _NO_NUMBER
         elif not isinstance(item, str if any_name else int | float):
             kind = "a name, as others are" if any_name else "a class"

@@ -63,6 +63,8 @@ def _in_doubt(c: Record) -> set[str]:
     names = {name for scheme in older for name in _RESTING_ON.get(scheme, ())}
     # These count the points that were proved to keep their class.
     counts_proofs = c.method in ("noise", "robust") and vars(c)["verifier"] and "regions" in names
+    # A comparison by the joint bound can be concluded again only by another.
+    names |= {"bound"} if vars(c).get("joint") else set()
     return names | ({"test", "pool"} if counts_proofs else set())
 
 

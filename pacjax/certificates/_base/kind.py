@@ -34,6 +34,7 @@ class Input:
         counted: False if it only steers, as design rows do.
         independent: Whether counted rows must be independent draws.
         scored: Whether the confidence of predictions is used.
+        plain: Whether labels are a column that is taken as it is, and may hold any numbers.
         check: The finding that covers it, if that is not named after its role. Inputs that share
             one are counted together.
         made_by: For predictions, the model and the rows that `predict` made them from, if it did.
@@ -47,6 +48,7 @@ class Input:
     counted: bool = True
     independent: bool = True
     scored: bool = False
+    plain: bool = False
     check: str = ""
     made_by: "Predictor | None" = None
 
@@ -77,13 +79,16 @@ CLASSIFIER = Input("model", "classifier")
 
 
 class Outcome(NamedTuple):
-    """Whether a target was met, and a sentence that says so."""
+    """Whether a target was met, a sentence that says so, and any advice on further labels."""
 
     met: bool
     text: str
+    advice: str = ""
 
 
-def against_target(what: str, bound: float, target: float) -> Outcome:
+def against_target(what: str, bound: float, target: float | None) -> Outcome | None:
+    if target is None:
+        return None
     met = bound <= target
     return Outcome(met, f"{'Met' if met else 'Missed'}: {what} of at most {target:.15g}.")
 
@@ -109,7 +114,7 @@ class Kind:
         regions: The named tuple of arrays in its field `regions`, if it has one.
         plan: The class of its plan, if it can wait for labels.
         other_figures: Those that `pacjax.plot` offers and the report leaves out.
-        outcome: Also takes a target.
+        outcome: Also takes any target that was stated.
         least_target: The lowest that can be stated; None if it was made for a target of its own.
     """
 
@@ -126,7 +131,7 @@ class Kind:
     regions: Any = None
     plan: type[Plan] | None = None
     other_figures: Callable[[Any], list[Figure]] = lambda _: []
-    outcome: Callable[[Any, float], Outcome | None] = lambda c, target: against_target(
+    outcome: Callable[[Any, Any], Outcome | None] = lambda c, target: against_target(
         "a bound", c.risk_upper, target
     )
     least_target: float | None = 0
@@ -171,10 +176,11 @@ def waits(c: Record) -> bool:
     """Whether it is a plan's draft, which has a certificate's type but has concluded nothing."""
     if (plan := kind_of(c).plan) is None:
         return False
-    return not c.assumptions or len(plan(c)._record.labels) != len(plan(c).rows)
+    is_short = len(plan(c)._record.labels) != len(plan(c).rows) and not plan(c)._in_batches
+    return not c.assumptions or is_short
 
 
 def outcome_of(c: Record) -> Outcome | None:
     """Against its own target, or any that was stated on saving."""
-    kind, stated = kind_of(c), c.source.get("target", "none")
-    return kind.outcome(c, stated) if kind.least_target is None or type(stated) is float else None
+    stated = c.source.get("target")
+    return kind_of(c).outcome(c, stated if type(stated) is float else None)

@@ -1,17 +1,17 @@
 """A certificate in two steps: which rows of a pool to label, and then their labels."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, require
-from pacjax._frames import check_taken
+from pacjax._frames import check_first, check_taken
 from pacjax._random import stream
-from pacjax.certificates._base.classes import Class, as_classes, require_names
+from pacjax.certificates._base.classes import GAPS, Class, as_classes, require_names
 from pacjax.certificates._base.predictions import as_labels
 from pacjax.certificates._base.record import Record, announce
 
@@ -28,7 +28,7 @@ class PoolRecord(Record):
     Attributes:
         n_pool: The rows of the pool that were counted.
         two_sided: Whether there is a lower bound too. Each side then has half of delta.
-        rows: The rows to label, from 0 and in order.
+        rows: The rows to label, from 0.
         labels: Their true classes; none while a plan waits for them.
         classes: The classes that were known when it was planned.
         all_classes: Whether those were said to be all that there are.
@@ -55,6 +55,36 @@ class PoolRecord(Record):
     def _label_warnings(self) -> list[str]:
         """They may raise a ValueError instead."""
         return []
+
+    def _counted_labels(self, labels: Any, n: int) -> np.ndarray:
+        return as_labels(labels, n, self.classes, self.all_classes)
+
+    @property
+    def _in_batches(self) -> bool:
+        """Whether `rows` are in an order to label them in, and the first so many will do."""
+        return False
+
+
+def in_words(advice: str) -> str:
+    """For a sheet that is partly filled in."""
+    return {
+        "stop": "Stop: the target is met, so the other rows need no labels.",
+        "go on": "Go on: more labels may meet the target.",
+        "give up": "Give up: the other rows' labels are unlikely to meet the target.",
+    }[advice]
+
+
+def without_the_unlabelled(labels: Any, place: Callable[[int], str]) -> int:
+    """How many labels there are before the first gap. None may follow it."""
+    is_given = np.array([str(label).strip() not in GAPS and label is not None for label in labels])
+    if not is_given.any():
+        raise ValueError("no row has a label yet; fill in the first few at least")
+    if not is_given[: (count := int(is_given.sum()))].all():
+        raise ValueError(
+            f"{place(int(is_given.argmin()))} has no label, but a later one has; label the rows in "
+            "the plan's order, since skipping the hard ones would void the bound"
+        )
+    return count
 
 
 def side_delta(c: PoolRecord) -> float:
@@ -91,7 +121,7 @@ class Plan(Generic[Certified]):
 
     @property
     def rows(self) -> np.ndarray:
-        """The rows of the pool to label, by position from 0 and in order."""
+        """The rows of the pool to label, by position from 0, in the order of their labels."""
         return np.array(self._record.rows, np.int64)
 
     @property
@@ -104,6 +134,10 @@ class Plan(Generic[Certified]):
 
     def _outlook(self) -> tuple[int, str]:
         return self._record._outlook()
+
+    @property
+    def _in_batches(self) -> bool:
+        return isinstance(self._record, PoolRecord) and self._record._in_batches
 
     def _pool_counts(self) -> dict[str, int]:
         return {"n_pool": self._record.n_pool}
@@ -122,21 +156,37 @@ class Plan(Generic[Certified]):
         """The certificate, given the true class of each of `rows`, in their order.
 
         Args:
-            labels: Whole numbers or names, as the predictions were. None may be left out.
+            labels: Whole numbers or names, as the predictions were. None may be left out. After
+                `compare`, the last so many may be None or NaN, for rows that are not labelled yet.
             names: Any further classes, that no model predicted and the predictions did not list.
 
         Raises:
             AssumptionRejectedError: After `screen`, if the labels contradict `risk_inside`.
         """
-        check_taken(self._index, self.rows, labels)
-        require_names("the labels", labels, self._classes()[0])
+        rows, given = self.rows, cast(Any, labels)
+        if self._in_batches and np.ndim(given) == 1 and len(given) and self._takes(len(given)):
+            rows = rows[: without_the_unlabelled(given, "the row at index {}".format)]
+            labels = getattr(given, "iloc", given)[: len(rows)]
+            check_first(self._index, self.rows, labels)
+        check_taken(self._index, rows, labels)
+        require_names("the labels", labels, self._classes()[0] or None)
+        if self._in_batches and len(rows) < len(self.rows):
+            return self._certify_first(len(rows), labels, names)
         return self._certify(labels, names)
 
+    def _takes(self, count: int) -> bool:
+        """Whether a list of this length is meant for the first rows, and has not lost some."""
+        return count == len(self.rows)
+
     def _certify(self, labels: Any, names: Sequence[Class]) -> Certified:
+        return self._certify_first(len(self.rows), labels, names)
+
+    def _certify_first(self, n: int, labels: Any, names: Sequence[Class]) -> Certified:
         c = self._record
-        classes = tuple(dict.fromkeys([*c.classes, *as_classes("names", names).tolist()]))
-        labels = tuple(as_labels(labels, len(c.rows), classes, c.all_classes).tolist())
-        c = replace(c, classes=classes, labels=labels)
+        if c.classes:
+            more = as_classes("names", names).tolist()
+            c = replace(c, classes=tuple(dict.fromkeys([*c.classes, *more])))
+        c = replace(c, labels=tuple(c._counted_labels(labels, n).tolist()))
         return replace(c, warnings=c.warnings + announce(c._label_warnings()))._conclude()
 
 

@@ -23,6 +23,9 @@ from pacjax.certificates._base.classes import (
 from pacjax.certificates._base.samples import digest
 from pacjax.verify.internal import Precision
 
+# The class of every row, where the predictions are not classes but values.
+_A_VALUE = 2**62
+
 
 class Origin(NamedTuple):
     """How `predict` made some predictions. The last four are for verified radii."""
@@ -170,6 +173,50 @@ def check_predictions(name: str, given: Any) -> Predictions:
             f"returns, not a {type(given).__name__}"
         )
     return given
+
+
+def as_predictions(name: str, given: Any) -> Predictions:
+    """Bare classes, or bare numbers with fractions, which are kept in place of the confidence."""
+    if isinstance(given, Predictions):
+        return given
+    if not _has_fractions(given):
+        return Predictions(given)
+    found = Predictions(np.full(len(values := as_column(name, given)), _A_VALUE), values)
+    found.__setstate__({"_index": index_of(given)})
+    return found
+
+
+def _has_fractions(values: Any) -> bool:
+    found = np.asarray(values)
+    return found.dtype.kind == "f" and bool((found[np.isfinite(found)] % 1).any())
+
+
+def are_values(said: Predictions) -> bool:
+    return bool(said.classes[0] == _A_VALUE)
+
+
+def values_of(said: Predictions) -> np.ndarray:
+    """A regressor's values or a judge's grades."""
+    if are_names(said.classes) or not has_class(said.classes).all():
+        raise ValueError("for this metric every prediction must be a number")
+    return np.asarray(said.confidence if are_values(said) else said.classes, float)
+
+
+def as_column(name: str, values: Any) -> np.ndarray:
+    """A name or a number for each row."""
+    if not _has_fractions(values):
+        return as_classes(name, values)
+    check_finite(**{name: (found := np.array(as_numbers(name, values), float))})
+    if found.shape[1:] not in ((), (1,)) or not found.ndim:
+        raise ValueError(f"{name} must be one number for each row, but has the shape {found.shape}")
+    return found.ravel()
+
+
+def as_values(labels: Any, n: int) -> np.ndarray:
+    """True values."""
+    if are_names(found := as_column("labels", labels)) or len(found) != n:
+        raise ValueError(f"for this metric the labels must be {n:,} numbers, one for each row")
+    return found.astype(float)
 
 
 def known_classes(*models: Predictions) -> dict[str, Any]:

@@ -116,7 +116,7 @@ def count_known(cells: Sequence[str], given: Headings, classes: Sequence[str]) -
     return known or by_class
 
 
-def _column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
+def column_for(path: Path, names: Mapping[int, str], flag: str, wanted: str) -> int:
     found = [c for c, name in names.items() if fold(name) == fold(wanted)]
     found = found or [c for c in names if str(c + 1) == wanted.strip()]
     if len(found) != 1:
@@ -155,7 +155,7 @@ def _named_family(
         start = re.compile(rf"{re.escape(wanted[0])}[_ .:]*(.+)", re.IGNORECASE)
         found = {c: match[1] for c, name in names.items() if (match := start.fullmatch(name))}
     else:
-        columns = [_column_for(path, names, flag, name) for name in wanted]
+        columns = [column_for(path, names, flag, name) for name in wanted]
         found = {c: m["name"] if (m := _of_a_class(names[c])) else names[c] for c in columns}
         unnamed = {*map(class_key, found.values())}.isdisjoint(map(class_key, classes))
         if unnamed and len(classes) == len(found):
@@ -204,7 +204,7 @@ def choose_roles(
         "--id-column": None if labelled else given.id,
     }
     chosen = [
-        None if name is None else _column_for(path, names, flag, name)
+        None if name is None else column_for(path, names, flag, name)
         for flag, name in flags.items()
     ]
     prediction, label, confidence, id_column = chosen

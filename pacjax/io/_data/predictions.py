@@ -4,9 +4,9 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,20 @@ from scipy import special
 
 from pacjax._ids import codes_of
 from pacjax.certificates import Predictions
+from pacjax.certificates.internal import as_predictions
 from pacjax.io._data.ambiguity import AmbiguousError
 from pacjax.io._data.arrays import Archive
 from pacjax.io._data.classes import Classes
 from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_by_name
-from pacjax.io._data.headings import Headings, Roles, choose_roles, count_known, is_a_score
+from pacjax.io._data.headings import (
+    Headings,
+    Roles,
+    choose_roles,
+    column_for,
+    count_known,
+    is_a_score,
+)
 from pacjax.io._data.layout import index_columns
 from pacjax.io._data.rivals import Said, check_roles
 from pacjax.io._data.table import FOOTER_ROWS, Column, Table, check_independent
@@ -44,6 +52,7 @@ class PredictionFile:
         notes: A sentence for each decision that the user should see.
         column: That of the predictions; None if they are the classes with the highest scores.
         spare: The ids, and any other columns of whole numbers or text.
+        others: By role, the further columns that were asked for.
     """
 
     predictions: Predictions
@@ -54,6 +63,7 @@ class PredictionFile:
     notes: tuple[str, ...]
     column: int | None
     spare: list[Column]
+    others: dict[str, np.ndarray]
 
 
 def read_predictions(
@@ -64,6 +74,8 @@ def read_predictions(
     labelled: bool,
     scored: bool = False,
     independent: bool = True,
+    others: Mapping[str, str] = {},
+    numbers: bool | None = False,
 ) -> PredictionFile:
     """Read a table or an NPZ file, compressed or not, whose columns are found by name.
 
@@ -74,14 +86,78 @@ def read_predictions(
         labelled: Read the true labels too. Otherwise any are not looked at.
         scored: The confidence will be used, so it must not be in doubt.
         independent: The rows must be a sample, in which no id is repeated.
+        others: By role, the headings of further columns to read as text.
+        numbers: Whether the predictions and labels are numbers, not classes. None goes by whether
+            the predictions have fractions.
 
     Raises:
         ValueError: One sentence with the file, the place in it and the remedy.
     """
     notes, named = list[str](), [*map(str, classes.names or ())]
     table, sha256 = _read_columns(path, lambda cells: count_known(cells, given, named), notes)
-    names = table.names
+    places = {r: column_for(path, table.names, f"the {r}' column", n) for r, n in others.items()}
+    further = {role: _filled(table, column) for role, column in places.items()}
+    rest = {c: name for c, name in table.names.items() if c not in places.values()}
+    table = replace(table, names=rest)
+    roles = choose_roles(table, given, named, labelled=labelled, scored=scored and numbers is False)
+    if numbers is None and roles.prediction is not None:
+        numbers = table.has_fractions(roles.prediction, 1000)
+    if numbers:
+        said, labels, ids, spare = _read_numbers(table, roles, independent, notes)
+        return PredictionFile(
+            said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, spare, further
+        )
     roles = choose_roles(table, given, named, labelled=labelled, scored=scored)
+    found = _read_classes(
+        table, roles, given, classes, notes, scored=scored, independent=independent
+    )
+    said, labels, ids, spare = found
+    return PredictionFile(
+        said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, spare, further
+    )
+
+
+Contents = tuple[Predictions, np.ndarray | None, dict[str, list[str]], list[Column]]
+
+
+def _filled(table: Table, column: int) -> np.ndarray:
+    if "" in (cells := table.texts(column)):
+        raise ValueError(f"{table.place(column, cells.index(''))}: the cell is empty; fill it in")
+    table.check_heading(column, cells)
+    return np.array(cells, object)
+
+
+def _read_numbers(table: Table, roles: Roles, independent: bool, notes: list[str]) -> Contents:
+    """A regressor's values, a judge's grades or one class's probabilities, and any true values."""
+    if roles.prediction is None:
+        raise ValueError(f"{table.path} has no column of predictions; give --prediction-column")
+    roles = roles._replace(confidence=None, by_class={})
+    notes.append(f"{table.path}: took {_description(table.names, roles)}, in numbers.")
+    used = [c for c in (roles.prediction, roles.label) if c is not None]
+    values = table.numbers(used, "a number")
+    if not table.arrays:
+        table.check_footer(used, values, ())
+    spare = table.spare({*used}) | {c: table.column(c).without_missing() for c in roles.ids}
+    if independent:
+        outcomes = [column > np.median(column) for column in values.T[::-1]]
+        check_independent([*spare.values()], outcomes, functools.partial(table.place, None))
+    ids = {table.names[c] or _INDEX: table.column(c).cells() for c in roles.ids}
+    labels = None if roles.label is None else values[:, 1]
+    return as_predictions("the predictions", values[:, 0]), labels, ids, [*spare.values()]
+
+
+def _read_classes(
+    table: Table,
+    roles: Roles,
+    given: Headings,
+    classes: Classes,
+    notes: list[str],
+    *,
+    scored: bool,
+    independent: bool,
+) -> Contents:
+    path, names, named = table.path, table.names, [*map(str, classes.names or ())]
+    labelled = roles.label is not None
     notes.append(f"{path}: took {_description(names, roles)}.")
     words = [c for c in (roles.prediction, roles.label, *roles.ids) if c is not None]
     scores = [c for c in (*roles.by_class, roles.confidence) if c is not None]
@@ -145,9 +221,7 @@ def read_predictions(
         stated = [names[c] for c in roles.ids if given.id]
         outcomes = [said.classes] if labels is None else [labels, said.classes]
         check_independent(columns, outcomes, functools.partial(table.place, None), stated)
-    return PredictionFile(
-        said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, columns
-    )
+    return said, labels, ids, columns
 
 
 def _read_columns(

@@ -305,6 +305,6 @@ def check_independent(
         raise ValueError(
             f"{place(row)}: {quote(heading) if heading else 'the index'} is "
             f"{quote(values[codes[row]])}, as in an earlier row, and rows that share an id are not "
-            "independent draws; keep one row for each, picked at random, or remove the column if "
-            "it is no id"
+            "independent draws; keep one row for each, picked at random, or for predictions name "
+            "the column with --group; or remove it if it is no id"
         )
