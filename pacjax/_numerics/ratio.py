@@ -23,6 +23,11 @@ _AIM, _SKEW = 0.97, 0.45
 _MOST_LOST = 0.99
 _MOST_POINTS = 2**18
 
+# The candidates m at which a unit's a - m b is capped, and then its (b - a) - m b. The most of
+# either is convex in m, so the lines between the caps hold too. The true terms keep to 1 - m.
+KNOTS = np.linspace(0, 1, 5)
+TRUE_CAPS = (*(1 - KNOTS).tolist(),) * 2
+
 # What a bettor with no plan starts from: a fraction of one unit that is 0 or 1 by a coin.
 NO_PRIOR = tuple(0.3 * x for x in (1, 0.5, 1, 0.5, 0.5, 1, 1))
 
@@ -35,7 +40,7 @@ class Game(NamedTuple):
             unit's a and b, and the labels that that unit took.
         n_units: How many there are in all, and `budget` how many labels.
         prior: Made-up units to start from: the same six sums, and their labels.
-        caps: The most that a, a - b, b - a and -a can be, for any possible unit.
+        caps: At the `KNOTS`, for the upper limit and then the lower, for any possible unit.
         gap: About how far the limit should lie from the estimate, or 0 if that is not known.
     """
 
@@ -43,7 +48,7 @@ class Game(NamedTuple):
     n_units: int
     budget: int
     prior: tuple[float, ...] = NO_PRIOR
-    caps: tuple[float, ...] = (1.0, 0.0, 1.0, 0.0)
+    caps: tuple[float, ...] = TRUE_CAPS
     gap: float = 0.0
 
 
@@ -113,7 +118,7 @@ def upper_limit(game: Game, delta: float) -> float:
         rate = sums[6] / sums[0]
         horizon = min(game.n_units, game.budget / rate)
         left = max(min(game.n_units - seen[0], (game.budget - seen[6]) / rate), 1)
-        mean, cap = (sums[1] - m * sums[2]) / sums[0], game.caps[0] * (1 - m) + game.caps[1] * m
+        mean, cap = (sums[1] - m * sums[2]) / sums[0], np.interp(m, KNOTS, game.caps[: len(KNOTS)])
         variance = _squares(sums, m) / sums[0] - mean**2 + _SKEW * cap * np.maximum(-mean, 0)
         share = _AIM * np.exp(np.maximum(capital[0], -700))
         # The stake that makes a Brownian capital end at the goal with just this probability.
@@ -136,7 +141,9 @@ def lower_limit(game: Game, delta: float) -> float:
 
     steps = mirror(game.steps.T).T
     steps[:, 6] = steps[:, 7] - steps[:, 6]
-    other = game._replace(steps=steps, prior=(*mirror(np.array(game.prior)),), caps=game.caps[2:])
+    other = game._replace(
+        steps=steps, prior=(*mirror(np.array(game.prior)),), caps=game.caps[len(KNOTS) :]
+    )
     return 1 - upper_limit(other, delta)
 
 

@@ -17,10 +17,10 @@ from pacjax._numerics import ratio
 from pacjax.metrics import Metric
 from pacjax.regions.internal import guessed_errors
 
-# The four combinations of (a, b) that have caps, and the most that each can truly be.
-_DIRECTIONS, _TRUE_CAPS = np.array([[1.0, 0], [1, -1], [-1, 1], [-1, 0]]), np.array([1.0, 0, 1, 0])
+# The combinations of (a, b) that have caps.
+_DIRECTIONS = np.array([*([1, -m] for m in ratio.KNOTS), *([-1, 1 - m] for m in ratio.KNOTS)])
 # How much the chances may follow a unit's deviation, against its room for a surprise.
-_LEANS, _LEAN_WITHOUT_LABELS = (0.0, 0.5, 0.8, 1.2, 1.8, 3.0), 0.8
+_LEANS, _LEAN_WITHOUT_LABELS = (0.0, 0.3, 0.5, 0.8, 1.2, 2.0), 0.6
 # In the forecast of a gap, the weight of the cap beside the variance.
 _SKEW = 1.1
 _KNOTS = special.expit(np.linspace(-7, 7, 57))
@@ -94,7 +94,7 @@ class Guide:
     centre: float = 0.5
     by_deviation: float = 0.0
     by_room: float = 0.0
-    caps: tuple[float, ...] = (1.0, 0.0, 1.0, 0.0)
+    caps: tuple[float, ...] = ratio.TRUE_CAPS
     prior: tuple[float, ...] = ratio.NO_PRIOR
     gap: float = 0.0
     worth: float = 0.0
@@ -128,7 +128,7 @@ def view(series: Series, guide: Guide, rows: Rows, is_open: np.ndarray, units: U
     )
     guess, reach = low + place.clip(1e-6, 1 - 1e-6) * (high - low), high - low
     rooms = np.maximum(_DIRECTIONS @ (low - guess), _DIRECTIONS @ (high - guess))
-    rooms *= np.repeat(series.sides[::-1], 2)[:, None]
+    rooms *= np.repeat(series.sides[::-1], len(ratio.KNOTS))[:, None]
     return View(*map(units.total, (guess, guess * is_open, spread * reach, rooms)))
 
 
@@ -144,7 +144,7 @@ def chances(guides: Sequence[Guide], views: Sequence[View]) -> np.ndarray:
     found = np.zeros(views[0].guess.shape[1])
     for guide, seen in zip(guides, views, strict=True):
         deviation, room = _wishes(guide, seen)
-        free = np.maximum(guide.caps, _TRUE_CAPS)[:, None] - _DIRECTIONS @ seen.guess
+        free = np.maximum(guide.caps, ratio.TRUE_CAPS)[:, None] - _DIRECTIONS @ seen.guess
         needed = (seen.rooms / np.maximum(free, 1e-300)).max(axis=0)
         wished = np.maximum(guide.by_deviation * deviation, guide.by_room * room)
         found = np.maximum(found, np.maximum(wished, needed))
@@ -218,7 +218,7 @@ def _forecast(
     """With the caps that these chances give, and the gap to expect of the worse side."""
     chance, centre = np.maximum(chance, 1e-300), guide.centre
     reached = _DIRECTIONS @ seen.guess + seen.rooms / chance[None]
-    caps = np.maximum(reached.max(axis=1), _TRUE_CAPS)
+    caps = np.maximum(reached.max(axis=1), ratio.TRUE_CAPS)
     own, noise = ratio.moments(*seen.guess), ratio.moments(*seen.deviation)
     noise[:3] = 0
     sums, plain = ((own + noise / p).mean(axis=1) for p in (chance[None], 1))
@@ -226,10 +226,13 @@ def _forecast(
         max(s[3:] @ [1, -2 * centre, centre**2], 1e-12) for s in (sums, plain)
     )
     by_side = [
-        (caps[2:] @ [centre, 1 - centre], centre),
-        (caps[:2] @ [1 - centre, centre], 1 - centre),
+        (np.interp(m, ratio.KNOTS, own), 1 - m)
+        for m, own, wanted in zip(
+            (centre, 1 - centre), caps.reshape(2, -1), series.sides[::-1], strict=True
+        )
+        if wanted
     ]
-    cap, plain_cap = max(one for one, wanted in zip(by_side, series.sides, strict=True) if wanted)
+    cap, plain_cap = max(by_side)
     # The gap x, times the mean denominator, solves x² = z² (variance + skew cap x) / n.
     half = z * z * _SKEW * cap / n_units / 2
     x = half + math.sqrt(half**2 + z * z * variance / n_units)
