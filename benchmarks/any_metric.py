@@ -48,7 +48,7 @@ def load(name: str) -> pd.DataFrame:
 
 
 def plain_gap(metric: metrics.Metric, said: np.ndarray, y: np.ndarray) -> tuple[float, Callable]:
-    """The truth, and the mean gap from n random labels: Clopper-Pearson's, or a normal interval's."""
+    """The truth, and the mean gap from n random labels, by Clopper-Pearson or a normal interval."""
     if metric.name == "mean":
         return y.mean(), lambda n: stats.norm.isf(DELTA) * y.std() / n**0.5
     picked, true = said >= 0.5, y == 1
@@ -69,7 +69,7 @@ def plain_gap(metric: metrics.Metric, said: np.ndarray, y: np.ndarray) -> tuple[
 
 
 def saving(case: Case, *, with_design: bool, repeats: int = REPEATS) -> dict[str, float]:
-    """A share or a mean has both sides, each at delta. Gaps are from the estimates, for less noise."""
+    """A share or a mean has both sides, each at delta. Gaps are from the estimates."""
     table, is_two_sided, found, worths = load(case.file), case.metric.bad_side == "both", [], []
     said, y = table.iloc[:, 1].to_numpy(), table["label"].to_numpy()
     for seed in range(repeats):

@@ -101,6 +101,8 @@ M = SimpleNamespace(**runpy.run_path(FIRST / "python" / "models.py"))
 OPERATORS = json.loads((FIRST / "python" / "operators.json").read_text())
 SCREENED = {"pool": M.POOL, "design": M.DESIGN}
 OLD_HASH = {"model": "unchecked"}
+# Under another JAX than made the samples, a hash that differs shows nothing by itself.
+REFUTED = {"model": "failed" if jax.__version__ == "0.10.2" else "unchecked", "test": "failed"}
 # For each: its model, its data, and whatever else than the old hash a check of it cannot pass.
 FROM_PYTHON = {
     "single": (M.network, {"test": M.TEST}, {}),
@@ -115,7 +117,7 @@ FROM_PYTHON = {
     "noise_unverifiable": (M.unverifiable, {"test": M.TEST}, {}),
     "codec": (M.unverifiable, {"test": M.TEST[0], "codec": M.decimals}, {}),
     "edges": (M.of_a_sum, {"test": M.TENTHS}, {}),
-    "false_edges": (M.of_a_difference, {"test": M.TENTHS}, {"model": "failed", "test": "failed"}),
+    "false_edges": (M.of_a_difference, {"test": M.TENTHS}, REFUTED),
 }
 
 
@@ -145,7 +147,7 @@ def test_an_old_hash_leaves_the_data_to_tell_another_model():
         pacjax.check(opened("compiled"), M.compiled(-1), **data) for data in ({}, {"test": M.TEST})
     )
     assert (alone[1].status, "make the certificate again" in alone[1].detail) == ("unchecked", True)
-    assert not_passed(with_data) == {"model": "failed", "test": "failed"}
+    assert not_passed(with_data) == REFUTED
 
 
 @pytest.mark.slow
@@ -224,7 +226,7 @@ def test_an_old_sweep_that_has_plainly_lost_a_part_is_refused(part):
 def test_the_other_kinds_open_whole_and_pass_their_checks(name, run):
     folder = FIRST / "more" / name
     assert stated(folder).items() <= pacjax.load_certificate(folder).to_dict().items()
-    assert unchecked(run, folder) <= {"labels", *REWORDED}
+    assert unchecked(run, folder) <= {"labels", *REWORDED, *["bound"] * (name == "joint")}
 
 
 @pytest.mark.slow

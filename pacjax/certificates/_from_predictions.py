@@ -151,8 +151,8 @@ def certify_predictions(
     if any(fields.values()) or any(one is not None for one in (metric, groups, slices)):
         if of_class is not None or per_class:
             raise ValueError("beside other metrics, ask for a miss rate as that class's recall")
-        given = {"predictions": predictions, "labels": labels, "groups": groups, "slices": slices}
-        return certify_metrics(metric, given, delta=delta, seed=seed, **fields)
+        data = {"predictions": predictions, "labels": labels, "groups": groups, "slices": slices}
+        return certify_metrics(metric, data, delta=delta, seed=seed, **fields)
     said = predictions if isinstance(predictions, Predictions) else Predictions(predictions)
     delta, known = base.check_delta(delta), base.known_classes(said)
     base.check_rows(predictions=said, labels=labels)

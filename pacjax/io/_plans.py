@@ -125,7 +125,7 @@ def finish(
     shown = read_record(plan_file(folder) or folder).get("shown")
     shown = shown or shown_on_the_sheet(reader.behind(plan.draft), plan.rows)
     labels, known, notes = read_labels(sheet, plan, shown, classes, _code(plan))
-    rest = [None] * (len(plan.rows) - len(labels))
+    rest: list = [None] * (len(plan.rows) - len(labels))
     c = plan.certify([*labels.tolist(), *rest] if rest else labels, names=known)
     if not reader.files:
         return c, notes

@@ -271,7 +271,7 @@ class MetricCertificate(base.PoolRecord):
     def _limit(self, p: int, i: int, series: Series, terms: np.ndarray) -> Limit:
         part, (metric, _, sides), delta = self.parts[p], series, self._each
         if part.counts[i:] and part.counts[i]:
-            lower, upper, estimate, error = _binomial(metric, *part.counts[i], sides, delta)
+            lower, upper, estimate, error = _binomial(metric, part.counts[i], sides, delta)
         else:
             game = self._game(p, i, terms)
             lower = ratio.lower_limit(game, delta) if sides[0] else 0.0
@@ -293,9 +293,10 @@ _OF_THE_ONLY = ("lower", "upper", "estimate")
 
 
 def _binomial(
-    metric: Metric, k: int, n: int, sides: tuple[bool, bool], delta: float
+    metric: Metric, counts: Sequence[int], sides: tuple[bool, bool], delta: float
 ) -> tuple[float, float, float | None, float]:
     """Given its denominator, the numerator is binomial. For F1 that is Jaccard's index, J."""
+    k, n = counts
     with double_precision():
         lower = float(bounds.clopper_pearson_lower(k, n, delta)) if sides[0] else 0.0
         upper = float(bounds.clopper_pearson(k, n, delta)) if sides[1] else 1.0

@@ -8,7 +8,7 @@ thing here does bear on soundness: `chances` keeps every possible unit's estimat
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -277,7 +277,11 @@ def plan(
             weight = n_units * (1 if is_calibrated else 0.05)
             prior = weight * np.r_[guide.prior, max((chance * cost).mean(), 1e-12)]
             worth = float(guide.worth * len(units.rows) / len(cost))
-            more = {"by_deviation": float(own[0]), "by_room": float(own[1]), "worth": worth}
+            more: dict[str, Any] = {
+                "by_deviation": float(own[0]),
+                "by_room": float(own[1]),
+                "worth": worth,
+            }
             found.append(replace(guide, prior=(*prior.tolist(),), gap=float(guide.gap), **more))
         return found
 
