@@ -26,6 +26,7 @@ TOGETHER = (
         "accuracy",
         "labels",
         "robust",
+        "any_metric",
         "demo",
         "votes",
         "regions",

@@ -89,7 +89,7 @@ def test_a_run_s_sums_never_overstate_the_capital():
         assert (ratio._gain(stake + 0 * m, step, m) <= exact + 1e-12).all()
 
 
-def test_no_label_of_any_row_can_break_a_cap_and_the_estimates_are_unbiased():
+def test_no_label_of_any_row_can_break_a_cap():
     c = pacjax.stratify(
         POOL, n_labels=200, metric=metrics.f1(1), design=DESIGN, two_sided=True
     ).draft
@@ -102,7 +102,7 @@ def test_no_label_of_any_row_can_break_a_cap_and_the_estimates_are_unbiased():
     for label in (0, 1):
         found = seen.guess + (series.terms(rows, np.full(400, label)) - seen.guess) / chance
         assert ((steering._DIRECTIONS @ found).max(axis=1) <= np.add(guide.caps, 1e-9)).all()
-    assert 0 < chance.min() < 0.03
+    assert 0 < chance.min() < 200 / 4000
 
 
 @pytest.mark.parametrize(

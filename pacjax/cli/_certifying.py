@@ -86,7 +86,7 @@ def _run(
         )
     if sheet is not None:
         saving.check()
-        c, reader = _second_step(forms, given, sheet, folder or sheet.parent)
+        c, reader = _second_step(name, forms, given, sheet, folder or sheet.parent)
     else:
         form = choose(name, forms, given)
         if all(form.plans):
@@ -198,7 +198,7 @@ def _ask_for_labels(
 
 
 def _second_step(
-    forms: Sequence[Form], given: dict[str, Any], sheet: Path, folder: Path
+    command: str, forms: Sequence[Form], given: dict[str, Any], sheet: Path, folder: Path
 ) -> tuple[Record, Reader]:
     """The certificate from a sheet that was filled in. Every choice is the first step's."""
     if plan_file(folder) is None:
@@ -207,7 +207,7 @@ def _second_step(
             "--plan"
         )
     plan, classes = load_plan(folder), given.pop("classes", None)
-    if (kind := kind_of(plan.draft)) not in (form.kind for form in forms):
+    if (kind := kind_of(plan.draft)) not in kinds(command):
         other = next(name for name in modules_by_command() if kind in kinds(name))
         raise ValueError(f"{folder} is another command's plan; finish it with pacjax {other}")
     roles = {name: one.role for form in forms for name, one in form.inputs.items()}
