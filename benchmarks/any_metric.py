@@ -162,8 +162,12 @@ def misses(runs: int = RUNS) -> dict[str, float]:
         options = {"groups": np.arange(600) // 3} if way == "groups" else {}
         pool, metric = Predictions(chance > 0.5, score), metrics.recall(1)
         plan = pacjax.stratify(pool, n_labels=60, metric=metric, seed=seed, **options)
-        looks = (20, 40, 60) if way == "stopping" else (60,)
-        return any(plan.certify(y[plan.rows[:n]]).lower > 0.75 for n in looks)
+        labels = np.full(len(plan.rows), np.nan)
+        for batch in plan.batches(20 if way == "stopping" else 60):
+            labels[batch] = y[plan.rows[batch]]
+            if plan.certify(labels).lower > 0.75:
+                return True
+        return False
 
     ways = "good", "useless", "reversed", "stopping", "groups"
     return {way: np.mean([is_missed(seed, way) for seed in range(runs)]) for way in ways}

@@ -138,18 +138,3 @@ def check_taken(index: Any, rows: np.ndarray, labels: Any) -> None:
             f"another index; take the labels with .iloc[rows], {_BY_POSITION}"
         )
     check_indexes(**{"the rows drawn": index[rows], "the labels": given})
-
-
-def check_first(index: Any, rows: np.ndarray, labels: Any) -> None:
-    """Refuse a part of the labels, if its pandas index shows that it is not the first part."""
-    if (given := index_of(labels)) is None:
-        return
-    own = [*given]
-    for names in (range(len(rows)), rows.tolist(), [] if index is None else index[rows]):
-        if own == [*names][: len(own)]:
-            return
-    if len(own) < len(rows):
-        raise ValueError(
-            "the labels' pandas index is not that of the plan's first rows; label those in their "
-            "order, since skipping the hard ones would void the bound"
-        )

@@ -27,6 +27,13 @@ TRUE_VALUES = VALUES + RANDOM.uniform(-1, 0.5, 6000)
 COSTS = np.array([[0, 1], [9, 0]])
 
 
+def first(plan, truth, count):
+    """The labels, with NaN for all but those of the first batch."""
+    labels, batch = np.full(len(plan.rows), np.nan), plan.batches(count)[0]
+    labels[batch] = truth[plan.rows[batch]]
+    return labels
+
+
 def not_passed(*given, **data):
     return {f.name: f.status for f in pacjax.check(*given, **data) if f.status != "passed"}
 
@@ -145,7 +152,7 @@ def test_whole_certificates_miss_at_most_delta_of_the_time(way):
         options |= {way: more[way]} if way in more else {}
         plan = pacjax.stratify(pool, metric=metrics.recall(1), **options)
         found = (
-            plan.certify(y[plan.rows[:n]]) for n in ((20, 40, 60) if way == "stopping" else [60])
+            plan.certify(first(plan, y, n)) for n in ((20, 40, 60) if way == "stopping" else [60])
         )
         return any(not one.lower <= 0.75 <= one.upper for c in found for one in c.limits)
 
@@ -154,14 +161,18 @@ def test_whole_certificates_miss_at_most_delta_of_the_time(way):
 
 def test_batches_say_whether_to_go_on_and_refuse_a_skipped_row():
     plan = pacjax.stratify(POOL, n_labels=300, metric=metrics.precision(1), design=DESIGN)
-    labels, truth = TRUTH[plan.rows].astype(float), TRUTH[POOL.classes == 1].mean()
-    c = plan.certify(labels[:100])
+    labels, truth = first(plan, TRUTH, 100), TRUTH[POOL.classes == 1].mean()
+    c = plan.certify(labels)
     assert [c.advice(truth + by) for by in (-0.35, -0.08, 0.15)] == ["stop", "go on", "give up"]
-    assert c == plan.certify(np.where(np.arange(len(labels)) < 100, labels, np.nan))
-    with pytest.raises(ValueError, match="index 3 has no label, but a later"):
-        plan.certify(np.where(np.arange(len(labels)) == 3, np.nan, labels))
-    with pytest.raises(ValueError, match="skipping the hard ones"):
-        plan.certify(pd.Series(labels).drop(3))
+    # Labels that are taken by a mask are in the right order too.
+    assert (np.diff(plan.rows) > 0).all()
+    with pytest.raises(ValueError, match="has no target 90"):
+        c.advice(90)
+    with pytest.raises(ValueError, match="one for each row"):
+        plan.certify(TRUTH[plan.rows][1:])
+    labels[skipped := plan.batches(1)[3]] = np.nan
+    with pytest.raises(ValueError, match=f"index {skipped[0]} has no label, but a later"):
+        plan.certify(labels)
 
 
 def test_groups_weigh_the_same_unless_their_largest_size_is_stated():
@@ -229,6 +240,8 @@ def test_a_threshold_meets_its_target_and_gives_away_little(name):
         True,
     )
     assert pacjax.check(c, scores, labels=draws < scores).complete
+    with pytest.raises(ValueError, match="bare probabilities"):
+        pacjax.certify_predictions(SAID, Y, metric=metric(1).meeting(0.8), **options)
 
 
 @pytest.mark.parametrize(
@@ -242,6 +255,9 @@ def test_a_threshold_meets_its_target_and_gives_away_little(name):
         (VALUES, Y, metrics.recall(1), "probabilities of class 1"),
         (SAID, Y + 1, metrics.recall(1), "never predicts the label 2"),
         (SAID, Y, metrics.recall(1).meeting(90), "has no target 90"),
+        (np.round(100 * P), Y, metrics.false_positive_rate(1), "if those are scores"),
+        (np.where(Y, np.nan, P > 0.5), Y, metrics.cost(COSTS), "a blank prediction"),
+        (P, Y, [metrics.custom(np.subtract, -1, 1), metrics.recall(1)], "give it alone"),
         (SAID, Y, "recall", "pacjax.metrics.precision"),
     ],
 )

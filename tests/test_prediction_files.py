@@ -250,7 +250,7 @@ def test_two_models_must_have_the_same_rows():
 def planned(classes=("cat", "dog"), folder="plan"):
     """The models disagree on the first, third and fourth rows, so all three are drawn."""
     old, new = (np.array(classes)[picks] for picks in ([0, 0, 1, 1, -1], [1, 0, 0, 0, -1]))
-    plan = pacjax.compare(pacjax.Predictions(old), pacjax.Predictions(new), n_labels=9)
+    plan = pacjax.compare(pacjax.Predictions(old), pacjax.Predictions(new), n_labels=9, seed=19)
     save_plan(plan, folder)
     return plan
 
@@ -296,7 +296,7 @@ def test_a_sheet_in_any_order_gives_each_row_its_label(classes, typed, listed, e
 @pytest.mark.parametrize(
     ("rows", "labels", "cause"),
     [
-        ((1, 3, 4), (0, "", 1), "line 3: the label is empty"),
+        ((1, 3, 4), (0, "", 1), "line 3 has no label"),
         ((1, 3, 4), (0, "?", 1), "missing value"),
         ((1, 3, 4), (0, 11, 1), "'11' is not one of the classes"),
         ((1, 3, 4), (0, "cat", 1), "--classes"),

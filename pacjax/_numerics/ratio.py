@@ -127,8 +127,8 @@ def upper_limit(game: Game, delta: float) -> float:
         stakes = np.minimum(stakes / np.sqrt(np.maximum(variance, 1e-16)), _MOST_LOST / cap)
         capital += _gain(stakes, step, m)
         seen += added
-        if not (stands := np.exp(capital.clip(max=1)).sum(axis=0) < 1 + 1e-7).all():
-            m, capital = m[stands], capital[:, stands]
+        if (won := np.exp(capital.clip(max=1)).sum(axis=0) >= 1 + 1e-7).any():
+            m, capital = m[~won], capital[:, ~won]
     return (round(m[-1] * size) + 1 if len(m) else least) / size
 
 

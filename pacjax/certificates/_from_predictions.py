@@ -132,8 +132,8 @@ def certify_predictions(
         slices: For each row a class, such as its site. Each slice gets limits on both sides.
         largest_group: A size that no group exceeds. With it each row weighs the same, and without
             it each group.
-        choose_threshold: For a precision with a target, find the threshold on the class's
-            probability that meets it with the most recall; or the reverse.
+        choose_threshold: For a precision with a target, find the threshold that meets it with the
+            most recall; or the reverse. The predictions must be bare probabilities of class 1.
         two_sided: Bound each metric from both sides.
         seed: Sets the order of any bets. By default it is a fresh one, which is recorded.
 

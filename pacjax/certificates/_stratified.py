@@ -271,6 +271,7 @@ def stratify(
     options |= {"delta": delta, "seed": base.check_seed(seed)}
     is_plain = groups is None and slices is None and largest_group is None
     is_the_error_rate = is_plain and metric in (metrics.error_rate(), [metrics.error_rate()])
+    is_the_error_rate &= isinstance(pool, Predictions) and not base.are_values(pool)
     if (is_plain and metric is None) or (is_the_error_rate and design is None):
         return _by_two_strata(pool, **options)
     given = {"pool": pool, "groups": groups, "slices": slices}

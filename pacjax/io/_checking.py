@@ -156,9 +156,9 @@ def _sheet(c: Record, path: Path | None) -> Finding:
     if path is None or (plan := plan_of(c)) is None:
         return Finding("sheet", "unchecked", "It is absent, so the record's labels are trusted.")
     counted, entry = [*plan._labels()], c.source["files"]["sheet"]
-    if read_bytes(path) != bare_sheet(plan.rows, counted):
+    if read_bytes(path) != bare_sheet(plan._queue, counted):
         try:
-            shown = shown_on_the_sheet(c, plan.rows)
+            shown = shown_on_the_sheet(c, plan._queue)
             labels = read_labels(path, plan, shown, entry.get("classes"))[0].tolist()
         except ValueError as error:
             # It may be in a code that the record does not give.
@@ -166,7 +166,7 @@ def _sheet(c: Record, path: Path | None) -> Finding:
             return Finding("sheet", "unchecked" if is_open else "failed", f"{error}.")
         if len(labels) < len(counted):
             return Finding("sheet", "failed", f"{path} has fewer labels than were counted.")
-        for row, label, own in zip(plan.rows + 1, labels, counted, strict=False):
+        for row, label, own in zip(plan._queue + 1, labels, counted, strict=False):
             if label != own:
                 detail = f"{path} has the label {label!r} for row {row}"
                 return Finding("sheet", "failed", f"{detail}, but the certificate counts {own!r}.")

@@ -217,5 +217,5 @@ def extracts(c: Record) -> dict[str, Packed]:
     if not any(one.made_by for one in kind_of(c).inputs(c)):
         _confirm(c, given, objects)
     if "sheet" in paths and (plan := plan_of(c)):
-        found["sheet"] = pack("sheet", SHEET, bare_sheet(plan.rows, plan._labels()))
+        found["sheet"] = pack("sheet", SHEET, bare_sheet(plan._queue, plan._labels()))
     return found | {role: copy_file(role, path) for role, path in whole.items()}

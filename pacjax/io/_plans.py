@@ -28,15 +28,15 @@ def plan_file(folder: Path) -> Path | None:
 
 def _code(plan: Plan) -> str:
     """It tells apart the sheets of two pools, from which the same row numbers can be drawn."""
-    drawn = json.dumps([plan.draft.hashes, plan.rows.tolist()], sort_keys=True)
+    drawn = json.dumps([plan.draft.hashes, plan._queue.tolist()], sort_keys=True)
     # With a letter in front, no spreadsheet takes it for a number.
     return "x" + hashlib.sha256(drawn.encode()).hexdigest()[:8]
 
 
 def write_plan(plan: Plan, folder: Path, pool: Rows | None) -> None:
-    waiting = {"waiting": True, "shown": shown_of(plan.rows, pool)}
+    waiting = {"waiting": True, "shown": shown_of(plan._queue, pool)}
     record = seal(with_paths(plan.draft, folder).to_dict() | waiting)
-    sheet = blank_sheet(plan.rows, pool, _code(plan))
+    sheet = blank_sheet(plan._queue, pool, _code(plan))
     write_folder(folder, {PLAN: record, SHEET: sheet} | own_files(plan.draft))
 
 
@@ -123,10 +123,12 @@ def finish(
     """
     reader = _files_now(plan.draft, folder, given)
     shown = read_record(plan_file(folder) or folder).get("shown")
-    shown = shown or shown_on_the_sheet(reader.behind(plan.draft), plan.rows)
+    shown = shown or shown_on_the_sheet(reader.behind(plan.draft), plan._queue)
     labels, known, notes = read_labels(sheet, plan, shown, classes, _code(plan))
-    rest: list = [None] * (len(plan.rows) - len(labels))
-    c = plan.certify([*labels.tolist(), *rest] if rest else labels, names=known)
+    if plan._in_batches:
+        c = plan._certify_first(len(labels), labels, known)
+    else:
+        c = plan.certify(labels, names=known)
     if not reader.files:
         return c, notes
     reader.record("sheet", sheet, sha256_of(sheet), notes)
@@ -145,7 +147,7 @@ def read_labels(
         classes: From --classes: any that the plan does not know of. If its classes are numbers,
             these may instead be all their names, in order from 0.
     """
-    cells, place, values = read_sheet(sheet, plan.rows, shown, notes := list[str](), code)
+    cells, place, values = read_sheet(sheet, plan._queue, shown, notes := list[str](), code)
     if plan._in_batches:
         cells = cells[: without_the_unlabelled(cells, place)]
     if not plan._classes()[0]:

@@ -244,7 +244,7 @@ class Reader:
             headings,
             self._classes,
             labelled=bool(one.labelled),
-            scored=one.scored or bool(given("choose_threshold")),
+            scored=one.scored,
             independent=one.counted and not given("group"),
             others=others,
             numbers=any(metric.label_span for metric in listed) or None if listed else False,

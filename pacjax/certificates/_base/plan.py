@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, require
-from pacjax._frames import check_first, check_taken
+from pacjax._frames import check_taken
 from pacjax._random import stream
 from pacjax.certificates._base.classes import GAPS, Class, as_classes, require_names
 from pacjax.certificates._base.predictions import as_labels
@@ -61,7 +61,7 @@ class PoolRecord(Record):
 
     @property
     def _in_batches(self) -> bool:
-        """Whether `rows` are in an order to label them in, and the first so many will do."""
+        """Whether `rows` are in a random order, and the labels of the first so many will do."""
         return False
 
 
@@ -121,8 +121,26 @@ class Plan(Generic[Certified]):
 
     @property
     def rows(self) -> np.ndarray:
-        """The rows of the pool to label, by position from 0, in the order of their labels."""
+        """The rows of the pool to label, by position from 0 and in order."""
+        return np.sort(self._queue)
+
+    @property
+    def _queue(self) -> np.ndarray:
+        """The same as the record has them, which is the order to label them in."""
         return np.array(self._record.rows, np.int64)
+
+    def batches(self, size: int) -> list[np.ndarray]:
+        """Places among `rows`, so many at a time, in the order in which to label them.
+
+        Raises:
+            ValueError: If the plan needs every label.
+        """
+        if not self._in_batches:
+            raise ValueError(
+                "this plan needs every label; for batches, give a metric with a target"
+            )
+        places, size = self.rows.searchsorted(self._queue), check_budget(size, "size")
+        return np.split(places, range(size, len(places), size))
 
     @property
     def worth(self) -> int:
@@ -156,27 +174,22 @@ class Plan(Generic[Certified]):
         """The certificate, given the true class of each of `rows`, in their order.
 
         Args:
-            labels: Whole numbers or names, as the predictions were. None may be left out. After
-                `compare`, the last so many may be None or NaN, for rows that are not labelled yet.
+            labels: Whole numbers or names, as the predictions were. None may be left out, but
+                None or NaN may stand for those of later `batches`.
             names: Any further classes, that no model predicted and the predictions did not list.
 
         Raises:
             AssumptionRejectedError: After `screen`, if the labels contradict `risk_inside`.
         """
-        rows, given = self.rows, cast(Any, labels)
-        if self._in_batches and np.ndim(given) == 1 and len(given) and self._takes(len(given)):
-            rows = rows[: without_the_unlabelled(given, "the row at index {}".format)]
-            labels = getattr(given, "iloc", given)[: len(rows)]
-            check_first(self._index, self.rows, labels)
-        check_taken(self._index, rows, labels)
+        check_taken(self._index, self.rows, labels)
+        if self._in_batches and np.shape(cast(Any, labels))[:1] == self.rows.shape != (0,):
+            places = self.rows.searchsorted(self._queue)
+            labels = np.asarray(labels, object).reshape(len(places), -1)[places].squeeze(1).tolist()
+            n = without_the_unlabelled(labels, lambda turn: f"the row at index {places[turn]}")
+            require_names("the labels", labels[:n], self._classes()[0] or None)
+            return self._certify_first(n, labels[:n], names)
         require_names("the labels", labels, self._classes()[0] or None)
-        if self._in_batches and len(rows) < len(self.rows):
-            return self._certify_first(len(rows), labels, names)
         return self._certify(labels, names)
-
-    def _takes(self, count: int) -> bool:
-        """Whether a list of this length is meant for the first rows, and has not lost some."""
-        return count == len(self.rows)
 
     def _certify(self, labels: Any, names: Sequence[Class]) -> Certified:
         return self._certify_first(len(self.rows), labels, names)

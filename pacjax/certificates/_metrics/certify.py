@@ -49,13 +49,11 @@ def _listed(metric: Metrics) -> tuple[Metric, ...]:
 def _check_metric(metric: Metric, c: MetricCertificate, rows: Rows) -> None:
     if c.compared and metric.name in ("share", "mean"):
         raise ValueError(f"the {metric} is the same for any model, so there is nothing to compare")
-    low, high = metric.span
-    low, high = (low - high, high - low) if c.compared else (low, high)
-    for end in (end for end in (metric.at_least, metric.at_most) if end is not None):
-        if not low <= end <= high:
-            raise ValueError(
-                f"the {metric} lies from {low:g} to {high:g}, so has no target {end:g}"
-            )
+    c._check_target(metric)
+    if metric.name in ("cost", "false-positive-rate") and not all(
+        base.has_class(said).all() for said in (rows.said, rows.old)
+    ):
+        raise ValueError(f"a blank prediction has no {metric}; give the class that it counts as")
     if metric.of_class is None:
         return
     is_predicted = all((said == metric.of_class).any() for said in (rows.said, rows.old))
@@ -81,7 +79,12 @@ def _draft(metric: Metrics, given: dict[str, Any], **fields: Any) -> tuple[Metri
     given = {role: said.get(role) or base.as_column(role, given[role]) for role in given}
     are_values = any(map(base.are_values, said.values()))
     on_numbers = any(one.label_span for one in listed)
-    on_numbers |= are_values and all(one.name == "custom" for one in listed)
+    if are_values and not on_numbers and any(one.name == "custom" for one in listed):
+        if listed[1:]:
+            raise ValueError(
+                "your function takes numbers, and these metrics classes; give it alone"
+            )
+        on_numbers = True
     known: dict[str, Any] = {"classes": (), "all_classes": False}
     if not on_numbers:
         known = base.known_classes(*map(counting.as_classifier, said.values()))
@@ -96,7 +99,7 @@ def _draft(metric: Metrics, given: dict[str, Any], **fields: Any) -> tuple[Metri
         n_pool=0,
         labelled="labels" in given,
         compared="old" in given,
-        scored=are_values or "pool" in given or fields.get("searched", False),
+        scored=are_values or "pool" in given,
         grouped="groups" in given,
         sliced="slices" in given,
         warnings=base.announce(base.delta_warnings(delta)),
@@ -119,8 +122,7 @@ def _labels(c: MetricCertificate, labels: Any, n: int) -> np.ndarray:
         return base.as_values(labels, n)
     base.require_names("the labels", labels, c.classes)
     found = base.as_labels(labels, n, c.classes, c.all_classes)
-    # A misspelt label would be of no class, which can raise a recall.
-    base.refuse_strangers(np.unique(found).tolist(), c.classes, "the model never predicts")
+    c._check_classes(found)
     return found
 
 
@@ -131,7 +133,9 @@ def count(c: MetricCertificate, given: base.Given, _: Progress = silent) -> Metr
     labels = _labels(c, given["labels"], len(pool.rows.said))
     if not all(metric._is_computable for metric in c.metrics):
         return c
-    return (with_a_threshold if c.searched else counting.with_every_label)(c, pool, labels)
+    if c.searched:
+        return with_a_threshold(c, given["predictions"], labels == 1)
+    return counting.with_every_label(c, pool, labels)
 
 
 def certify_metrics(metric: Metrics, given: dict[str, Any], **fields: Any) -> MetricCertificate:

@@ -118,9 +118,11 @@ class MetricCertificate(base.PoolRecord):
         if claims[_MOST_STATED:]:
             claims = [f"all {len(claims)} of its limits hold", f"among which {claims[0]}"]
         setting = "for the new model less the old one, " * self.compared
-        setting += "with each group weighing the same, " * (self.grouped and not self.largest_group)
+        setting += "with each row weighing one over its group's size, " * (
+            self.grouped and not self.largest_group
+        )
         if self.searched:
-            setting += f"if a score of at least {self.threshold:.15g} predicts the class, "
+            setting += f"if a probability of at least {self.threshold!r} predicts class 1, "
         last = claims.pop()
         listed = f"{', '.join(claims)}, and {last}" if claims else last
         return f"With {confidence_level(self.delta)}, {setting}{listed}."
@@ -159,12 +161,31 @@ class MetricCertificate(base.PoolRecord):
         for one in self.limits:
             own = one.metric
             if target is not None and own.at_least is own.at_most is None:
-                own = own.meeting(target)
+                self._check_target(own := own.meeting(target))
             ends = ("least", own.at_least, 1, one.lower), ("most", own.at_most, -1, one.upper)
             for word, end, sign, limit in ends:
                 if end is not None:
                     margin = math.inf if one.estimate is None else sign * (one.estimate - end)
                     yield one, f"at {word} {end:.15g}", margin, sign * (limit - end) >= 0
+
+    def _check_target(self, metric: Metric) -> None:
+        low, high = metric.span
+        low, high = (low - high, high - low) if self.compared else (low, high)
+        for end in (metric.at_least, metric.at_most):
+            if end is not None and not low <= end <= high:
+                raise ValueError(
+                    f"the {metric} is from {low:g} to {high:g}, so has no target {end:g}"
+                )
+
+    def _check_classes(self, labels: Any) -> None:
+        """Unlike an error rate, these metrics can gain from a label that is not what was meant."""
+        found = np.unique(labels).tolist()
+        base.refuse_strangers(found, self.classes, "the model never predicts")
+        if found == [0, 1] and len(self.classes) > 3 and not self.all_classes and len(labels) >= 30:
+            raise ValueError(
+                f"the labels are 0 and 1, but the predictions take {len(self.classes)} values; if "
+                "those are scores, scale them to lie from 0 to 1, or else list the classes"
+            )
 
     def _in_words(self, one: Limit) -> str:
         words = f"at least {rounded(one.lower, up=False)}", f"at most {rounded(one.upper, up=True)}"
@@ -202,6 +223,8 @@ class MetricCertificate(base.PoolRecord):
         return not self.classes
 
     def _counted_labels(self, labels: Any, n: int) -> np.ndarray:
+        if not all(metric._is_computable for metric in self.metrics):
+            raise ValueError("a saved plan does not keep your function; in Python, give function=")
         return base.as_values(labels, n) if self._on_numbers else super()._counted_labels(labels, n)
 
     @property
@@ -209,7 +232,7 @@ class MetricCertificate(base.PoolRecord):
         return True
 
     def _outlook(self) -> tuple[int, str]:
-        n, stop = len(self.rows), "Label them in their order; you may stop at any point."
+        n, stop = len(self.rows), "You may label them in batches, and stop at any point."
         if self.planned_on != "labels" or not all(part.guides for part in self.parts):
             return n, (
                 f"There are {n:,} rows to label. With no design labels to go by, the plan cannot "
@@ -223,10 +246,8 @@ class MetricCertificate(base.PoolRecord):
         )
 
     def _label_warnings(self) -> list[str]:
-        if self._on_numbers:
-            return []
-        labels: Any = self.labels
-        base.refuse_strangers(labels, self.classes, "the model never predicts")
+        if not self._on_numbers:
+            self._check_classes(self.labels)
         return []
 
     def _conclude(self) -> Self:
@@ -337,12 +358,12 @@ def _assumptions(c: MetricCertificate) -> Iterator[str]:
     if c.largest_group:
         yield f"No group that could ever be drawn has more than {c.largest_group:,} rows."
     if len(c.labels) < len(c.rows):
-        yield f"The labels are those of the plan's first {len(c.labels):,} rows, with none skipped."
+        yield f"Labelling stopped after {len(c.labels):,} rows, in the plan's order."
 
 
 @dataclass(frozen=True, eq=False)
 class MetricPlan(base.Plan[MetricCertificate]):
-    """The rows of a pool to label, in the order in which to label them."""
+    """The rows of a pool to label, all at once or in `batches`."""
 
     def certify(
         self,
@@ -351,20 +372,15 @@ class MetricPlan(base.Plan[MetricCertificate]):
         names: Sequence[Class] = (),
         function: Any = None,
     ) -> MetricCertificate:
-        """The certificate from the labels of `rows`, or of as many of the first as you have.
+        """The certificate from the labels of `rows`, or of as many `batches` as you have.
 
         You may look as often as you like, and stop when `advice` says so.
 
         Args:
-            labels: In the order of `rows`. None may be skipped.
+            labels: One for each of `rows`, with None or NaN for those of later batches.
             names: Any further classes, that no model predicted and the predictions did not list.
             function: That of a custom metric, if the plan was saved and opened again.
         """
         metrics = [m._with(_function=function) if function else m for m in self.draft.metrics]
-        if not all(metric._is_computable for metric in metrics):
-            raise ValueError("a saved plan does not keep your function; give it as function=")
         plan = replace(self, draft=replace(self.draft, metrics=(*metrics,)))
         return base.Plan.certify(plan, labels, names=names)
-
-    def _takes(self, count: int) -> bool:
-        return count <= len(self.rows)

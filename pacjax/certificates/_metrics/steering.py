@@ -262,8 +262,8 @@ def plan(
     # A little is overspent, since labels that are left over cost more than rows that are.
     rate = (budget + math.sqrt(budget)) / n_units
 
-    def attempt(lean: float) -> list[Guide]:
-        factors = np.array([[lean, 1]]) / means
+    def attempt(lean: float, shares: np.ndarray) -> list[Guide]:
+        factors = np.outer(shares, [lean, 1]) / means
         shape = (factors[..., None] * wishes).max(axis=(0, 1))
 
         def excess(log_scale: float) -> float:
@@ -285,5 +285,12 @@ def plan(
             found.append(replace(guide, prior=(*prior.tolist(),), gap=float(guide.gap), **more))
         return found
 
-    tried = map(attempt, _LEANS if is_calibrated else [_LEAN_WITHOUT_LABELS])
-    return (*min(tried, key=lambda found: sum(math.log(guide.gap) for guide in found)),)
+    # Of several series, the one with the widest gap gets the most labels.
+    shares = np.ones(len(series))
+    for _ in range(3 if series[1:] else 0):
+        gaps = [guide.gap for guide in attempt(_LEAN_WITHOUT_LABELS, shares)]
+        shares = np.sqrt(shares * np.divide(gaps, max(gaps)))
+    tried = (
+        attempt(lean, shares) for lean in (_LEANS if is_calibrated else [_LEAN_WITHOUT_LABELS])
+    )
+    return (*min(tried, key=lambda found: sum(guide.gap for guide in found)),)

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from pacjax.certificates import _base as base
-from pacjax.certificates._metrics.counting import Pool
 from pacjax.certificates._metrics.record import MetricCertificate, Part
 
 # Precision need not fall with the threshold, so its order comes from rows that are not counted.
@@ -22,10 +21,10 @@ class NoThresholdError(base.RejectionError, ValueError):
 
 
 def _between(scores: np.ndarray) -> np.ndarray:
-    """One under each different score, from the top, and not so near that rounding counts."""
-    levels = np.r_[0, np.unique(scores.round(12))]
-    found = levels[:-1] + 0.381966 * np.diff(levels)
-    return found.round(14)[::-1]
+    """One under each different score, from the top."""
+    levels = np.r_[0, np.unique(scores)]
+    # Past the middle, so that in float32 it rounds up to the score, and not down to the next.
+    return (levels[:-1] + 0.618034 * np.diff(levels))[::-1]
 
 
 def _counts(scores: np.ndarray, true: np.ndarray, thresholds: np.ndarray) -> list[np.ndarray]:
@@ -33,7 +32,9 @@ def _counts(scores: np.ndarray, true: np.ndarray, thresholds: np.ndarray) -> lis
     return [len(own) - np.sort(own).searchsorted(thresholds) for own in (scores[true], scores)]
 
 
-def with_a_threshold(c: MetricCertificate, pool: Pool, labels: np.ndarray) -> MetricCertificate:
+def with_a_threshold(
+    c: MetricCertificate, said: base.Predictions, true: np.ndarray
+) -> MetricCertificate:
     metric, *others = c.metrics
     is_plain = not (others or c.grouped or c.sliced or c.two_sided or metric.at_most is not None)
     if not (is_plain and metric.name in ("precision", "recall") and 0 < (metric.at_least or 0) < 1):
@@ -41,14 +42,13 @@ def with_a_threshold(c: MetricCertificate, pool: Pool, labels: np.ndarray) -> Me
             "a threshold is chosen for one precision or recall with a target, such as "
             "precision:spam@0.9, and with no groups or slices"
         )
-    said, confidence, _ = pool.rows
-    if len(c.classes) != 2 or not 0 < confidence.max() <= 1 or confidence.min() < 0:
-        raise ValueError("a threshold needs two classes, and the probabilities of them")
-    scores, true = (
-        np.where(said == metric.of_class, confidence, 1 - confidence),
-        labels == metric.of_class,
-    )
-    scores, aside = np.where(base.has_class(said), scores, 0), np.zeros(len(true), bool)
+    # A class and its confidence do not show the probability, if the model has its own threshold.
+    if not base.are_values(said) or metric.of_class != 1:
+        raise ValueError(
+            "a threshold is for class 1 of the labels 0 and 1, and needs its bare probabilities as "
+            "the predictions: an array of them, or their column as --prediction-column"
+        )
+    scores, aside = base.values_of(said), np.zeros(len(true), bool)
     if metric.name == "precision":
         aside[
             base.draw_rows(~aside, int(_SHARE_SET_ASIDE * len(true)), c.seed, "rows to plan on")
@@ -70,4 +70,4 @@ def with_a_threshold(c: MetricCertificate, pool: Pool, labels: np.ndarray) -> Me
         )
     counts = ((int(k[last]), int(n[last])),)
     part = Part(None, int((~aside).sum()), int(aside.sum()), steps=((),), counts=counts)
-    return replace(c, n_pool=len(labels), threshold=float(thresholds[last]), parts=(part,))
+    return replace(c, n_pool=len(true), threshold=float(thresholds[last]), parts=(part,))
