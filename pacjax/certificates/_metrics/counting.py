@@ -1,5 +1,6 @@
 """From a pool's rows to each part's steps, and the rows to label. A check repeats all of this."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from pacjax.certificates._metrics import steering
 from pacjax.certificates._metrics.record import MetricCertificate, Part
 from pacjax.certificates._metrics.steering import NO_GUIDE, Rows, Units
 
-_MOST_SLICES = 100
+_MOST_SLICES, _BLOCK = 100, 2**15
 # Rows that are all labelled are bet on in so many steps.
 _STEPS = 1000
 
@@ -114,27 +115,37 @@ def _columns(steps: np.ndarray) -> tuple[tuple[float, ...], ...]:
     return (*map(tuple, steps.T.tolist()),)
 
 
+def _guesses(c: MetricCertificate, part: Part, rows: Rows, units: Units) -> Iterator[tuple]:
+    """For a block of units at a time: the open rows, the chances, and each series' two guesses."""
+    guides = part.guides or [NO_GUIDE] * len(c._series)
+    starts = units.unit.searchsorted(np.arange(0, units.unit[-1] + 1 + _BLOCK, _BLOCK))
+    for start, stop in itertools.pairwise(starts):
+        own, unit, weight = (column[start:stop] for column in units)
+        block, some = Units(own, unit - unit[0], weight), rows.select(own)
+        is_open, pairs = steering.open_rows(c._series, some), zip(c._series, guides, strict=True)
+        views = [steering.view(series, guide, some, is_open, block) for series, guide in pairs]
+        chance = steering.chances(guides, views) if part.guides else np.ones(block.unit[-1] + 1)
+        yield is_open, chance, np.array([(seen.guess, seen.of_open_rows) for seen in views])
+
+
 def _draw(
     c: MetricCertificate, part: Part, rows: Rows, units: Units, coins: np.ndarray
 ) -> tuple[Part, np.ndarray, np.ndarray, np.ndarray]:
     """The part with its steps, and its rows to label with each one's step and factor."""
     units = thin(c, rows, units, most_in_a_group(part))
-    rows, guides = rows.select(units.rows), part.guides or [NO_GUIDE] * len(c._series)
-    is_open = steering.open_rows(c._series, rows)
-    pairs = zip(c._series, guides, strict=True)
-    views = [steering.view(series, guide, rows, is_open, units) for series, guide in pairs]
+    blocks = zip(*_guesses(c, part, rows, units), strict=True)
+    is_open, chance, guesses = (np.concatenate(block, axis=-1) for block in blocks)
     cost = np.bincount(units.unit, is_open)
-    chance = steering.chances(guides, views) if part.guides else np.ones(len(cost))
     drawn = np.flatnonzero((coins[: len(cost)] < chance) & (cost > 0))
     fits = cost[drawn].cumsum() <= part.budget
     drawn, end = drawn[fits], len(cost) if fits.all() else drawn[fits][-1] + 1
     cuts, factor = ratio.cut(len(cost), drawn, end), np.zeros(len(cost))
     factor[drawn] = 1 / chance[drawn]
     steps = []
-    for seen in views:
-        last = seen.guess[:, cuts] - factor[cuts][None] * seen.of_open_rows[:, cuts]
+    for guess, of_open_rows in guesses:
+        last = guess[:, cuts] - factor[cuts][None] * of_open_rows[:, cuts]
         spent = cost[cuts] * (factor[cuts] > 0)
-        steps.append(_columns(np.c_[ratio.runs(seen.guess, cuts), last.T, spent]))
+        steps.append(_columns(np.c_[ratio.runs(guess, cuts), last.T, spent]))
     wanted = is_open & (factor[units.unit] > 0)
     unit = units.unit[wanted]
     part = replace(part, n_units=len(cost), steps=(*steps,))
@@ -147,6 +158,8 @@ def with_the_pool(c: MetricCertificate, pool: Pool, shuffled: list[Units]) -> Me
         raise ValueError("its slices are not those that were planned")
     coins, parts, drawn = stream(c.seed, "rows to label"), [], []
     for p, (part, units) in enumerate(zip(c.parts, shuffled, strict=True)):
+        if not 0 <= part.n_set_aside <= units.unit[-1] or min(part.budget, part.n_units) < 1:
+            raise ValueError("its sizes do not fit the plan")
         units = split(units, part.n_set_aside)[1]
         part, rows, steps, weights = _draw(
             c, part, pool.rows, units, uniform(coins, units.unit.shape)
