@@ -283,6 +283,11 @@ def test_a_sweep_of_names_and_several_outputs_opens_whole():
 THIRD = SAVED / "0.3.0"
 
 
+def limits(record):
+    lower = [one["lower"] for one in record.get("limits", ())]
+    return [record["risk_upper"], record.get("difference_upper", 1), *lower]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(THIRD.glob("*/bundle")), ids=lambda path: path.parent.name)
 def test_a_bundle_of_used_columns_opens_whole_and_passes(path, run):
@@ -293,9 +298,13 @@ def test_a_bundle_of_used_columns_opens_whole_and_passes(path, run):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "plan", "result"),
-    [("robust", "robust_plan", "robust"), ("certify", "waiting", "screened")],
+    [
+        ("robust", "robust_plan", "robust"),
+        ("certify", "waiting", "screened"),
+        ("stratify", "metric_plan", "metrics"),
+        ("compare", "compare_plan", "compared"),
+    ],
 )
 def test_a_plan_with_its_shown_inputs_can_be_finished(command, plan, result, run):
     found, old = run(f"{command} --labels {THIRD / plan}/labels.csv --json"), stated(THIRD / result)
-    for key in {"risk_upper", "upper", "difference_upper"} & old.keys():
-        assert json.loads(found[1])[key] == pytest.approx(old[key], rel=1e-9)
+    assert limits(json.loads(found[1])) == pytest.approx(limits(old), rel=1e-9)

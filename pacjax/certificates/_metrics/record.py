@@ -116,7 +116,7 @@ class MetricCertificate(base.PoolRecord):
     def __str__(self) -> str:
         claims = [f"the {one.name} is {self._in_words(one)}" for one in self.limits]
         if claims[_MOST_STATED:]:
-            claims = [f"all {len(claims)} of its limits hold", f"among which {claims[0]}"]
+            claims = [claims[0], f"{len(claims) - 1} other limits hold"]
         setting = "for the new model less the old one, " * self.compared
         setting += "with each row weighing one over its group's size, " * (
             self.grouped and not self.largest_group

@@ -57,7 +57,7 @@ def _draw(c: MetricCertificate, axes: Any) -> None:
         axes.plot(np.nan if one.estimate is None else one.estimate, place, "o", color="k", ms=4)
         ends = [end for end in (one.metric.at_least, one.metric.at_most) if end is not None]
         axes.plot(ends, [place] * len(ends), "x", color="C3")
-    axes.set_yticks(range(len(shown)), [one.name[-50:] for one in shown], parse_math=False)
+    axes.set_yticks(range(len(shown)), [one.name[:70] for one in shown], parse_math=False)
     axes.set_ylim(len(shown) - 0.4, -0.6)
 
 
