@@ -17,7 +17,7 @@ from pacjax.certificates import Predictions
 from pacjax.certificates.internal import as_predictions
 from pacjax.io._data.ambiguity import AmbiguousError
 from pacjax.io._data.arrays import Archive
-from pacjax.io._data.classes import Classes
+from pacjax.io._data.classes import Classes, spelling
 from pacjax.io._data.formats import read_table
 from pacjax.io._data.headers import header_by_name
 from pacjax.io._data.headings import (
@@ -124,7 +124,7 @@ def _filled(table: Table, column: int) -> np.ndarray:
     if "" in (cells := table.texts(column)):
         raise ValueError(f"{table.place(column, cells.index(''))}: the cell is empty; fill it in")
     table.check_heading(column, cells)
-    return np.array(cells, object)
+    return np.array([*map(spelling, cells)], object)
 
 
 def _read_numbers(table: Table, roles: Roles, independent: bool, notes: list[str]) -> Contents:
