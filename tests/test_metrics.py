@@ -214,6 +214,16 @@ def test_a_difference_of_two_models(name):
     assert (c.lower < new - old < c.upper, c.lower * c.upper > 0) == (True, True)
 
 
+def test_a_comparison_s_first_batch_is_bet_on_in_its_own_order():
+    old, new = Predictions(P > 0.5), Predictions(P > 0.2)
+    plan = pacjax.compare(old, new, n_labels=200)
+    c, rows = plan.certify(first(plan, Y, 80)), plan.rows[plan.batches(80)[0]]
+    assert (c.n, c.worse, c.labels) == (80, 80 - Y[rows].sum(), tuple(Y[np.sort(rows)]))
+    steps = c._game(1.0 - 2 * np.array(c.labels)).steps
+    assert steps[steps[:, 8] == 1, 6].tolist() == (1 - Y[rows]).tolist()
+    assert not_passed(c, (old, new)) == {"labels": "unchecked"}
+
+
 def test_a_comparison_with_no_disagreement_is_nearly_clopper_pearson_s():
     upper = pacjax.compare(SAID, SAID, n_labels=10).certify([]).upper
     assert 1 <= upper / (1 - 0.05 ** (1 / 6000)) < 1.25

@@ -273,7 +273,7 @@ def test_labels_that_are_numbered_another_way_are_refused(classes, label):
     ):
         with pytest.raises(ValueError, match=f"predicts the label {label};"):
             plan.certify([1, label])
-        assert {*plan.certify([1, label], names=[label]).labels} == {1, label}
+        assert plan.certify([1, label], names=[label]).labels == (1, label)
 
 
 @pytest.mark.parametrize("names", [[-1, 0, 1], ["Cat", "cat", "dog"]])

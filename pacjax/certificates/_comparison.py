@@ -53,7 +53,8 @@ class ModelComparison(base.PoolRecord):
         better: Those at which only the new one is.
         old_picks: The old model's class at each of `rows`.
         new_picks: The new one's.
-        turns: Each of those rows' place in the random order of the bets.
+        turns: Each of those rows' place in the random order of the bets. If labelling
+            stopped early, `labels` are those of the rows with the first turns.
         by_betting: Whether the bound is from those bets, or else `bounds.risk_difference`.
         joint: Whether it was made by a bound that pacjax cannot compute.
 
@@ -110,15 +111,26 @@ class ModelComparison(base.PoolRecord):
     def _in_batches(self) -> bool:
         return self.by_betting
 
+    def _first(self, n: int) -> np.ndarray:
+        """The places among `rows` of those whose turns come first, in that order."""
+        return np.argsort(self.turns)[:n] if self.by_betting else np.arange(len(self.rows))
+
     def _wrong(self) -> list[np.ndarray]:
         """The old model's errors among the labels, and the new one's."""
-        first = replace(self, rows=self.rows[: self.n]) if self.by_betting else self
-        return [base.wrong(first, picks[: first.n]) for picks in (self.old_picks, self.new_picks)]
+        columns = self.old_picks, self.new_picks, self.turns if self.by_betting else self.rows
+        if {*map(len, columns)} != {len(self.rows)}:
+            raise ValueError("each of the rows needs a turn, and a prediction of each model")
+        places = np.sort(self._first(self.n)).tolist()
+        rows, *picks = (
+            [one[i] for i in places] for one in (self.rows, self.old_picks, self.new_picks)
+        )
+        return [base.wrong(replace(self, rows=(*rows,)), own) for own in picks]
 
     def _game(self, differences: np.ndarray) -> ratio.Game:
         """A row's term is 1 where only the new model is wrong, 0 where only the old, or a half."""
-        turns = np.array(self.turns, int)
-        if len(turns) != len(self.rows) or (np.diff([-1, *turns, self.n_pool]) < 1).any():
+        turns, places = np.sort(self.turns).astype(int), self._first(self.n)
+        differences = differences[places.argsort().argsort()]
+        if (np.diff([-1, *turns, self.n_pool]) < 1).any():
             raise ValueError("the order of the rows does not fit the plan")
         end = self.n_pool if self.n == self.disagreements else turns[self.n - 1] + 1
         cuts = ratio.cut(self.n_pool, turns[: self.n], end)
@@ -190,6 +202,23 @@ class ModelComparison(base.PoolRecord):
             mass_lower=0.0,
             assumptions=_ASSUMPTIONS,
         )
+
+
+class _ComparisonPlan(Plan[ModelComparison]):
+    """Its record lists rows and labels in the pool's order, and its sheet in that of the turns."""
+
+    @property
+    def _queue(self) -> np.ndarray:
+        return np.array(self.draft.rows, np.int64)[self.draft._first(len(self.draft.rows))]
+
+    def _labels(self) -> Sequence[Class]:
+        labels = self.draft.labels
+        return [labels[i] for i in self.draft._first(len(labels)).argsort().argsort()]
+
+    def _certify_first(self, n: int, labels: Any, names: Sequence[Class]) -> ModelComparison:
+        if self.draft.by_betting and np.ndim(labels) == 1 and len(labels) == n:
+            labels = [labels[i] for i in self.draft._first(n).argsort()]
+        return super()._certify_first(n, labels, names)
 
 
 def compare(
@@ -264,7 +293,9 @@ def compare(
     )
     c = _with_the_pool(c, old, new)
     _check_alike(old, new)
-    return Plan(replace(c, warnings=base.announce(base.delta_warnings(delta))), base.rows_of(old))
+    return _ComparisonPlan(
+        replace(c, warnings=base.announce(base.delta_warnings(delta))), base.rows_of(old)
+    )
 
 
 def _check_alike(old: Predictions, new: Predictions) -> None:
@@ -322,7 +353,6 @@ def _with_the_pool(c: ModelComparison, old: Predictions, new: Predictions) -> Mo
     if c.by_betting:
         # These are the keys that drew them, so they are the first disagreements in the keys' order.
         keys = stream(c.seed, "rows to label").random_raw(len(old))
-        rows = rows[np.argsort(keys[rows])]
         c = replace(c, turns=(*np.sort(keys).searchsorted(keys[rows]).tolist(),))
     return replace(
         c,
@@ -480,7 +510,7 @@ KIND = base.Kind(
     conclude=ModelComparison._conclude,
     report=_report,
     commands=(_from_files, _from_models),
-    plan=Plan,
+    plan=_ComparisonPlan,
     outcome=_outcome,
     least_target=-1,
 )
