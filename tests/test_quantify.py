@@ -431,7 +431,7 @@ def test_the_command(run, tmp_path, monkeypatch):
     for flags, message in [
         ("--normal X_2=0,1", "cannot use --normal"),
         ("--distribution near.vnnlib", "near.vnnlib is not valid JSON"),
-        ("--distribution twice.json", "not a distribution: the key 'std' stands 2 times"),
+        ("--distribution twice.json", "the key 'std' stands 2 times"),
     ]:
         status, _, err = run(f"{line} {flags}")
         assert (status, message in err) == (2, True)

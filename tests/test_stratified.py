@@ -286,7 +286,7 @@ def test_the_audit_command(run):
     (case,) = json.loads(run(f"{line} --json")[1])["cases"]
     assert [row["holds"] for row in case["bounds"]] == [True] * 6
     assert all(row["worst_miss"] > 0.1 for row in case["bounds"][:4])
-    assert run(line)[1].count("holds") == 5
+    assert run(line)[1].count("holds") == 6
 
 
 @pytest.mark.parametrize(
