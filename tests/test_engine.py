@@ -76,6 +76,7 @@ def test_another_way_to_concretise(method):
 
 
 @pytest.mark.parametrize("readers", [(jax.nn.relu, jnp.tanh), (jnp.tanh, jax.nn.relu)])
+@pytest.mark.slow
 def test_a_wide_layer_with_two_readers_is_bounded_on_both_sides(readers):
     """A neuron that is inactive for the ReLU still needs its lower bound for the tanh."""
     *hidden, (weights, _) = random_layers(0, (4, 12, 130, 3))

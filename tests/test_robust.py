@@ -43,7 +43,8 @@ def by_definition(e, n, m, pool, delta=0.05, share=0):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_bound_is_never_under_its_definition_and_close_to_it(dtype):
     known = {(0, 300, 7650, 10_000): 0.24535, (2, 300, 9480, 10_000): 0.07199}
     known |= {case: by_definition(*case) for case in [(5, 100, 900, 1000), (3, 12, 30, 40)]}

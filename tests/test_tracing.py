@@ -102,6 +102,7 @@ def assert_encloses(model, rounding):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_outputs_stay_inside_the_bounds(name):
     assert_encloses(MODELS[name], rounding=1e-12)
 
@@ -169,6 +170,7 @@ def test_another_shift_costs_a_margin_nothing(shift):
         (lambda x, z: np.nan, False),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_proved_of_a_softmax_whose_shift_may_be_undefined(shift, log):
     model = shifted_softmax(shift, log)
     assert np.isnan(model(jnp.asarray(LOWER))).all()
