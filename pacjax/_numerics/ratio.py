@@ -152,9 +152,9 @@ def advice(margin: float, error: float, labels: int, budget: int, delta: float) 
 
     It is a forecast, in the normal approximation, and no bound rests on it.
     """
-    done = labels / max(budget, 1)
-    if done >= 1:
+    if labels >= budget:
         return "give up"
+    done = labels / budget
     needed = -special.ndtri(delta) * error * math.sqrt(done)
     is_hopeless = labels >= 30 and margin - needed < -2 * error * math.sqrt(1 - done)
     return "give up" if is_hopeless else "go on"

@@ -103,9 +103,7 @@ class ModelComparison(base.PoolRecord):
             self.disagreements / self.n_pool * (self.worse + self.better + 1) ** 0.5 / (self.n or 1)
         )
         margin, delta = target - self.estimate, base.side_delta(self)
-        return (
-            ratio.advice(margin, error, self.n, len(self.rows), delta) if self.rows else "give up"
-        )
+        return ratio.advice(margin, error, self.n, len(self.rows), delta)
 
     @property
     def _in_batches(self) -> bool:

@@ -17,7 +17,7 @@ from pacjax.certificates._base.kind import (
 )
 from pacjax.certificates._base.model import ModelUnderTest, Thresholded
 from pacjax.certificates._base.naming import Naming
-from pacjax.certificates._base.plan import without_the_unlabelled
+from pacjax.certificates._base.plan import count_labelled
 from pacjax.certificates._base.predictions import (
     as_column,
     as_predictions,

@@ -10,7 +10,7 @@ import numpy as np
 
 from pacjax._outputs import write_folder
 from pacjax.certificates import Plan, Record
-from pacjax.certificates.internal import Class, kind_of, sources_of, without_the_unlabelled
+from pacjax.certificates.internal import Class, count_labelled, kind_of, sources_of
 from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, seal
 from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
 from pacjax.io._files import sha256_of
@@ -149,7 +149,7 @@ def read_labels(
     """
     cells, place, values = read_sheet(sheet, plan._queue, shown, notes := list[str](), code)
     if plan._in_batches:
-        cells = cells[: without_the_unlabelled(cells, place)]
+        cells = cells[: count_labelled(cells, place)]
     if not plan._classes()[0]:
         return values()[: len(cells)], [], notes
     (known, are_all), listed = plan._classes(), Classes.from_flag(items := names_in(classes))

@@ -74,7 +74,7 @@ def in_words(advice: str) -> str:
     }[advice]
 
 
-def without_the_unlabelled(labels: Any, place: Callable[[int], str]) -> int:
+def count_labelled(labels: Any, place: Callable[[int], str]) -> int:
     """How many labels there are before the first gap. None may follow it."""
     is_given = np.array([str(label).strip() not in GAPS and label is not None for label in labels])
     if not is_given.any():
@@ -185,7 +185,7 @@ class Plan(Generic[Certified]):
         if self._in_batches and np.shape(cast(Any, labels))[:1] == self.rows.shape != (0,):
             places = self.rows.searchsorted(self._queue)
             labels = np.asarray(labels, object).reshape(len(places), -1)[places].squeeze(1).tolist()
-            n = without_the_unlabelled(labels, lambda turn: f"the row at index {places[turn]}")
+            n = count_labelled(labels, lambda turn: f"the row at index {places[turn]}")
             require_names("the labels", labels[:n], self._classes()[0] or None)
             return self._certify_first(n, labels[:n], names)
         require_names("the labels", labels, self._classes()[0] or None)

@@ -84,7 +84,7 @@ def _copies(x: np.ndarray) -> Counter[int]:
 
 def check_drawn(name: str, x: Any, y: Any = None) -> None:
     """Refuse a sample that was repeated whole, or whose pandas index shows a row twice."""
-    counts = _copies(inputs(name, x)).values()
+    counts = _copies(rows := inputs(name, x)).values()
     # Twins are normal, but chance gives twenty counts a common factor once in a million times.
     if len(counts) >= 20 and (times := math.gcd(*counts)) > 1:
         raise ValueError(
@@ -93,7 +93,7 @@ def check_drawn(name: str, x: Any, y: Any = None) -> None:
         )
     if (index := index_of(x) if y is None or index_of(x) is not None else index_of(y)) is not None:
         labels = None if y is None else as_classes(f"{name} labels", y)
-        check_independent(f"the {name} data", index, outcomes_of(inputs(name, x), labels))
+        check_independent(f"the {name} data", index, outcomes_of(rows, labels))
 
 
 def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:

@@ -117,20 +117,19 @@ def _draft(metric: Metrics, given: dict[str, Any], **fields: Any) -> tuple[Metri
     return replace(c, **base.provenance(None, **hashes)), given
 
 
-def _labels(c: MetricCertificate, labels: Any, n: int) -> np.ndarray:
+def _labels(c: MetricCertificate, name: str, labels: Any, n: int) -> np.ndarray:
     if c._on_numbers:
         return base.as_values(labels, n)
-    base.require_names("the labels", labels, c.classes)
-    found = base.as_labels(labels, n, c.classes, c.all_classes)
-    c._check_classes(found)
-    return found
+    base.require_names(name, labels, c.classes)
+    return base.as_labels(labels, n, c.classes, c.all_classes)
 
 
 def count(c: MetricCertificate, given: base.Given, _: Progress = silent) -> MetricCertificate:
     pool = counting.pool_of(c, given)
     if not c.labelled:
         return counting.with_the_pool(c, pool, [*counting.shuffle(c, pool)])
-    labels = _labels(c, given["labels"], len(pool.rows.said))
+    labels = _labels(c, "the labels", given["labels"], len(pool.rows.said))
+    c._check_classes(labels)
     if not all(metric._is_computable for metric in c.metrics):
         return c
     if c.searched:
@@ -153,10 +152,7 @@ def _design_rows(c: MetricCertificate, design: Any, pool: Rows) -> tuple[Rows, n
         raise ValueError("the design rows need the same score as the pool")
     if len(np.unique(rows.score)) > 100:  # fewer scores cannot tell rows apart
         base.check_held_out("pool", rows.score[:, None], pool.score[:, None])
-    if c._on_numbers:
-        return rows, base.as_values(design[1], len(said))
-    base.require_names("the design labels", design[1], c.classes)
-    return rows, base.as_labels(design[1], len(said), c.classes, c.all_classes)
+    return rows, _labels(c, "the design labels", design[1], len(said))
 
 
 def _budgets(total: int, sizes: list[int]) -> list[int]:

@@ -183,15 +183,19 @@ def with_every_label(c: MetricCertificate, pool: Pool, labels: np.ndarray) -> Me
     """Counts where a metric is binomial, and otherwise the steps of a bet."""
     parts = []
     for name, units in zip(pool.slices, shuffle(c, pool), strict=True):
-        rows, n, steps, counts = pool.rows.select(units.rows), int(units.unit[-1]) + 1, [], []
+        rows, n = pool.rows.select(units.rows), int(units.unit[-1]) + 1
+        steps, counts = list[tuple](), list[tuple]()
         for series in c._series:
             series.ends(rows)  # it refuses predictions outside their range
             terms = units.total(series.terms(rows, labels[units.rows]))
             is_a_rate = series.metric.of_class is not None or series.metric.name == "error-rate"
-            cuts = ratio.cut(n, np.zeros(0), n, _STEPS)
-            own = np.c_[ratio.runs(terms, cuts), terms[:, cuts].T, np.diff(cuts, prepend=-1)]
-            is_binomial = is_a_rate and not c.grouped
-            steps.append(() if is_binomial else _columns(own))
-            counts.append((*(terms > 0).sum(axis=1).tolist(),) if is_binomial else ())
+            if is_a_rate and not c.grouped:
+                steps.append(())
+                counts.append((*(terms > 0).sum(axis=1).tolist(),))
+            else:
+                cuts = ratio.cut(n, np.zeros(0), n, _STEPS)
+                own = np.c_[ratio.runs(terms, cuts), terms[:, cuts].T, np.diff(cuts, prepend=-1)]
+                steps.append(_columns(own))
+                counts.append(())
         parts.append(Part(name, n, budget=n, steps=(*steps,), counts=(*counts,)))
     return replace(c, n_pool=len(labels), parts=(*parts,))

@@ -149,8 +149,6 @@ class MetricCertificate(base.PoolRecord):
             raise ValueError("give a target, since no metric has one of its own")
         said = {
             ratio.advice(margin, one.standard_error, len(self.labels), len(self.rows), self._each)
-            if self.rows
-            else "give up"
             for one, _, margin, is_met in wanted
             if not is_met
         }
@@ -179,6 +177,8 @@ class MetricCertificate(base.PoolRecord):
 
     def _check_classes(self, labels: Any) -> None:
         """Unlike an error rate, these metrics can gain from a label that is not what was meant."""
+        if self._on_numbers:
+            return
         found = np.unique(labels).tolist()
         base.refuse_strangers(found, self.classes, "the model never predicts")
         if found == [0, 1] and len(self.classes) > 3 and not self.all_classes and len(labels) >= 30:
@@ -246,8 +246,7 @@ class MetricCertificate(base.PoolRecord):
         )
 
     def _label_warnings(self) -> list[str]:
-        if not self._on_numbers:
-            self._check_classes(self.labels)
+        self._check_classes(self.labels)
         return []
 
     def _conclude(self) -> Self:

@@ -45,21 +45,26 @@ class Series(NamedTuple):
     sides: tuple[bool, bool]
 
     def terms(self, rows: Rows, labels: np.ndarray) -> np.ndarray:
-        new, old = (self.metric._terms(said, labels) for said in (rows.said, rows.old))
-        return self._joined(new, old)
+        found = [self.metric._terms(said, labels) for said in self._models(rows)]
+        return _difference(*found) if found[1:] else found[0]
 
     def ends(self, rows: Rows) -> np.ndarray:
-        new = self.metric._ends(rows.said)
-        old = new if rows.old is rows.said else self.metric._ends(rows.old)
-        if self.of == "difference" and self.metric.of_class is None:
+        found = [self.metric._ends(said) for said in self._models(rows)]
+        if not found[1:]:
+            return found[0]
+        new, old = found
+        if self.metric.of_class is None:
             # One model may be at its best where the other is at its worst, unless they agree.
             old = np.where(rows.said == rows.old, old, old[::-1])
-        return np.stack([*map(self._joined, new, old)])
+        return np.stack([*map(_difference, new, old)])
 
-    def _joined(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-        if self.of == "difference":
-            return np.stack([(new[0] - old[0] + new[1]) / 2, new[1]])
-        return old if self.of == "old" else new
+    def _models(self, rows: Rows) -> list[np.ndarray]:
+        return {"new": [rows.said], "old": [rows.old], "difference": [rows.said, rows.old]}[self.of]
+
+
+def _difference(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Of two models' terms with the same b, scaled to lie from 0 to b."""
+    return np.stack([(new[0] - old[0] + new[1]) / 2, new[1]])
 
 
 class Units(NamedTuple):

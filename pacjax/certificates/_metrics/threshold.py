@@ -40,7 +40,7 @@ def with_a_threshold(
     if not (is_plain and metric.name in ("precision", "recall") and 0 < (metric.at_least or 0) < 1):
         raise ValueError(
             "a threshold is chosen for one precision or recall with a target, such as "
-            "precision:spam@0.9, and with no groups or slices"
+            "precision:1@0.9, and with no groups or slices"
         )
     # A class and its confidence do not show the probability, if the model has its own threshold.
     if not base.are_values(said) or metric.of_class != 1:

@@ -99,19 +99,17 @@ def read_predictions(
     further = {role: _filled(table, column) for role, column in places.items()}
     rest = {c: name for c, name in table.names.items() if c not in places.values()}
     table = replace(table, names=rest)
-    roles = choose_roles(table, given, named, labelled=labelled, scored=scored and numbers is False)
-    if numbers is None and roles.prediction is not None:
-        numbers = table.has_fractions(roles.prediction, 1000)
+    choose = functools.partial(choose_roles, table, given, named, labelled=labelled)
+    if numbers is None:
+        column = choose(scored=False).prediction
+        numbers = column is not None and table.has_fractions(column, 1000)
+    roles = choose(scored=scored and not numbers)
     if numbers:
         said, labels, ids, spare = _read_numbers(table, roles, independent, notes)
-        return PredictionFile(
-            said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, spare, further
+    else:
+        said, labels, ids, spare = _read_classes(
+            table, roles, given, classes, notes, scored=scored, independent=independent
         )
-    roles = choose_roles(table, given, named, labelled=labelled, scored=scored)
-    found = _read_classes(
-        table, roles, given, classes, notes, scored=scored, independent=independent
-    )
-    said, labels, ids, spare = found
     return PredictionFile(
         said, labels, ids, sha256, table.lines, (*notes,), roles.prediction, spare, further
     )
