@@ -224,6 +224,17 @@ def test_a_comparison_s_first_batch_is_bet_on_in_its_own_order():
     assert not_passed(c, (old, new)) == {"labels": "unchecked"}
 
 
+def test_masked_labels_are_refused_and_not_counted():
+    plans = [
+        (pacjax.compare(Predictions(P > 0.5), Predictions(P > 0.2), n_labels=50), Y),
+        (pacjax.stratify(SAID, n_labels=50, metric=metrics.recall(1)), Y),
+        (pacjax.stratify(VALUES, n_labels=50, metric=metrics.mean(0, 10)), TRUE_VALUES),
+    ]
+    for plan, truth in plans:
+        with pytest.raises(TypeError, match="masked"):
+            plan.certify(np.ma.array(truth[plan.rows], mask=plan.rows == plan.rows[3]))
+
+
 def test_a_comparison_with_no_disagreement_is_nearly_clopper_pearson_s():
     upper = pacjax.compare(SAID, SAID, n_labels=10).certify([]).upper
     assert 1 <= upper / (1 - 0.05 ** (1 / 6000)) < 1.25

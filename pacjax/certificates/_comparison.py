@@ -214,7 +214,7 @@ class _ComparisonPlan(Plan[ModelComparison]):
         return [labels[i] for i in self.draft._first(len(labels)).argsort().argsort()]
 
     def _certify_first(self, n: int, labels: Any, names: Sequence[Class]) -> ModelComparison:
-        if self.draft.by_betting and np.ndim(labels) == 1 and len(labels) == n:
+        if self.draft.by_betting and np.shape(labels) == (n,) and not np.ma.is_masked(labels):
             labels = [labels[i] for i in self.draft._first(n).argsort()]
         return super()._certify_first(n, labels, names)
 

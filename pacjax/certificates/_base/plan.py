@@ -182,9 +182,11 @@ class Plan(Generic[Certified]):
             AssumptionRejectedError: After `screen`, if the labels contradict `risk_inside`.
         """
         check_taken(self._index, self.rows, labels)
-        if self._in_batches and np.shape(cast(Any, labels))[:1] == self.rows.shape != (0,):
-            places = self.rows.searchsorted(self._queue)
-            labels = np.asarray(labels, object).reshape(len(places), -1)[places].squeeze(1).tolist()
+        places = self.rows.searchsorted(self._queue)
+        # Anything else is refused further on, with its cause. A mask would be lost here.
+        is_a_column = np.shape(cast(Any, labels)) in (places.shape, (*places.shape, 1))
+        if self._in_batches and len(places) and is_a_column and not np.ma.is_masked(labels):
+            labels = np.asarray(labels, object).ravel()[places].tolist()
             n = count_labelled(labels, lambda turn: f"the row at index {places[turn]}")
             require_names("the labels", labels[:n], self._classes()[0] or None)
             return self._certify_first(n, labels[:n], names)
