@@ -1,8 +1,8 @@
 """The table of commands, and of the kinds of certificate that they make.
 
 It holds only text, so that listing the commands does not wait for JAX. A row is a summary, and then
-the modules whose `KIND` the command makes. A row with none is the function of the command's own
-name, in `pacjax.cli._NAME`.
+the modules whose `KIND` the command makes. If there is a module `pacjax.cli._NAME`, the command is
+the function of its own name there. Otherwise it follows from those kinds.
 """
 
 QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -29,7 +29,10 @@ QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         ),
     },
     "Can it break a property, and how likely is that?": {
-        "verify": ("Prove a VNN-LIB property, or find an input that breaks it.",),
+        "verify": (
+            "Prove a VNN-LIB property, or find an input that breaks it.",
+            "pacjax.certificates._verdict",
+        ),
         "quantify": ("Bound the probability that it is broken.", "pacjax.certificates._quantify"),
     },
     "How much noise or compression can it bear?": {

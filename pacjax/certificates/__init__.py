@@ -26,7 +26,6 @@ from pacjax.certificates._from_predictions import (
 from pacjax.certificates._metrics.record import Limit, MetricCertificate, MetricPlan
 from pacjax.certificates._noise.certify import certify_noise
 from pacjax.certificates._noise.record import Claim, NoiseCertificate
-from pacjax.certificates._prove import Verdict, prove
 from pacjax.certificates._quantify.quantify import quantify
 from pacjax.certificates._quantify.record import (
     Counterexample,
@@ -38,6 +37,8 @@ from pacjax.certificates._robust.certify import RobustPlan, certify_robust, robu
 from pacjax.certificates._robust.record import Attack, RobustCertificate
 from pacjax.certificates._stratified import StratifiedCertificate, stratify
 from pacjax.certificates._tolerance import ToleranceCertificate, certify_tolerance
+from pacjax.certificates._verdict.prove import prove
+from pacjax.certificates._verdict.record import Verdict
 
 __all__ = [
     "AssumptionRejectedError",

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from cyclopts import App, Group
 
@@ -23,11 +24,11 @@ def app(words: Sequence[str] = ()) -> App:
         exit_on_error=False,
         print_error=False,
     )
-    if modules_by_command().get(chosen or ""):
-        made.command(pkgutil.resolve_name("pacjax.cli._certifying:command")(chosen))
+    if known and find_spec(f"pacjax.cli._{chosen}"):
+        made.command(pkgutil.resolve_name(f"pacjax.cli._{chosen}:{chosen}"))
         return made
     if known:
-        made.command(pkgutil.resolve_name(f"pacjax.cli._{chosen}:{chosen}"))
+        made.command(pkgutil.resolve_name("pacjax.cli._certifying:command")(chosen))
         return made
     for order, (question, commands) in enumerate(QUESTIONS.items()):
         group = Group(question, sort_key=order)

@@ -62,7 +62,8 @@ def check(folder: Path, /, *, strict: Flag = False, as_json: Json = False, **nam
     # The sentences are written afresh from the numbers that were checked.
     again = kind_of(c).conclude(c) if passed and c is not None else None
     words = {name: [*getattr(again, name, ())] for name in ("assumptions", "warnings")}
-    claim, target = again and str(again), again and (outcome := outcome_of(again)) and outcome.text
+    claim, outcome = (None, None) if again is None else (str(again), outcome_of(again))
+    target = outcome and outcome.text
     if as_json:
         details = {"unchecked": unchecked, "findings": [found._asdict() for found in findings]}
         print_json({"passed": passed, "claim": claim, **words, **details, "target": target})

@@ -8,7 +8,7 @@ import pacjax
 from pacjax._outputs import require_new, write_file
 from pacjax.certificates import Verdict
 from pacjax.certificates.internal import Input, numbers
-from pacjax.cli._output import Flag, Json, console, print_json, progress_bars
+from pacjax.cli._output import Json, Saving, console, print_json, progress_bars
 from pacjax.io.internal import Reader
 from pacjax.properties import Property
 from pacjax.verify import Arithmetic
@@ -46,14 +46,15 @@ def verify(
     seed: int = 0,
     arithmetic: Arithmetic = "own",
     result: Path | None = None,
-    overwrite: Flag = False,
+    saving: Saving | None = None,
     as_json: Json = False,
 ) -> int:
     """Decide whether any input makes an ONNX model break a VNN-LIB property.
 
-    The exit status is 0 for unsat (none does), 1 for sat (one does), and 3 for unknown.
+    The exit status is 0 for unsat (none does), 1 for sat (one does), and 3 for unknown. --out
+    saves the proof or the counterexample, which `pacjax check` confirms without the search.
 
-    Example: `pacjax verify model.onnx property.vnnlib --seconds 60`
+    Example: `pacjax verify model.onnx property.vnnlib --seconds 60 --out proof`
 
     Args:
         model: The ONNX file.
@@ -63,16 +64,19 @@ def verify(
         arithmetic: What is proved: the model's own runs, or with real its exact network, as in
             VNN-COMP.
         result: A file for the answer, in VNN-LIB 2's format, or for version 1 in VNN-COMP's.
-        overwrite: Replace that file if it exists.
+            --overwrite replaces it too.
     """
+    (saving := saving or Saving()).check()
     if result is not None:
-        require_new(result, overwrite=overwrite)
-    network = (reader := Reader({})).read(Input("model", "model"), model)
+        require_new(result, overwrite=saving.overwrite)
+    reader = Reader({"seconds": seconds, "seed": seed, "arithmetic": arithmetic})
+    network = reader.read(Input("model", "model"), model)
     unsafe = reader.read(Input("property", "property"), property)
     with progress_bars() as progress:
         found = pacjax.prove(
             network, unsafe, seconds=seconds, seed=seed, progress=progress, arithmetic=arithmetic
         )
+    found = reader.behind(found)
     if as_json:
         print_json(found.to_dict())
     else:
@@ -82,5 +86,9 @@ def verify(
             console().print(f"It fails at x = ({x}), where y = ({y}).")
             console().print("--json and --result give every number in full.")
     if result is not None:
-        write_file(result, _result_file(found, unsafe).encode(), overwrite=overwrite)
+        write_file(result, _result_file(found, unsafe).encode(), overwrite=saving.overwrite)
+    if found.verdict != "unknown":
+        saving.save(found, target=None)
+    elif saving.out is not None:
+        console(stderr=True).print("Nothing was decided, so there is no certificate to save.")
     return _STATUS[found.verdict]

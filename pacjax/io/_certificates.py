@@ -146,6 +146,8 @@ def write_certificate(
     if isinstance(c, Plan) or waits(c):
         raise ValueError("this plan waits for labels; give them to its certify, or use save_plan")
     kind, parts = kind_of(c), {}
+    if not c.assumptions:
+        raise ValueError(f"it claims nothing, so it is no certificate ({c})")
     if kind.regions and digest(*c.regions) != c.hashes.get("regions"):
         raise ValueError("this certificate has lost or changed its regions, so it cannot be saved")
     if not isinstance(bundle, Mapping | bool | None):

@@ -82,8 +82,11 @@ def _linear_bounds(settings: Settings, network: Network, query: tuple[Interval, 
     centre, among_inputs = bounds.enclosures[last].centre, _branching_scorer(bounds)
 
     def one(row: Array) -> tuple[Array, ...]:
-        constant, slopes, gaps = back_substitute(bounds, last, Row(row), "crown")
+        constant, slopes, passed = back_substitute(bounds, last, Row(row), "crown")
         assert slopes is not None
+        # A coefficient times the distance between two lines is roughly what relaxing a neuron cost.
+        apart = {v: upper.offset - lower.offset for v, (lower, upper) in bounds.lines.items()}
+        gaps = {v: abs(reached * apart[v]) for v, reached in passed.items()}
         scores = among_inputs(gaps) + 0 * slopes.ravel()
         level, by_ibp = inner(row, centre), lower_bound(bounds, last, Row(row), "ibp")
         return level + constant, slopes.ravel(), level + by_ibp, scores

@@ -30,3 +30,4 @@ from pacjax.verify._polytope.search import (
 )
 from pacjax.verify._queries import competing_classes, score_margin
 from pacjax.verify._refinement import is_large, methods_at_points, multiplications, refinements
+from pacjax.verify._refinement.condensed import Condenser, Forms, System, has_kinks

@@ -1,8 +1,9 @@
 """A second look at a quantification: every step proved again, and every point drawn again."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,13 @@ from pacjax.certificates._base import Finding, ModelUnderTest, finding
 from pacjax.certificates._quantify import cells
 from pacjax.certificates._quantify.counterexamples import confirm_counterexamples
 from pacjax.certificates._quantify.draws import Sampler
-from pacjax.certificates._quantify.record import Draws, Quantification, conclude, masses_of
+from pacjax.certificates._quantify.record import (
+    Counterexample,
+    Draws,
+    Quantification,
+    conclude,
+    masses_of,
+)
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
 
@@ -68,7 +75,7 @@ def _cells(q: Quantification, problem: Problem, beyond: cells.Beyond | None) -> 
     return finding("cells", holds, passed, fault)
 
 
-def count(q: Quantification, given: base.Given, _: Progress) -> Quantification:
+def count(q: Any, given: base.Given, _: Progress) -> Any:
     """With the property that its file states. All else follows from the record's own copy."""
     ModelUnderTest.against(given["model"].function, given["property"], q.input_shape, q.arithmetic)
     return replace(q, unsafe=given["property"].to_dict() | {"sha256": q.unsafe["sha256"]})
@@ -114,11 +121,21 @@ def proofs(q: Quantification, given: base.Given, progress: Progress) -> Iterator
         "Drawing again from the seed gives other counts.",
     )
     if q.counterexamples:
-        points = np.array([example.x for example in q.counterexamples])
-        again = confirm_counterexamples(problem, tested, unsafe, points, len(points))
-        stated, run = ([example.y for example in found] for found in (q.counterexamples, again))
-        real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
-        yield finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
+        yield examples_finding(q.counterexamples, problem, tested, unsafe, True)
+
+
+def examples_finding(
+    examples: Sequence[Counterexample],
+    problem: Problem,
+    model: ModelUnderTest,
+    unsafe: Property,
+    proved: bool,
+) -> Finding:
+    points = np.array([example.x for example in examples])
+    again = confirm_counterexamples(problem, model, unsafe, points, len(points), proved)
+    stated, run = ([example.y for example in found] for found in (examples, again))
+    real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
+    return finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
 
 
 def proof_names(q: Quantification) -> list[str]:

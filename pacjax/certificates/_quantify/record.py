@@ -215,7 +215,7 @@ def _comparisons(q: Quantification) -> tuple[IntervalComparison, ...]:
     return tuple(found)
 
 
-def _failure_in_words(unsafe: Property) -> list[str]:
+def failure_in_words(unsafe: Property) -> list[str]:
     general = [c for case in unsafe.cases for c in case.clauses if isinstance(c, GeneralClause)]
     tie = "a tie is a failure"
     if any(clause.strict.any() for clause in general):
@@ -254,7 +254,7 @@ def conclude(q: Quantification) -> Quantification:
     stated = in_words(inputs, _REST)
     assumptions: tuple[str, ...] = (
         f"The inputs have this distribution: {stated}.",
-        *_failure_in_words(unsafe),
+        *failure_in_words(unsafe),
         base.what_runs(q),
     )
     if (held := partly_held(unsafe, inputs)) is not None:

@@ -87,6 +87,26 @@ def _conditions(unsafe: Property) -> list[str]:
     return lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
 
 
+def property_sections(c: Any) -> list[base.Section]:
+    """The input boxes and the conditions of a record that has a property."""
+    unsafe = Property.from_dict(c.unsafe)
+    boxes = [
+        (*[str(i)] * (len(unsafe.cases) > 1), f"x{k}", f"{low:.9g}", f"{high:.9g}")
+        for i, case in enumerate(unsafe.cases[:_MOST_LISTED], start=1)
+        for k, (low, high) in enumerate(zip(case.lower, case.upper, strict=True))
+    ]
+    headings, total = ("Box", "Input", "From", "To"), len(unsafe.cases) * unsafe.n_inputs
+    shown = boxes if total <= 2 * _MOST_LISTED else boxes[:_MOST_LISTED]
+    widest = max(float((case.upper - case.lower).max()) for case in unsafe.cases)
+    some = f"These are the first of {total:,} ranges. The widest is {widest:.9g} across."
+    failure = "An input x in the property's boxes that, with its outputs y, meets any of these:"
+    return [
+        base.Table("The inputs", headings[-len(boxes[0]) :], shown, some * (len(shown) < total)),
+        base.Bullets("What is a failure", _conditions(unsafe), failure),
+        'The key "unsafe" of the JSON has the boxes, and every condition.',
+    ]
+
+
 def report(q: Quantification, _: np.ndarray | None) -> base.Report:
     method = "Regions of inputs were proved safe or unsafe, which gives the certain interval."
     if q.proved_upper == q.polytope_upper < 1:
@@ -99,11 +119,9 @@ def report(q: Quantification, _: np.ndarray | None) -> base.Report:
         where = "outside the polytope" if q.outside_draws.n else "the boxes left undecided"
         method += f" Points drawn from {where} narrow it."
         standing = base.confidence(q, "the sampled interval")
-    failure = "An input x in the property's boxes that, with its outputs y, meets any of these:"
     body: list[base.Section] = [
         method,
-        base.Bullets("What is a failure", _conditions(Property.from_dict(q.unsafe)), failure),
-        'The key "unsafe" of the JSON has the boxes, and every condition.',
+        *property_sections(q),
         base.Bullets("What it assumes", q.assumptions),
         base.Table("The evidence", ("Count", "Value"), evidence(q)),
         base.Table("Intervals", ("Interval", "From", "To", "Standing"), intervals(q)),

@@ -11,7 +11,8 @@ from pacjax.certificates._base import CLASSIFIER, Class, Input, Sample
 from pacjax.certificates._robust import report
 from pacjax.certificates._robust.certify import RobustPlan, certify_robust, count, robust
 from pacjax.certificates._robust.record import RobustCertificate
-from pacjax.verify import Arithmetic, Method, Model
+from pacjax.certificates._robust.stability import Stage
+from pacjax.verify import Arithmetic, Model
 
 POOL, TEST = Input("pool", "rows"), Input("test", "rows", labelled=True)
 
@@ -29,7 +30,7 @@ def _from_a_pool(
     domain: tuple[float, float] | None = None,
     delta: float = 0.05,
     seed: int | None = None,
-    method: Method = "alpha-crown",
+    method: Stage = "beta-crown",
     arithmetic: Arithmetic = "own",
     classes: Sequence[Class],
     progress: Progress,
@@ -50,7 +51,7 @@ def _from_a_pool(
         target: The bound that you want; the exit status is 1 if it is missed. With no --radius,
             the largest radius that should meet it is found.
         norm: inf limits the change of each feature, and 2 its Euclidean length.
-        method: The last of the verifier's methods to try.
+        method: The last of the verifier's methods to try; beta-crown splits neurons.
     """
     return robust(
         model,
@@ -80,7 +81,7 @@ def _from_a_test(
     norm: Literal["inf", "2"] = "inf",
     domain: tuple[float, float] | None = None,
     delta: float = 0.05,
-    method: Method = "alpha-crown",
+    method: Stage = "beta-crown",
     arithmetic: Arithmetic = "own",
     progress: Progress,
 ) -> RobustCertificate:

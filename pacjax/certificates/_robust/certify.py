@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -17,9 +17,8 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import Class, ModelUnderTest, Sample
 from pacjax.certificates._robust.radius import Sizes, choose_radius
 from pacjax.certificates._robust.record import Attack, RobustCertificate, upper_delta
-from pacjax.certificates._robust.stability import Balls, Stability
-from pacjax.verify import Arithmetic, Domain, Interval, Method, Model
-from pacjax.verify.internal import check_method
+from pacjax.certificates._robust.stability import Balls, Stability, Stage
+from pacjax.verify import Arithmetic, Domain, Interval, Model
 
 # With no design rows, this share of the pool is set aside to plan on, up to so many rows.
 _SHARE_SET_ASIDE, _MOST_SET_ASIDE = 0.2, 4000
@@ -45,7 +44,7 @@ class RobustPlan(base.Plan[RobustCertificate]):
 
 def _balls(c: RobustCertificate, model: ModelUnderTest) -> Balls:
     domain: Any = base.domain_of(c) or np.array([-np.inf, np.inf])
-    return Balls(model, float(c.norm), Interval(*domain), cast(Method, c.verifier))
+    return Balls(model, float(c.norm), Interval(*domain), cast(Stage, c.verifier))
 
 
 def _draft(model: ModelUnderTest, x: np.ndarray, **given: Any) -> RobustCertificate:
@@ -61,7 +60,8 @@ def _draft(model: ModelUnderTest, x: np.ndarray, **given: Any) -> RobustCertific
             if np.ndim(number := as_numbers(name, value)):
                 raise ValueError(f"{name} must be one number, but has the shape {np.shape(number)}")
             require(0 < number < most, f"{name} must be above 0 and under {most}", it=number)
-    check_method(given["method"])
+    if given["method"] not in get_args(Stage):
+        raise ValueError(f"method must be one of {get_args(Stage)}, but is {given['method']!r}")
     return RobustCertificate(
         radius=0.0 if radius is None else float(radius),
         target=None if target is None else float(target),
@@ -90,6 +90,7 @@ def _with_counts(
         Attack((*x.ravel().tolist(),), (*to.ravel().tolist(),), a, b) for x, to, a, b in shown
     ]
     c = replace(c, hits=int(found.proved.sum()), broken=int(found.broken.sum()))
+    c = replace(c, split=(*np.flatnonzero(found.split).tolist(),))
     return replace(c, attacks=(*attacks,) * (rows.x[0].size <= _MOST_FEATURES))
 
 
@@ -98,11 +99,11 @@ def _set_aside(c: RobustCertificate, size: int) -> np.ndarray:
 
 
 def _count_pool(
-    c: RobustCertificate, model: ModelUnderTest, x: np.ndarray, progress: Progress, effort: int = 1
+    c: RobustCertificate, model: ModelUnderTest, x: np.ndarray, progress: Progress, **again: Any
 ) -> RobustCertificate:
     counted = np.delete(np.arange(len(x)), _set_aside(c, len(x)))
     rows = Sample(x[counted], model.picks(x[counted], progress))
-    found = _balls(c, model).stability(rows, c.radius, progress, effort)
+    found = _balls(c, model).stability(rows, c.radius, progress, **again)
     drawn = base.draw_rows(found.proved, c.n_labels, c.seed, "rows to label")
     names = model.naming.classes or range(model.classes)
     picks = tuple(names[i] for i in rows.y[drawn])
@@ -128,13 +129,14 @@ def count(c: RobustCertificate, given: base.Given, progress: Progress) -> Robust
     base.stated_domain(base.domain_of(c), x)
     _check_attacks(c, model, x)
     for effort in (1, 5):
+        options: dict[str, Any] = {"effort": effort, "split": {*c.split}}
         if c.labelled:
-            found = _balls(c, model).stability(given["test"], c.radius, progress, effort)
+            found = _balls(c, model).stability(given["test"], c.radius, progress, **options)
             again = _with_counts(
                 replace(c, n_pool=len(x), n_set_aside=0), model, given["test"], found
             )
         else:
-            again = _count_pool(c, model, x, progress, effort)
+            again = _count_pool(c, model, x, progress, **options)
         if again.broken >= c.broken:
             return replace(again, broken=c.broken)
     return again
@@ -177,7 +179,7 @@ def robust(
     design: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
     delta: float = 0.05,
     seed: int | None = None,
-    method: Method = "alpha-crown",
+    method: Stage = "beta-crown",
     arithmetic: Arithmetic = "own",
     names: Sequence[Class] | None = None,
     progress: Progress = silent,
@@ -202,6 +204,7 @@ def robust(
         delta: The total probability that the certificate is wrong.
         seed: Picks the rows. By default it is a fresh one, which the certificate records.
         method: The last of the verifier's methods to try. Each gets what the one before left.
+            "beta-crown" splits neurons, for the norm `inf` and a network with ReLUs.
         arithmetic, names, progress: As for `certify`.
 
     Returns:
@@ -309,7 +312,7 @@ def certify_robust(
     norm: float = math.inf,
     domain: Domain | None = None,
     delta: float = 0.05,
-    method: Method = "alpha-crown",
+    method: Stage = "beta-crown",
     arithmetic: Arithmetic = "own",
     names: Sequence[Class] | None = None,
     progress: Progress = silent,

@@ -28,6 +28,8 @@ _TEMPERATURE, _CURVE = 0.02, 48
 _LUCK = 1.28
 # Alpha-CROWN is tried on the rows that CROWN verifies to less than this many times the radius.
 _NEAR = 1.25
+# Splitting's gain in radius is sought on so many rows, by so many halvings, up to this factor.
+_TRIED, _HALVINGS, _MOST_GAIN = 16, 4, 1.6
 # The search goes no lower than this share of the widest radius.
 _LEAST = 1e-6
 
@@ -96,6 +98,17 @@ def _radii(balls: Balls, rows: Sample, widest: float, method: Method, progress: 
     )
 
 
+def _gain(balls: Balls, rows: Sample, log_radii: np.ndarray, progress: Progress) -> float:
+    """The logarithm of a factor by which splitting widens most of these rows' radii."""
+    gains = np.zeros(len(log_radii))
+    for i, (x, label) in enumerate(zip(*rows, strict=True)):
+        for step in math.log(_MOST_GAIN) / 2 ** np.arange(1, _HALVINGS + 1):
+            radius = math.exp(log_radii[i] + gains[i] + step)
+            gains[i] += step * balls.proves_by_splitting(x, label, radius, 1)
+        progress("Trying how far splitting goes", i + 1, len(gains))
+    return float(np.quantile(gains, 1 / 3))
+
+
 def choose_radius(
     balls: Balls,
     rows: Sample,
@@ -123,6 +136,12 @@ def choose_radius(
             better = _radii(balls, rows.select(near), min(2 * radius, widest), last, progress)
             log_radii[near] = np.maximum(log_radii[near], better)
             radius, radii, expected, cautious = descend(log_radii, wrong, target, widest, sizes)
+    # To split for every row's radius would take far longer than the certificate.
+    below = np.flatnonzero((log_radii < math.log(radius)) & (log_radii > math.log(radius / 2)))
+    if balls.splits and cautious[0] <= target and len(below):
+        near = below[np.argsort(-log_radii[below])[:_TRIED]]
+        log_radii = log_radii + _gain(balls, rows.select(near), log_radii[near], progress)
+        radius, radii, expected, cautious = descend(log_radii, wrong, target, widest, sizes)
     radius = float(rounded(float(radius), up=False, digits=3))
     curves = {"radius": radii.tolist(), "expected": expected.tolist()}
     return radius, float((log_radii >= math.log(radius)).mean()), float(cautious[0]), curves

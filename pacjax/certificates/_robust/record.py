@@ -40,6 +40,7 @@ class RobustCertificate(base.PoolRecord, base.ClassifierRecord):
         n_pool: The rows that were counted.
         n_set_aside: Those of the pool that the plan was made on, which were not.
         hits: The counted rows that are proved stable; in a test sample, at their label.
+        split: The places among the counted rows of those that took splitting neurons to prove.
         broken: Those at which an attack succeeds.
         n_labels: How many of the stable rows the plan labels. Any that it lacks count as errors.
         picks: The model's class at each of `rows`.
@@ -61,6 +62,7 @@ class RobustCertificate(base.PoolRecord, base.ClassifierRecord):
     input_shape: tuple[int, ...]
     n_set_aside: int = 0
     hits: int = 0
+    split: tuple[int, ...] = field(default=(), repr=False)
     broken: int = 0
     n_labels: int = 0
     picks: tuple[Class, ...] = field(default=(), repr=False)

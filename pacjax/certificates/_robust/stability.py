@@ -6,8 +6,9 @@ of the row. The attack only spares the later stages rows that no sound method co
 
 import functools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +16,22 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax import verify
-from pacjax._branching import run_with_smooth_slopes
+from pacjax._branching import Constraints, NeuronSearch, run_with_smooth_slopes
 from pacjax._devices import replicate, spread
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base import ModelUnderTest, Sample
 from pacjax.regions.internal import batch_size, flat, in_batches
 from pacjax.verify import Graph, Interval, Method
-from pacjax.verify.internal import is_large, score_margin
+from pacjax.verify.internal import has_kinks, is_large, score_margin
 
 # The attack's steps along each path, and how much each path first smooths the ReLUs' slopes.
 _STEPS, _BLURS = 40, (0.0, 0.1, 0.4)
+# Splitting may make so many subproblems for a row. It goes otherwise on another device, so a check
+# allows this many times more for a row that it proved, and as many times fewer for the others.
+_SUBPROBLEMS, _LEEWAY = 2000, 8
+
+Stage = Literal["ibp", "crown-ibp", "crown", "alpha-crown", "beta-crown"]
 
 
 @spread(shared=5, static=(1, 2))
@@ -84,11 +90,13 @@ class Stability(NamedTuple):
     """For each row: whether its class is proved to hold in all of its ball, or proved not to.
 
     `attacks` has a point of the ball at which the class fails, for each row that is `broken`.
+    `split` marks the rows that only the splitting of neurons proved.
     """
 
     proved: np.ndarray
     broken: np.ndarray
     attacks: np.ndarray
+    split: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -98,15 +106,31 @@ class Balls:
     model: ModelUnderTest
     norm: float
     domain: Interval
-    method: Method
+    method: Stage
 
     @property
     def stages(self) -> list[Method]:
-        """From the cheapest. Tuning every neuron of a large network would take hours."""
-        methods = get_args(Method)
-        wanted = methods[: methods.index(self.method) + 1]
+        """Those before splitting, from the cheapest. Tuning a large network would take hours."""
+        wanted = get_args(Method)[: get_args(Stage).index(self.method) + 1]
         skipped = "alpha-crown" if is_large(self.model.graph) else None
         return [m for m in wanted if m != skipped and (m != "crown-ibp" or m == self.method)]
+
+    @property
+    def splits(self) -> bool:
+        """Whether neurons are split at the end."""
+        graph, is_asked = self.model.graph, (self.method, self.norm) == ("beta-crown", math.inf)
+        return is_asked and any(has_kinks(graph)) and not is_large(graph)
+
+    def proves_by_splitting(self, x: np.ndarray, label: int, radius: float, effort: float) -> bool:
+        """Whether a class is proved to hold in a row's ball, with this share of the usual work."""
+        classes, x = np.eye(self.model.classes), x.astype(np.float64)
+        box = np.maximum(x - radius, self.domain.lower), np.minimum(x + radius, self.domain.upper)
+        rows, each = classes[label] - np.delete(classes, label, 0), np.arange(len(classes) - 1)
+        ties = Constraints(rows, 0.0 * each, each[:, None], each < 0)
+        search = NeuronSearch(self._graph, Interval._make(map(np.ravel, box)), ties, each >= 0)
+        with double_precision():
+            any(search.taken > effort * _SUBPROBLEMS for _ in search.steps())
+        return not search.left.any()
 
     @functools.cached_property
     def _graph(self) -> Graph:
@@ -141,10 +165,12 @@ class Balls:
         progress: Progress,
         effort: int = 1,
         most_lost: float = math.inf,
+        split: Collection[int] | None = None,
     ) -> Stability:
         """Of the class `rows.y` at each row. Nothing is proved of a row whose class is -1.
 
-        `effort` multiplies the attack's steps. The work ends once over `most_lost` rows are broken.
+        `effort` multiplies the attack's steps. The work ends once over `most_lost` rows are lost.
+        A check gives the places of the rows that are said to be proved by being `split`.
         """
         rows = Sample(rows.x.astype(np.float64), rows.y.astype(np.int32))
         proved, broken, attacks = *np.zeros((2, len(rows.x)), bool), rows.x[:0]
@@ -156,7 +182,16 @@ class Balls:
                 broken[left], attacks = self._breaks(rows.select(left), radius, effort, progress)
             else:
                 proved[left] = self._proves(stage, rows.select(left), radius, progress)
-        return Stability(proved, broken, attacks)
+        before, lost = proved.copy(), broken.sum()
+        undecided = np.flatnonzero((rows.y >= 0) & ~proved & ~broken & self.splits).tolist()
+        for done, i in enumerate(undecided, start=1):
+            if lost > most_lost:
+                break
+            share = 1 if split is None else _LEEWAY if i in split else 1 / _LEEWAY
+            proved[i] = self.proves_by_splitting(rows.x[i], rows.y[i], radius, share)
+            lost += not proved[i]
+            progress(f"Splitting neurons for {len(undecided):,} rows", done, len(undecided))
+        return Stability(proved, broken, attacks, proved & ~before)
 
     def widest(self, x: np.ndarray) -> float:
         """A radius whose ball holds about all of these rows' range."""

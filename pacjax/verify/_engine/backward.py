@@ -111,13 +111,13 @@ class Bounds(NamedTuple):
 class Substituted(NamedTuple):
     """a · (v - c_v) >= constant + slopes · (x - c_x) over the region, for the input x.
 
-    `slopes` is None if the input was not reached. `gaps` has, for each neuron that was passed, its
-    coefficient times the distance between its two lines: roughly what relaxing it cost.
+    `slopes` is None if the input was not reached. `passed` has the row that reached each nonlinear
+    value, before its lines took its place.
     """
 
     constant: Array
     slopes: Array | None
-    gaps: dict[int, Array]
+    passed: dict[int, Array]
 
 
 def back_substitute(
@@ -142,7 +142,7 @@ def step_back(
     bounds: Bounds, pending: dict[int, Row], stop: int, method: Method, alphas: Alphas | None = None
 ) -> Substituted:
     """Replace the `pending` rows of all values after `stop` by rows of earlier ones, in place."""
-    network, slopes, gaps = bounds.network, None, {}
+    network, slopes, passed = bounds.network, None, {}
     total = jnp.zeros((), pending[max(pending)].coefficients.dtype)
     while max(pending, default=stop) > stop:
         value = max(pending)
@@ -159,7 +159,7 @@ def step_back(
             lines = centred_lines(bounds, value, alphas[value]) if alphas else bounds.lines[value]
             constant, earlier = _through_lines(bounds, value, row.coefficients, *lines)
             total += constant
-            gaps[value] = abs(row.coefficients * (lines[1].offset - lines[0].offset))
+            passed[value] = row.coefficients
         else:
             total -= inner(abs(row.coefficients), enclosure.radius) * (1 + bounds.slack(value))
             continue
@@ -167,7 +167,7 @@ def step_back(
             if source in pending:
                 part = Row(pending[source].coefficients + part.coefficients)
             pending[source] = part
-    return Substituted(total, slopes, gaps)
+    return Substituted(total, slopes, passed)
 
 
 def _subtract_mean(bounds: Bounds, value: int, row: Array) -> tuple[Row, Array]:
@@ -214,22 +214,22 @@ def back_substitute_from(
             constant -= jnp.where(k == i, _shortfall(bounds, values[i], own), 0)
         found = step_back(bounds, pending, values[first - 1] if first else 0, "crown")
         earlier = {v: row.coefficients for v, row in pending.items()}
-        return constant + found.constant, earlier, found.gaps
+        return constant + found.constant, earlier, found.passed
 
     state: Any = jnp.zeros((), bounds.enclosures[0].centre.dtype), {}
-    gaps: dict[int, Array] = {}
+    passed: dict[int, Array] = {}
     if bounds.network.is_deep:
         for i in reversed(range(len(values))):
             # Traced once, for both its result's shapes and the branch.
             run = jax.jit(functools.partial(stretch, i, i))
             zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run.eval_shape(*state))
             *state, more = lax.cond(k >= i, run, lambda *_, zeros=zeros: zeros, *state)
-            gaps |= more
+            passed |= more
     else:
-        *state, gaps = stretch(0, len(values) - 1, *state)
+        *state, passed = stretch(0, len(values) - 1, *state)
     constant, reached = state
     at_input = step_back(bounds, {0: Row(reached[0])}, -1, "crown")
-    return Substituted(constant + at_input.constant, at_input.slopes, gaps)
+    return Substituted(constant + at_input.constant, at_input.slopes, passed)
 
 
 def unit_row(shape: tuple[int, ...], neuron: Array, sign: Array) -> Array:

@@ -52,6 +52,7 @@ def relax_max(x: Interval, floor: Array) -> Relaxation:
         stable=stable,
         inactive=inactive & ~active,
         kink=floor,
+        pieces=(0, 1),
     )
 
 
@@ -62,6 +63,7 @@ def _relax_min(x: Interval, ceiling: Array) -> Relaxation:
         lower=turned.upper.mirrored(),
         upper=turned.lower.mirrored(),
         kink=ceiling,
+        pieces=(1, 0),
     )
 
 
@@ -89,6 +91,7 @@ def _relax_leaky_relu(x: Interval, slope: Array) -> Relaxation:
         size=2 * (1 + abs(slope)) * x.magnitude,
         stable=relu.stable,
         kink=relu.kink,
+        pieces=(slope, 1),
     )
 
 

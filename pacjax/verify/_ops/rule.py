@@ -116,7 +116,9 @@ class Relaxation(NamedTuple):
             row that it sums.
         stable: Where both sides are the function itself, so that tighter bounds gain nothing.
         inactive: Where every slope is 0, whatever alpha is.
-        kink: If the function is two straight pieces, the operand at which they meet.
+        kink: If the function is two straight pieces, the operand at which they meet. It must be the
+            function's value there too.
+        pieces: The slopes of those, on the left and on the right.
         undefined: Where an operand may leave the domain. All else there must be finite, for the
             sake of gradients, and is ignored.
         unread: For each varying operand, where the result does not depend on it.
@@ -131,6 +133,7 @@ class Relaxation(NamedTuple):
     stable: Array | None = None
     inactive: Array | None = None
     kink: Array | None = None
+    pieces: tuple[Any, Any] | None = None
     undefined: Array | None = None
     unread: tuple[Array, ...] | None = None
     probabilities: Array | None = None

@@ -6,7 +6,7 @@ small kernel tightens a few at a time, given the others. Every state on the way 
 work can skip the neurons that do not matter, and can stop once it is good enough.
 
 A deep network's loop in `_engine/propagation.py` takes the same values through the same pass, but
-all within one program. Splitting a neuron would be one more change to the data here.
+all within one program. `condensed.py` has the same data for splitting neurons.
 
 Everything is in float64.
 """
@@ -94,7 +94,7 @@ def refinements(
     network, graph = Network.of(graph), jax.device_put(graph)
     values = network.tightened_over_a_box
     shaped = Interval(*(end.reshape(graph.input_shape) for end in box))
-    size, large = _batch(sum(network.sizes)), is_large(graph)
+    size, large = rows_at_once(sum(network.sizes)), is_large(graph)
     known = {value: np.full((network.sizes[value], 2), -np.inf) for value in values}
     lowest = np.full(len(rows), -np.inf)
     reached: dict[int, np.ndarray] = {}
@@ -102,8 +102,8 @@ def refinements(
     def relax() -> kernels.Relaxed:
         relaxed = kernels.forward_pass(graph, shaped, known)
         for value, pairs in relaxed.known.items():
-            _raise(known[value], ..., pairs)
-        _raise(lowest, ..., _by_intervals(rows, relaxed.output))
+            raise_to(known[value], ..., pairs)
+        raise_to(lowest, ..., _by_intervals(rows, relaxed.output))
         return relaxed
 
     def bound_rows(relaxed: kernels.Relaxed, steps: int) -> Iterator[np.ndarray]:
@@ -115,7 +115,7 @@ def refinements(
             else:
                 found, masks = kernels.by_crown(graph, relaxed, rows, len(values), piece)
                 reached.update({v: np.asarray(m) | reached.get(v, False) for v, m in masks.items()})
-            _raise(lowest, piece, found)
+            raise_to(lowest, piece, found)
             yield lowest.copy()
 
     def sweep(steps: int) -> Iterator[np.ndarray]:
@@ -125,7 +125,7 @@ def refinements(
             neurons = _neurons_that_matter(network, value, jax.device_get(relaxed.stable), reached)
             jobs = (2 * neurons[:, None] + [0, 1]).ravel()
             frames = patches.frames(network, value) if large else None
-            count = _batch(_area(network, frames)) if frames else size
+            count = rows_at_once(_area(network, frames)) if frames else size
             for piece in jobs[pieces_of(len(jobs), count)]:
                 if frames:
                     found = kernels.by_patches(value, graph, relaxed, piece)
@@ -133,7 +133,7 @@ def refinements(
                     found = kernels.by_alpha_crown(graph, relaxed, rows, layer, piece, steps)
                 else:
                     found, _ = kernels.by_crown(graph, relaxed, rows, layer, piece)
-                _raise(known[value], np.divmod(piece, 2), found)
+                raise_to(known[value], np.divmod(piece, 2), found)
                 yield lowest.copy()
 
     for steps in (0,) if large else (0, _STEPS):
@@ -154,13 +154,13 @@ def _area(network: Network, frames: dict[int, patches.Frame]) -> int:
     )
 
 
-def _batch(numbers: int) -> int:
+def rows_at_once(numbers: int) -> int:
     """How many rows of this size to bound at once."""
     cpu = platform() == "cpu"
     return int(np.clip(2 ** (21 if cpu else 26) // numbers, 2, 128 if cpu else 4096))
 
 
-def _raise(bounds: np.ndarray, where: Any, found: "np.ndarray | jax.Array") -> None:
+def raise_to(bounds: np.ndarray, where: Any, found: "np.ndarray | jax.Array") -> None:
     """Keep the higher of each two lower bounds. Infinity is an overflow, and NaN is no bound."""
     bounds[where] = np.maximum(
         bounds[where], np.nan_to_num(np.asarray(found), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)

@@ -72,26 +72,55 @@ class Relaxed(NamedTuple):
     output: Interval
 
 
-@_compiled
-def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxed:
+def _propagate(graph: Graph, box: Interval, known: dict[int, Array]) -> Bounds:
     network = Network.of(graph)
     given = {
         v: Interval(*(end.reshape(network.shapes[v]) for end in (pairs[:, 0], -pairs[:, 1])))
         for v, pairs in known.items()
     }
-    bounds, families = propagate(network, box, _SETTINGS, known=given), {}
+    return propagate(network, box, _SETTINGS, known=given)
+
+
+@_compiled
+def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxed:
+    bounds, families = _propagate(graph, box, known), {}
     for value, relaxation in bounds.relaxations.items():
         starts = relaxation.lower.start, relaxation.upper.start
         ends = (jax.tree.map(lambda a, end=end: jnp.full_like(a, end), starts) for end in (0, 1))
         sides = zip(*(backward.centred_lines(bounds, value, a) for a in ends), starts, strict=True)
         families[value] = tuple(None if side[2] is None else Family(*side) for side in sides)
+    return _as_arrays(bounds, known, families)
+
+
+@_compiled
+def cutting_pass(
+    graph: Graph, box: Interval, known: dict[int, Array], kept: dict[int, Array]
+) -> tuple[Relaxed, dict[int, Array]]:
+    """A forward pass in which the `kept` neurons' lines are flat, at the level of their kinks.
+
+    A pass back ends at those, and leaves out its coefficient times their height above the kink. For
+    each value that may have some, its kinks and its two slopes come second.
+    """
+    bounds, pieces = _propagate(graph, box, known), {}
+    for value, where in kept.items():
+        found, where = bounds.relaxations[value], where.reshape(bounds.network.shapes[value])
+        assert found.kink is not None
+        assert found.pieces is not None
+        lower, upper = (side.flattened(where, found.kink) for side in (found.lower, found.upper))
+        bounds.relaxations[value] = found._replace(lower=lower, upper=upper)
+        bounds.lines[value] = backward.centred_lines(bounds, value, (lower.start, upper.start))
+        pieces[value] = jnp.stack(jnp.broadcast_arrays(found.kink, *found.pieces)).reshape(3, -1)
+    return _as_arrays(bounds, known, {}), pieces
+
+
+def _as_arrays(bounds: Bounds, known: dict[int, Array], families: dict) -> Relaxed:
     stable = {v: r.stable for v, r in bounds.relaxations.items() if r.stable is not None}
     met = {
         v: jnp.stack([x.lower.ravel(), -x.upper.ravel()], axis=1)
         for v, x in bounds.intervals.items()
         if v in known
     }
-    output = Interval(*map(jnp.ravel, bounds.intervals[network.output]))
+    output = Interval(*map(jnp.ravel, bounds.intervals[bounds.network.output]))
     return Relaxed(
         bounds.enclosures,
         bounds.lines,
@@ -113,18 +142,44 @@ def _as_bounds(graph: Graph, relaxed: Relaxed) -> Bounds:
     )
 
 
-def _lower_bound(bounds: Bounds, rows: Array, layer: Array, job: Array) -> tuple[Array, dict]:
-    """For one job, with the `gaps` of its pass."""
+def _linear_bound(
+    bounds: Bounds, values: tuple[int, ...], rows: Array, layer: Array, job: Array
+) -> tuple[Array, backward.Substituted]:
+    """A job's row at the centre, and its pass. The last of the `values` is the output."""
     network, sign = bounds.network, 1.0 - 2 * (job % 2)
-    values = (*network.tightened_over_a_box, network.output)
 
     def row_on(value: int) -> Array:
         shape = network.shapes[value]
         return rows[job].reshape(shape) if value == values[-1] else unit_row(shape, job // 2, sign)
 
-    found = backward.back_substitute_from(bounds, values, layer, row_on)
     levels = jnp.stack([inner(row_on(v), bounds.enclosures[v].centre) for v in values])
-    return levels[layer] + backward.concretise(bounds, found), found.gaps
+    return levels[layer], backward.back_substitute_from(bounds, values, layer, row_on)
+
+
+def _lower_bound(bounds: Bounds, rows: Array, layer: Array, job: Array) -> tuple[Array, dict]:
+    """For one job, with the rows that it `passed`."""
+    values = (*bounds.network.tightened_over_a_box, bounds.network.output)
+    level, found = _linear_bound(bounds, values, rows, layer, job)
+    return level + backward.concretise(bounds, found), found.passed
+
+
+@functools.partial(_compiled, static_argnums=0)
+def linear_forms(
+    values: tuple[int, ...], graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array
+) -> tuple[Array, Array, dict[int, Array]]:
+    """Each job's constant, its slopes over the inputs' radii, and its rows on piecewise values.
+
+    Here a `layer` counts along the `values`.
+    """
+    bounds = _as_bounds(graph, relaxed)
+
+    def one(job: Array) -> tuple[Array, Array, dict[int, Array]]:
+        level, (constant, slopes, passed) = _linear_bound(bounds, values, rows, layer, job)
+        assert slopes is not None
+        on_neurons = {v: row.ravel() for v, row in passed.items() if v in relaxed.stable}
+        return level + constant, (slopes * bounds.enclosures[0].radius).ravel(), on_neurons
+
+    return jax.vmap(one)(jobs)
 
 
 @_compiled
@@ -133,8 +188,8 @@ def by_crown(
 ) -> tuple[Array, dict[int, Array]]:
     """A lower bound for each job, and which piecewise-linear neurons their rows reached."""
     one = functools.partial(_lower_bound, _as_bounds(graph, relaxed), rows, layer)
-    lowest, gaps = jax.vmap(one)(jobs)
-    return lowest, {v: (gap != 0).any(axis=0) for v, gap in gaps.items() if v in relaxed.stable}
+    lowest, passed = jax.vmap(one)(jobs)
+    return lowest, {v: (row != 0).any(axis=0) for v, row in passed.items() if v in relaxed.stable}
 
 
 @_compiled
