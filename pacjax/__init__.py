@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         screen,
         stratify,
     )
-    from pacjax.io import load_certificate, load_onnx, load_vnnlib, save_certificate
+    from pacjax.io import from_torch, load_certificate, load_onnx, load_vnnlib, save_certificate
     from pacjax.sweeps import open_sweep, sweep
 
 __all__ = [
@@ -61,6 +61,7 @@ __all__ = [
     "check",
     "compare",
     "distributions",
+    "from_torch",
     "load_certificate",
     "load_onnx",
     "load_vnnlib",
@@ -89,6 +90,7 @@ __all__ = [
 # Names are imported on first use, so that a command can answer Ctrl-C while JAX is loading.
 _HOMES = {
     "bisect": "_numerics.roots",
+    "from_torch": "io",
     "rounded": "_outward",
     **dict.fromkeys(("Certificate", "Predictions", "check", "compare", "predict"), "certificates"),
     **dict.fromkeys(("prove", "quantify", "robust", "screen", "stratify"), "certificates"),

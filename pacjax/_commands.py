@@ -8,55 +8,58 @@ the function of its own name there. Otherwise it follows from those kinds.
 QUESTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "How often is my model wrong?": {
         "certify": (
-            "Bound its error rate, from an ONNX file or from its predictions.",
+            "With a labelled sample: bound the error rate of a model or its predictions.",
             "pacjax.certificates._error_rate",
             "pacjax.certificates._from_predictions",
             "pacjax.certificates._metrics",
         ),
         "stratify": (
-            "Do so with fewer labels, by spending them where it is unsure.",
+            "With unlabelled rows: pick the few to label that bound it best.",
             "pacjax.certificates._stratified",
             "pacjax.certificates._metrics",
         ),
         "robust": (
-            "Bound how often a small change can make it wrong, from few labels.",
+            "If inputs may be changed a little: bound how often that can make it wrong.",
             "pacjax.certificates._robust",
         ),
         "compare": (
-            "Bound how much worse a new model is than an old one.",
+            "Before replacing a model: bound how much worse the new one is.",
             "pacjax.certificates._comparison",
             "pacjax.certificates._metrics",
         ),
     },
     "Can it break a property, and how likely is that?": {
         "verify": (
-            "Prove a VNN-LIB property, or find an input that breaks it.",
+            "For a yes or no: prove a VNN-LIB property, or find an input that breaks it.",
             "pacjax.certificates._verdict",
         ),
-        "quantify": ("Bound the probability that it is broken.", "pacjax.certificates._quantify"),
+        "quantify": (
+            "If you know the inputs' distribution: bound how often it is broken.",
+            "pacjax.certificates._quantify",
+        ),
     },
     "How much noise or compression can it bear?": {
         "noise": (
-            "Find the most noise and fewest bits at which decisions rarely change.",
+            "For a random sample: the noise and compression that change few decisions.",
             "pacjax.certificates._noise",
         ),
         "tolerance": (
-            "Find the noise at which each input fails once in a billion.",
+            "For a few chosen inputs: the noise at which each fails once in a billion.",
             "pacjax.certificates._tolerance",
         ),
     },
     "Can I trust this certificate, or this bound?": {
-        "check": ("Verify a saved certificate again, and recompute its bound.",),
-        "audit": ("Compute exactly how often each bound is below the true risk.",),
-        "tables": ("Print Walker and Lomuscio's tables beside what their formulas give.",),
+        "check": ("When handed a certificate: verify it again, and recompute its bound.",),
+        "audit": ("To judge a formula: compute exactly how often it is below the true risk.",),
+        "tables": ("To study the paper: print its tables beside what its formulas give.",),
     },
     "What will a test need, or show?": {
-        "plan": ("Work out the labels or the mass that a target needs.",),
-        "bound": ("Evaluate one bound from numbers.",),
-        "sweep": ("Evaluate a bound, a plan or your own JAX function over a grid.",),
+        "plan": ("Before you have data: estimate the labels that a target needs.",),
+        "bound": ("If you have only the counts: evaluate one bound.",),
+        "sweep": ("For many settings at once: evaluate a bound or your own function on a grid.",),
     },
     "Where do I start?": {
-        "demo": ("Train a network on real data, and certify its robustness from few labels.",),
+        "demo": ("To see it work: train a network, and certify its robustness from few labels.",),
     },
 }
 

@@ -4,9 +4,12 @@ import importlib
 from typing import Any
 
 _EXTRAS = {
+    "distributed": "dask",
     "matplotlib": "plot",
     "onnx": "onnx",
+    "onnxscript": "torch",
     "openpyxl": "excel",
+    "torch": "torch",
     "xarray": "sweep",
     "zarr": "sweep",
 }

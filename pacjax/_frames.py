@@ -4,6 +4,7 @@ Rows and columns are always taken by position. Their names serve only to refuse 
 pandas would have lined up in another way, and a sample that has a row twice.
 """
 
+import sys
 from decimal import Decimal
 from itertools import combinations
 from numbers import Real
@@ -28,7 +29,12 @@ def _is_a_table(value: Any) -> bool:
 
 
 def as_array(name: str, value: Any) -> Any:
-    """A frame or a series as NumPy numbers, with NaN for a missing one; anything else as it is."""
+    """A frame, a series or a PyTorch tensor as NumPy numbers; anything else as it is.
+
+    A missing number becomes NaN.
+    """
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        return value.numpy(force=True)
     if not is_frame(value):
         return value
     if not _is_a_table(value):

@@ -2,6 +2,9 @@
 
 import enum
 import hashlib
+import re
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +27,8 @@ CALLS = {
 
 # The `jax.named_scope` of a model that is deployed in float32, whatever it is traced in.
 DEPLOYED_IN_FLOAT32 = "deployed_in_float32"
+# That of a formula which exists only for whole n.
+IN_WHOLE_NUMBERS = "in_whole_numbers"
 
 _UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -32,12 +37,23 @@ class UntraceableError(TypeError):
     """A user's function does not work on JAX's tracers."""
 
 
+def is_a_torch_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
 @contextmanager
 def explaining_tracers(what: str, remedy: str) -> Iterator[None]:
     """Turn JAX's errors about tracers, which mean little to whoever wrote NumPy, into the cause."""
     try:
         yield
-    except (*_UNTRACEABLE, ValueError) as error:
+    except Exception as error:
+        frames = (frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__))
+        in_torch = any(str(names.get("__name__")).startswith("torch.") for names in frames)
+        if in_torch or re.search(r"(?s)Tensor.*Tracer|Tracer.*Tensor", str(error)):
+            raise UntraceableError(
+                f"JAX cannot trace the {what}, which calls PyTorch; convert the module with "
+                "pacjax.from_torch(module, example)"
+            ) from error
         # NumPy raises an error of its own when a tracer is stored in one of its arrays.
         if not any(isinstance(one, _UNTRACEABLE) for one in (error, error.__cause__)):
             raise

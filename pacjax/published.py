@@ -24,6 +24,7 @@ References:
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
@@ -42,6 +43,7 @@ from pacjax._domains import (
     Domain,
 )
 from pacjax._formulas import bound
+from pacjax._jaxprs import IN_WHOLE_NUMBERS
 from pacjax._numerics import mixture, pac_bayes
 from pacjax._numerics.elementary import log1p
 from pacjax._numerics.kl import kl_inverse
@@ -60,11 +62,9 @@ __all__ = [
 ]
 
 _SIZE = Domain("in [1, 1e12]", lambda n: (n >= 1) & (n <= LARGEST_SAMPLE), 2, rounding=-1)
-_WHOLE_SIZE = replace(
-    _SIZE,
-    text="a whole number in [1, 1e12]",
-    contains=lambda n: _SIZE.contains(n) & (n.round() == n),
-)
+# A sweep sees by the scope that it must round its n.
+_is_whole = jax.named_scope(IN_WHOLE_NUMBERS)(lambda n: _SIZE.contains(n) & (n.round() == n))
+_WHOLE_SIZE = replace(_SIZE, text="a whole number in [1, 1e12]", contains=_is_whole)
 _DECREASE = Domain("in [0, 1)", lambda d: (d >= 0) & (d < 1), 0.5, rounding=-1)
 _SCALE = replace(POSITIVE, rounding=+1)
 _SAMPLE = {"empirical_risk": RISK, "n": _WHOLE_SIZE, "loss_range": LOSS_RANGE}

@@ -3,6 +3,7 @@
 python3 scripts/run.py demo [OPTIONS]        the demo
 python3 scripts/run.py test [OPTIONS]        the tests
 python3 scripts/run.py slow [OPTIONS]        the slow tests, the manual's examples and the notebooks
+python3 scripts/run.py torch                 the tests that need PyTorch, which it installs
 python3 scripts/run.py lint                  Ruff and mypy
 python3 scripts/run.py python ARGUMENTS      anything else, such as a benchmark
 """
@@ -25,6 +26,7 @@ TASKS = {
     "demo": ("", ["-m pacjax demo"]),
     "test": ("[test]", [PYTEST]),
     "slow": ("[test,notebooks]", [f"{PYTEST} -m slow"]),
+    "torch": ("[test,torch]", ["-m pytest --numprocesses=2 -m slow tests/test_torch.py"]),
     "lint": ("[test,lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
     "python": ("[test]", [""]),
 }

@@ -40,7 +40,9 @@ def pages_with(language):
 def test_no_example_goes_unrun():
     for page in PAGES:
         for language, text in BLOCK.findall(page.read_text("utf-8")):
-            assert language in ("python", "sh") or (page.name, language) == ("files.md", "text")
+            # The first has a test below, and the second in test_torch.py.
+            elsewhere = ("files.md", "text"), ("guide.md", "py")
+            assert language in ("python", "sh") or (page.name, language) in elsewhere
             if text.startswith(SETS_UP):
                 commands = {line.partition("#")[0].strip() for line in text.splitlines()}
                 assert commands <= {*(ROOT / ".ci" / "run").read_text().splitlines()}

@@ -47,6 +47,18 @@ def pool(op, opset=19, **attributes):
     return single(op, IMAGE, opset=opset, **{"kernel_shape": [2, 3]} | attributes)
 
 
+def scatter(op, indices, **attributes):
+    return graph([node(op, "c,i,x", **attributes)], [2, 3], {"c": normal(4, 5), "i": indices})
+
+
+def recurrent(op, gates, ways=1, more="", outputs="y", length=3, **attributes):
+    """Over three steps of two features, with a state of two."""
+    shapes = {"w": (2 * gates, 2), "r": (2 * gates, 2), "b": (4 * gates,), "h": (1, 2)}
+    weights = {k: normal(ways, *shape, seed=ord(k)) for k, shape in shapes.items()}
+    layer = node(op, f"x,w,r,{more}".rstrip(","), outputs, hidden_size=2, **attributes)
+    return graph([layer], [3, 1, 2], weights | {"n": np.int32([length])})
+
+
 def attend(*mask, shape=HEADS, keys=(1, 2, 4, 4), **attributes):
     """x is the query, and also shifts the keys and values, so that all three vary."""
     nodes = [
@@ -306,6 +318,34 @@ CASES = {
         single("Resize", IMAGE, None, [1.0, 1.0, 2.0, 3.0]),
         single("Resize", IMAGE, None, None, [1, 2, 15, 12], nearest_mode="floor"),
         single("Resize", IMAGE, None, [4.0], axes=[3], coordinate_transformation_mode="asymmetric"),
+        single("Resize", IMAGE, None, [1.0, 1.0, 1.4375, 0.5], nearest_mode="floor"),
+    ),
+    "linear resize": side_by_side(
+        *(
+            single("Resize", IMAGE, None, *size, mode="linear", coordinate_transformation_mode=way)
+            for way in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+            for size in ([[1.0, 1.0, 2.0, 3.0]], [None, [1, 2, 7, 4]], [None, [1, 2, 1, 9]])
+        ),
+        single("Resize", IMAGE, None, [1.0, 1.0, 1.5, 0.75], mode="linear"),
+    ),
+    "gathers": side_by_side(
+        single("GatherND", CUBE, [[0, 2], [-1, 1], [0, 2]]),
+        single("GatherND", CUBE, [[[2, 3], [0, -1]], [[1, 1], [2, 0]]], batch_dims=1),
+        single("GatherElements", CUBE, [[[2, 0], [-1, 1]]], axis=1),
+    ),
+    "scatters": side_by_side(
+        scatter("ScatterElements", [[4, 0, 2], [1, -1, 0]], axis=1),
+        scatter("ScatterElements", [[3, 0, 3], [3, 3, 0]], reduction="add"),
+        scatter("ScatterND", [[[0, 1], [3, 4], [2, 2]], [[1, 1], [-1, 0], [0, 0]]]),
+        graph([node("ScatterND", "x,i,u")], [2, 3], {"i": [[1]], "u": normal(1, 3)}),
+    ),
+    "LSTM": side_by_side(
+        recurrent("LSTM", 4, outputs="y"),
+        recurrent("LSTM", 4, 2, "b,n,h,h", outputs=",,y", direction="bidirectional"),
+    ),
+    "GRU": side_by_side(
+        recurrent("GRU", 3, outputs=",y", direction="reverse"),
+        recurrent("GRU", 3, 2, "b,,h", "y", direction="bidirectional", linear_before_reset=1),
     ),
 }
 
@@ -441,8 +481,11 @@ REFUSED = {
     "'indices' of the wrong type": single("Gather", CUBE, [0.5]),
     "index out of range": single("Gather", CUBE, [2]),
     "secondary output": graph([node("Dropout", "x", "t,y")], CUBE),
-    "mode='linear'": single("Resize", IMAGE, None, [1.0, 1.0, 2.0, 2.0], mode="linear"),
-    "scales by 1.5": single("Resize", IMAGE, None, [1.0, 1.0, 1.5, 2.0]),
+    "mode='cubic'": single("Resize", IMAGE, None, [1.0, 1.0, 2.0, 2.0], mode="cubic"),
+    "rounding sets the size": single("Resize", IMAGE, None, [1.0, 1.0, 1.4, 2.0]),
+    "one place twice": scatter("ScatterElements", [[3, 0, 3], [3, 3, 0]]),
+    "end early": recurrent("GRU", 3, 1, "b,n", length=2),
+    "activations=": recurrent("GRU", 3, activations=["Relu", "Tanh"]),
     "auto_pad with dilations": pool("MaxPool", auto_pad="SAME_UPPER", dilations=[2, 2]),
     "auto_pad with ceil_mode": pool("MaxPool", auto_pad="VALID", strides=[2, 2], ceil_mode=1),
     "uneven auto_pad": single(

@@ -52,7 +52,7 @@ def highest(layers, rows, slope=0.0):
 def searched(model, unsafe, arithmetic="own", most=np.inf, shape=None):
     """The search at its end. A check of its lemmas must refute just what it did."""
     traced = verify.trace(model, np.zeros(shape or unsafe.n_inputs), arithmetic=arithmetic)
-    network, constraints, _, roots = Problem.by_case(traced, unsafe)
+    network, constraints, _, roots, _ = Problem.by_case(traced, unsafe)
     box = Interval(roots.lower[0], roots.upper[0])
     search = NeuronSearch(network, box, constraints, roots.applies[0])
     any(search.taken > most for _ in search.steps())

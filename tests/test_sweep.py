@@ -16,7 +16,6 @@ from scipy import stats
 
 import pacjax
 from pacjax import bounds
-from pacjax.sweeps import _run
 from pacjax.sweeps._grid import Grid
 
 AXES = {"x": np.linspace(0.1, 2, 7), "n": np.arange(1, 12), "y": np.array([3.0, -1.0, 0.5])}
@@ -342,7 +341,6 @@ def test_a_folder_that_cannot_be_written_to_is_named(tmp_path, monkeypatch, name
 
 def test_the_chunks_of_a_process_that_died_are_taken_over(tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "process_count", lambda: 2)
-    monkeypatch.setattr(_run, "_PATIENCE_SECONDS", 0.1)
     result = pacjax.sweep(wave, AXES, out=tmp_path / "a.zarr")
     np.testing.assert_allclose(result, expected_wave()[0], atol=1e-14)
     with pytest.raises(ValueError, match="cannot share a CSV"):
@@ -387,3 +385,11 @@ def test_the_chunks_of_a_process_that_died_are_taken_over(tmp_path, monkeypatch)
 def test_bad_input(change, message):
     with pytest.raises((ValueError, OSError), match=message):
         pacjax.sweep(**{"fn": wave, "axes": AXES} | change)
+
+
+def test_a_spaced_n_is_rounded_only_for_a_formula_that_needs_it_whole():
+    axes = {"n": np.geomspace(1, 1000, 20)}
+    found = pacjax.sweep(lambda n: pacjax.published.log_tail_sum(0.1, 0.0, n, 0.2), axes)
+    assert found["n"].values.tolist() == np.unique(axes["n"].round()).tolist()
+    assert np.isfinite(found).all()
+    assert (pacjax.sweep(lambda n: bounds.hoeffding(0, n, 0.05), axes)["n"] == axes["n"]).all()

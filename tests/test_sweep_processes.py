@@ -37,12 +37,10 @@ def finish(process, status=0):
 WATCHED = """
 import os, sys, jax, zarr
 from pacjax import cli
-from pacjax.sweeps import _run
 from pacjax.sweeps._store import Store
 
 log, die_at, *arguments = sys.argv[1:]
 write = Store.write
-_run._PATIENCE_SECONDS = float(os.environ.get("PATIENCE", _run._PATIENCE_SECONDS))
 
 def watched(store, chunk, values):
     if chunk == int(die_at):
@@ -63,7 +61,7 @@ def sweep(folder, log, *options, die_at=-1, devices=1):
 
 
 def written(log):
-    return np.loadtxt(log, int).T.tolist()
+    return np.loadtxt(log, int, ndmin=2).T.tolist()
 
 
 @pytest.fixture(scope="module")
@@ -95,15 +93,18 @@ def test_two_processes(single, tmp_path):
     ]
     records = [json.loads(finish(process)) for process in processes]
 
-    assert [written(tmp_path / f"log{i}")[0] for i in (0, 1)] == [chunks[::2], chunks[1::2]]
+    # Each does its own share first, and then the other's from its end.
+    logs = [written(log)[0] if (log := tmp_path / f"log{i}").exists() else [] for i in (0, 1)]
+    for i, log in enumerate(logs):
+        assert log == [k for k in chunks[i::2] + chunks[1 - i :: 2][::-1] if k in log]
+    assert sorted({*logs[0], *logs[1]}) == chunks
     assert records[0]["value"] == records[1]["value"] == expected["value"].values.tolist()
     xr.testing.assert_identical(pacjax.open_sweep(tmp_path / "a.zarr"), expected)
 
 
 @pytest.mark.parametrize("dead", [0, 1])
-def test_the_survivor_takes_over_from_a_process_that_dies(single, tmp_path, monkeypatch, dead):
+def test_the_survivor_takes_over_from_a_process_that_dies(single, tmp_path, dead):
     expected, chunks = single
-    monkeypatch.setenv("PATIENCE", "1")
     dying = sweep(tmp_path, "dead", "--processes=2", f"--process-id={dead}", die_at=4 + dead)
     finish(dying, status=-signal.SIGKILL)
     finish(sweep(tmp_path, "alive", "--processes=2", f"--process-id={1 - dead}"))

@@ -207,3 +207,16 @@ def test_a_half_precision_delta_is_halved_exactly():
     found = votes.certify(np.float32([1]), ballots, [0] * 1000, delta, noisy_ballots=ballots)
     exact = 2 * (1 - (float(delta) / 2 / 40.3032) ** (1 / 1000))  # xi(1000) is 40.3032
     assert exact * (1 - 1e-6) <= found.flip_rate_upper <= exact * 1.001
+
+
+def test_the_divergence_of_a_pytree_is_that_of_its_leaves_in_a_row():
+    mean = [(np.arange(6.0).reshape(2, 3), np.ones(2)), {"b": np.float64(-2)}]
+    scale, flat = [0.5, {"b": 2.0}], np.r_[np.arange(6), 1, 1, -2]
+    stds = np.r_[[0.5] * 8, 2]
+    expected = (((flat - 1) ** 2 + stds**2) / 18 - 0.5 - np.log(stds / 3)).sum()
+    assert votes.gaussian_divergence(mean, scale, 1, 3) == pytest.approx(expected, rel=1e-12)
+    slopes = jax.grad(votes.gaussian_divergence)(mean, scale, 1, 3)
+    np.testing.assert_allclose(slopes[0][0], (mean[0][0] - 1) / 9, atol=1e-12)
+    for bad in ({"b": 1.0}, [(np.ones(3), 1), 1]):
+        with pytest.raises(ValueError, match="scale must be one number, or a pytree like mean"):
+            votes.gaussian_divergence(mean, bad, 1, 3)

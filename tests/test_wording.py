@@ -93,3 +93,18 @@ def test_a_distribution_that_is_cut_short_points_to_the_json(sampled):
     assert 'and 2 more; the key "distribution" of the certificate' in sampled.assumptions[0]
     stated = distributions.Distribution.from_dict(sampled.to_dict()["distribution"])
     assert stated.upper.tolist() == [[*range(1, 11)]]
+
+
+@pytest.mark.slow
+def test_a_report_opens_with_pass_or_fail_and_has_the_user_s_names_as_text(tmp_path):
+    names = {"features": ["range <b>(ft)", r"y0 $\1$"], "outputs": ["turn"]}
+    for word, level in (("PASS", 3.5), ("FAIL", 2.5)):
+        unsafe = pacjax.properties.unsafe(pacjax.properties.outputs(1)[0] >= level, [0, -7], [1, 2])
+        pacjax.save_certificate(pacjax.prove(lambda x: x.sum(), unsafe, **names), tmp_path / word)
+        page = (tmp_path / word / "report.html").read_text("utf-8")
+        assert page.index(f"<strong>{word}") < page.index("class=claim") < page.index("Signature")
+        assert f"<li>turn ≥ {level}</li>" in page
+        assert r"<td>y0 $\1$</td><td>-7</td><td>2</td>" in page
+        assert "range &lt;b&gt;(ft)" in page
+    with pytest.raises(ValueError, match="features must list 2 different names"):
+        pacjax.quantify(lambda x: x.sum(), unsafe, features=["a", "a"])

@@ -10,6 +10,7 @@ from pacjax._branching.descent import Descent, run_with_smooth_slopes
 from pacjax._branching.exhaustion import OpenBoxes, unrefuted_clauses
 from pacjax._branching.lemmas import Lemma, refuted_by
 from pacjax._branching.neurons import NeuronSearch
+from pacjax._branching.outputs import prepend_function
 from pacjax._branching.partition import Masses, Partition, Tree
 from pacjax._branching.problem import (
     Constraints,

@@ -38,17 +38,39 @@ _SMALLEST = 1e-100
 Part = tuple[Callable[[Array], Array], int]  # a flat function of the value with this number
 
 
-def _append_function(graph: Graph, function: Callable[[Array], Array], source: int) -> Graph:
-    """The graph, and after it a function of its value `source`."""
-    tail = trace(function, np.zeros(graph.shapes[source]), arithmetic="real")
+def _splice(graph: Graph, function: Callable[[Array], Array], shape: tuple, source: int) -> tuple:
+    """A function's nodes, to follow the graph's and read `source`; and all the constants."""
+    own = trace(function, np.zeros(shape), arithmetic="real")
 
     def renumber(varies: bool, position: int) -> Operand:
         if varies:
             return Operand(True, position + len(graph.nodes) if position else source)
         return Operand(False, position + len(graph.constants))
 
-    nodes = (replace(n, operands=tuple(renumber(*o) for o in n.operands)) for n in tail.nodes)
-    return replace(graph, constants=graph.constants + tail.constants, nodes=(*graph.nodes, *nodes))
+    nodes = (replace(n, operands=tuple(renumber(*o) for o in n.operands)) for n in own.nodes)
+    return (*nodes,), graph.constants + own.constants
+
+
+def _append_function(graph: Graph, function: Callable[[Array], Array], source: int) -> Graph:
+    """The graph, and after it a function of its value `source`."""
+    nodes, constants = _splice(graph, function, graph.shapes[source], source)
+    return replace(graph, constants=constants, nodes=graph.nodes + nodes)
+
+
+def prepend_function(graph: Graph, function: Callable[[Array], Array], size: int) -> Graph:
+    """The graph of a function of a vector, which gives its flat input. Call it in float64.
+
+    Its steps are allowed a run's rounding. The last is a product, to cover that of the input.
+    """
+    first, constants = _splice(
+        replace(graph, nodes=()), lambda v: 1.0 * function(v).reshape(graph.input_shape), (size,), 0
+    )
+
+    def moved(node: Node) -> Node:
+        operands = (Operand(varies, i + varies * len(first)) for varies, i in node.operands)
+        return replace(node, operands=(*operands,))
+
+    return Graph(constants, (*first, *map(moved, graph.nodes)), (size,), graph.arithmetic)
 
 
 def _scores(graph: Graph) -> Graph:
@@ -59,7 +81,7 @@ def _scores(graph: Graph) -> Graph:
         return _append_function(graph.scores, lambda z: z + 0 * z.sum(), len(graph.scores.nodes))
 
 
-def _join_outputs(graph: Graph, parts: list[Part]) -> Graph:
+def join_outputs(graph: Graph, parts: list[Part]) -> Graph:
     """The graph whose output is these flat functions of its values, end to end."""
     ends = []
     for function, source in parts:
@@ -142,5 +164,5 @@ def with_outputs_for(
         parts.append((lambda x: x.ravel()[read], 0))
         columns.append(on_inputs[:, read])
     with double_precision():
-        graph = _join_outputs(scores, parts).astype(np.dtype(np.float64))
+        graph = join_outputs(scores, parts).astype(np.dtype(np.float64))
     return graph, np.concatenate(columns, axis=1), np.where(by_odds, 0, limits)

@@ -3,11 +3,15 @@
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from scipy import special
 
-from pacjax._branching.outputs import with_outputs_for
+from pacjax._branching.outputs import join_outputs, prepend_function, with_outputs_for
 from pacjax._outward import rounded
-from pacjax.distributions import Distribution
+from pacjax._precision import double_precision
+from pacjax.distributions import Distribution, normal
 from pacjax.distributions.internal import masses
 from pacjax.properties import Case, Property
 from pacjax.properties.internal import in_general
@@ -173,8 +177,23 @@ def _asks_the_winner(rows: np.ndarray, clauses: np.ndarray) -> bool:
     )
 
 
+def _inverse(factor: np.ndarray) -> np.ndarray:
+    """From F u back to u."""
+    std = np.linalg.norm(factor, axis=1)
+    return np.linalg.pinv(factor / (unit := np.where(std > 0, std, 1))[:, None]) / unit
+
+
+def independent_part(distribution: Distribution) -> Distribution:
+    """That of the features which the roots are boxes of."""
+    factor = distribution.factor
+    return distribution if factor is None else normal(np.zeros(factor.shape[1]), 1)
+
+
 def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
-    """Each component's support, cut along the property's boxes. What is in none cannot fail."""
+    """Each component's support, cut along the property's boxes. What is in none cannot fail.
+
+    Correlated inputs are mean + F u. Their one cell is a box of u that holds all that can fail.
+    """
     if distribution.lower.shape[1] != unsafe.n_inputs:
         raise ValueError(
             f"the distribution has {distribution.lower.shape[1]} features, but the property has "
@@ -182,6 +201,13 @@ def roots_of(unsafe: Property, distribution: Distribution) -> Roots:
         )
     cells: list[Cell] = []
     components, (_, owners) = [], _constraints(unsafe)
+    if distribution.factor is not None:
+        ends, mean = np.array([case[:2] for case in unsafe.cases]), distribution.mean[0]
+        reach = abs(_inverse(distribution.factor)) @ abs(ends - mean).max(axis=(0, 1))
+        # A feature that does not vary is in a box for every u, or for none.
+        holds = ((ends[:, 0] <= mean) & (mean <= ends[:, 1])) | distribution.factor.any(axis=1)
+        applies, far = np.isin(owners, np.flatnonzero(holds.all(axis=1))), 1.01 * reach[None] + 1
+        return Roots(-far, far, np.zeros(1, int), applies[None])
     for i, support in enumerate(zip(distribution.lower, distribution.upper, strict=True)):
         found = _cells(*support, unsafe.cases, covered=True)
         cells = _check_count(cells + found)
@@ -202,6 +228,12 @@ def _mass_held(roots: Roots, distribution: Distribution) -> tuple[float, float]:
 
 def partly_held(unsafe: Property, distribution: Distribution) -> float | None:
     """A lower bound on the share that the property's boxes hold, unless they hold all of it."""
+    if distribution.factor is not None:
+        mean, std = distribution.mean[0], np.linalg.norm(distribution.factor, axis=1)
+        with np.errstate(all="ignore"):
+            beyond = np.array([(c.lower - mean, mean - c.upper) for c in unsafe.cases])
+            tails = np.where(std > 0, special.ndtr(beyond / std), beyond > 0)
+        return max(1 - 1.000001 * tails.sum(axis=(1, 2)).min() - 1e-15, 0)
     roots, lower, upper = roots_of(unsafe, distribution), distribution.lower, distribution.upper
     # By volume, since a far tail has too little mass to be missed.
     is_finite, weights = np.isfinite([lower, upper]).all(), np.ones(len(lower))
@@ -210,26 +242,70 @@ def partly_held(unsafe: Property, distribution: Distribution) -> float | None:
     return _mass_held(roots, distribution)[0]
 
 
-def check_held(roots: Roots, distribution: Distribution) -> None:
+def check_held(unsafe: Property, distribution: Distribution) -> None:
     """Inputs outside the boxes pass, so if most are there, a small probability means nothing."""
-    if (most := _mass_held(roots, distribution)[1]) < 0.5:
+    if (factor := distribution.factor) is None:
+        how, most = "at most", _mass_held(roots_of(unsafe, distribution), distribution)[1]
+    else:
+        x = distribution.mean + np.random.RandomState(0).randn(4000, factor.shape[1]) @ factor.T
+        inside = [((case.lower <= x) & (x <= case.upper)).all(axis=1) for case in unsafe.cases]
+        how, most = "about", np.any(inside, axis=0).mean()
+    if most < 0.5:
         raise ValueError(
-            f"the property's boxes hold at most {rounded(most, up=True)} of the distribution, and "
+            f"the property's boxes hold {how} {rounded(most, up=True)} of the distribution, and "
             f"the inputs outside them would count as passing; they must hold half, so {_ALIGN}"
         )
 
 
 class Problem(NamedTuple):
-    """Its graph is in float64, and its outputs are what the constraints read: see `outputs.py`."""
+    """Its graph is in float64, and its outputs are what the constraints read: see `outputs.py`.
+
+    If the model's inputs are `correlated`, the problem's own are the independent u that make them.
+    """
 
     graph: Graph
     constraints: Constraints
     distribution: Distribution
     roots: Roots
+    correlated: Distribution | None = None
 
     @classmethod
     def of(cls, graph: Graph, unsafe: Property, distribution: Distribution) -> "Problem":
-        return cls(*cls._pose(graph, unsafe), distribution, roots_of(unsafe, distribution))
+        (graph, constraints), roots = cls._pose(graph, unsafe), roots_of(unsafe, distribution)
+        if (factor := distribution.factor) is None:
+            return cls(graph, constraints, distribution, roots)
+        # To be in its case's box becomes one more constraint of each clause, on one more output.
+        varies, count = np.flatnonzero(factor.any(axis=1)), len(unsafe.cases)
+        lower, upper = np.array([case[:2] for case in unsafe.cases])[..., varies].swapaxes(0, 1)
+
+        def outside(x: Array) -> Array:
+            x = x.ravel()[varies][None]
+            return jnp.concatenate([lower - x, x - upper], axis=1).max(axis=1)
+
+        with double_precision():
+            graph = join_outputs(graph, [(jnp.ravel, len(graph.nodes)), (outside, 0)])
+            graph = prepend_function(
+                graph, lambda u: distribution.mean[0] + factor @ u, len(factor.T)
+            )
+        rows, limits, clauses, strict = constraints
+        rows = np.r_[
+            np.pad(rows, [(0, 0), (0, count)]), np.eye(count, rows.shape[1] + count, rows.shape[1])
+        ]
+        clauses = np.c_[len(limits) + _constraints(unsafe)[1].clip(min=0), clauses]
+        constraints = Constraints(
+            rows, np.pad(limits, (0, count)), clauses, np.pad(strict, (0, count))
+        )
+        return cls(graph, constraints, independent_part(distribution), roots, distribution)
+
+    def inputs_at(self, points: np.ndarray) -> np.ndarray:
+        """The model's flat inputs at these of the problem's."""
+        d = self.correlated
+        return points if d is None or d.factor is None else d.mean[0] + points @ d.factor.T
+
+    def points_at(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `inputs_at`."""
+        d = self.correlated
+        return x if d is None or d.factor is None else (x - d.mean[0]) @ _inverse(d.factor).T
 
     @classmethod
     def by_case(cls, graph: Graph, unsafe: Property) -> "Problem":

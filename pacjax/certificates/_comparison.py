@@ -387,7 +387,7 @@ def _from_files(
     columns: Mapping[str, Any] = {},
     note: base.Note,
 ) -> Plan | ModelComparison | MetricCertificate:
-    """Bound how much worse a new model is than an old one, by labelling where they disagree.
+    """Before replacing a model: bound how much worse the new one is, from where they disagree.
 
     The first step writes a sheet of rows to label, and the second reads it back with --labels. If
     the models agree on every row, the first gives the certificate. --target is on the new error

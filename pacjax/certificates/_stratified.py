@@ -432,7 +432,7 @@ def _from_files(
     columns: Mapping[str, Any] = {},
     note: base.Note,
 ) -> Plan:
-    """Bound any model's error rate, or a --metric, with fewer labels.
+    """With unlabelled rows: pick the few to label that best bound an error rate or a --metric.
 
     The first step writes a sheet of rows to label, and says how many random labels they should be
     worth. The second reads it back with --labels.

@@ -1,16 +1,19 @@
 """Noise that each of some inputs can bear, for certain. `docs/proofs/noise.md` has the proof."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from pacjax import noise
 from pacjax._arguments import as_numbers, float_type, require
+from pacjax._branching import prepend_function
 from pacjax._outward import rounded
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
@@ -28,7 +31,7 @@ _TEST = Input("test", "rows", labelled=None, independent=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToleranceCertificate(base.ClassifierRecord):
+class ToleranceCertificate(base.NoisyRecord):
     """Under noise of its own scale, each input fails with probability at most `risk_upper`.
 
     That is certain, so `delta` is 0.
@@ -43,7 +46,7 @@ class ToleranceCertificate(base.ClassifierRecord):
         levels: Some scales, in rising order.
         counts: How many inputs are certified at each of those.
 
-    The other attributes are those of `ClassifierRecord` and `Record`.
+    The other attributes are those of `NoisyRecord`, `ClassifierRecord` and `Record`.
     """
 
     method: str = "tolerance"
@@ -71,22 +74,35 @@ class ToleranceCertificate(base.ClassifierRecord):
 
 
 def _noise(c: ToleranceCertificate) -> str:
+    if c.widths or c.factor:
+        return f"the stated {'Gaussian' if c.law == 'gaussian' else 'uniform'} noise at the scale"
     if c.law == "gaussian":
         return "Gaussian noise of the standard deviation"
     return "uniform noise of the half-width"
 
 
 def _conclude(c: ToleranceCertificate) -> ToleranceCertificate:
+    if c.factor and (c.widths or c.law != "gaussian"):
+        raise ValueError("a covariance is for Gaussian noise, and needs no widths")
     clipped = "is then clipped to the domain" if c.domain else "is not clipped"
     assumptions = (
-        f"Each feature gets independent noise with a mean of 0, and the input {clipped}.",
+        f"{spread} The input {clipped}."
+        if (spread := base.spread_in_words(c, "scale"))
+        else f"Each feature gets independent noise with a mean of 0, and the input {clipped}.",
         f"{base.what_runs(c)} A tie is a failure.",
     )
     return replace(c, delta=0.0, mass_lower=0.0, assumptions=assumptions)
 
 
 def _options(c: ToleranceCertificate) -> dict[str, Any]:
-    return {"law": c.law, "domain": base.domain_of(c)}
+    return {"law": c.law, "domain": None if c.factor else base.domain_of(c)}
+
+
+def _widths(c: ToleranceCertificate) -> Any:
+    """Those of the inputs of `_margin_problem`'s graph."""
+    if c.factor:
+        return np.r_[np.zeros(len(c.factor)), np.ones(len(c.factor[0]))]
+    return np.reshape(c.widths, c.input_shape) if c.widths else 1
 
 
 def _holds(
@@ -95,17 +111,19 @@ def _holds(
     """One pass in float64, with all rounding allowed for."""
     if row[1] < 0:
         return False
-    found = noise.failure_bound(graph, *row, scale, deviations=z, **_options(c))
+    found = noise.failure_bound(graph, *row, scale * _widths(c), deviations=z, **_options(c))
     return bool(found <= room * c.risk_upper)
 
 
 def _largest(c: ToleranceCertificate, graph: Graph, row: tuple[Any, Any]) -> tuple[float, float]:
     if row[1] < 0:
         return 0.0, 0.0
-    found = noise.largest_scale(graph, *row, c.risk_upper, max_scale=c.max_scale, **_options(c))
+    found = noise.largest_scale(
+        graph, *row, c.risk_upper, max_scale=c.max_scale, widths=_widths(c), **_options(c)
+    )
     for shrinkage in _SHRINKAGES if found > 0 else ():
         scale = float(rounded(float(found) * shrinkage, up=False))
-        z = float(best_deviations(graph, *row, scale, **_options(c)))
+        z = float(best_deviations(graph, *row, scale * _widths(c), **_options(c)))
         if _holds(c, graph, row, scale, z, _ROOM):
             return scale, z
     return 0.0, 0.0
@@ -124,8 +142,13 @@ def _counts(
     return tuple(counts.tolist())
 
 
-def _margin_problem(model: ModelUnderTest, x: np.ndarray, labels: Any) -> tuple[Graph, Sample, str]:
-    """In float64, with the classes that must win, or -1 at a tie; and the sample's hash."""
+def _margin_problem(
+    c: ToleranceCertificate, model: ModelUnderTest, x: np.ndarray, labels: Any
+) -> tuple[Graph, Sample, str]:
+    """In float64, with the classes that must win, or -1 at a tie; and the sample's hash.
+
+    Correlated noise is a linear map in front of the model, from further independent inputs.
+    """
     x = model.check_shape("test", x)
     if labels is None:
         name, labels = base.digest(x), model.picks(x, silent)
@@ -133,8 +156,17 @@ def _margin_problem(model: ModelUnderTest, x: np.ndarray, labels: Any) -> tuple[
         labels = model.check_sample("test", Sample(x, labels)).y
         name = base.digest(x, labels)
     with double_precision():
-        graph = jax.device_put(model.graph.astype(np.dtype(np.float64)))
-    return graph, Sample(x.astype(np.float64), labels.astype(np.int32)), name
+        graph = model.graph.astype(np.dtype(np.float64))
+        if c.factor:
+            size, rank = (factor := np.array(c.factor)).shape
+
+            def noisy(v: jax.Array) -> jax.Array:
+                moved = (v[:size] + factor @ v[size:]).reshape(c.input_shape)
+                return jnp.clip(moved, *base.domain_of(c)) if c.domain else moved
+
+            graph = prepend_function(graph, noisy, size + rank)
+            x = np.pad(x.reshape(len(x), size), [(0, 0), (0, rank)])
+        return jax.device_put(graph), Sample(x.astype(np.float64), labels.astype(np.int32)), name
 
 
 def certify_tolerance(
@@ -149,6 +181,8 @@ def certify_tolerance(
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
     arithmetic: Arithmetic = "own",
+    widths: ArrayLike | None = None,
+    covariance: ArrayLike | None = None,
 ) -> ToleranceCertificate:
     """For each input, certify as much noise as can be proved to keep failures under a target.
 
@@ -166,6 +200,8 @@ def certify_tolerance(
         progress: Called with a stage's name, the work done and the total.
         arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
         names: The classes, in the order of the model's outputs. Labels may then be these.
+        widths: A factor for each feature: its noise has the scale that is certified times this.
+        covariance: That of correlated Gaussian noise on the flat features, at a scale of 1.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -175,23 +211,30 @@ def certify_tolerance(
     check_law(law)
     points, target = base.inputs("the", x), float(as_numbers("target", target))
     require(1e-290 <= target < 1, "target must be at least 1e-290 and under 1", it=target)
-    most = float(np.ptp(points.astype(float)) or 1 if max_scale is None else max_scale)
+    spread = base.spread_fields(points.shape[1:], widths, covariance)
+    unit = max((abs(np.array(part)).max() for part in spread.values()), default=1)
+    most = float((np.ptp(points.astype(float)) or 1) / unit if max_scale is None else max_scale)
     require(0 < most < np.inf, "max_scale must be positive and finite", it=most)
     tested = ModelUnderTest.classifier(
         model, points.shape[1:], float_type(x), verified=True, arithmetic=arithmetic
     )
-    tested = tested.with_naming(base.Naming.of(names, {"test": (x, labels)}, domain=domain))
-    graph, test, name = _margin_problem(tested, points, labels)
+    tested = tested.with_naming(
+        base.Naming.of(
+            names, {"test": (x, labels)}, domain=domain, widths=widths, covariance=covariance
+        )
+    )
     c = ToleranceCertificate(
         risk_upper=target,
         law=law,
-        domain=base.stated_domain(domain, test.x),
+        domain=base.stated_domain(domain, tested.check_shape("test", points)),
         max_scale=most,
         labelled=labels is not None,
         input_shape=points.shape[1:],
         **tested.record_fields("crown", of_class=None),
-        **base.provenance(tested, test=name),
+        **spread,
     )
+    graph, test, name = _margin_problem(_conclude(c), tested, points, labels)
+    c = replace(c, **base.provenance(tested, test=name))
     with double_precision():
         found: list[tuple[float, float]] = []
         for row in zip(test.x, test.y, strict=True):
@@ -212,7 +255,7 @@ def _scales(c: ToleranceCertificate, given: base.Given, progress: Progress) -> I
         yield Finding("scales", "unchecked", "Without the inputs, they are taken on trust.")
         return
     x, labels = given["test"] if c.labelled else (given["test"], None)
-    graph, sample, _ = _margin_problem(given["model"], x, labels)
+    graph, sample, _ = _margin_problem(c, given["model"], x, labels)
     with double_precision():
         rows = zip(zip(sample.x, sample.y, strict=True), c.scales, c.deviations, strict=True)
         holds = all(_holds(c, graph, row, scale, z, 1) for row, scale, z in rows if scale)
@@ -234,14 +277,17 @@ def _command(
     law: Noise = "gaussian",
     domain: tuple[float, float] | None = None,
     max_scale: float | None = None,
+    widths: str | None = None,
+    covariance: Annotated[Any, base.COVARIANCE] = None,
     arithmetic: Arithmetic = "own",
     progress: Progress,
     note: base.Note,
 ) -> ToleranceCertificate:
-    """Certify, for each input, a level of noise at which a failure is as rare as one in a billion.
+    """For a few chosen inputs: the noise at which each fails as rarely as once in a billion.
 
-    The bound is certain: nothing is sampled. With labels a failure is a wrong class, and without
-    them a change of class. The status is 1 if no input is certified at any noise.
+    The bound is certain, and says nothing of other inputs; for those, use `pacjax noise`. With
+    labels a failure is a wrong class, and without them a change of class. The status is 1 if no
+    input is certified at any noise.
 
     Example: `pacjax tolerance model.onnx --data images.npz --target 1e-9 --out certificate`
 
@@ -266,11 +312,14 @@ def _command(
         max_scale=max_scale,
         progress=progress,
         arithmetic=arithmetic,
+        widths=None if widths is None else base.numbers_in("--widths", widths),
+        covariance=covariance,
     )
 
 
 def curve(c: ToleranceCertificate) -> base.Table:
     n, name = len(c.scales), "sigma" if c.law == "gaussian" else "half-width"
+    name = "scale" if c.widths or c.factor else name
     rows = [
         (f"{level:.15g}", f"{count:,} of {n:,}", rounded(count / n, up=False))
         for level, count in zip(c.levels, c.counts, strict=True)
@@ -295,7 +344,7 @@ def _draw(c: ToleranceCertificate, axes: Any) -> None:
     if c.levels:
         axes.plot(c.levels, np.divide(c.counts, len(scales)), "o", label="verified at this level")
     share = "certified accuracy" if c.labelled else "share of the inputs certified"
-    axes.set(xlim=0, ylim=(0, 1.03), ylabel=share, xlabel=_noise(c).replace(" of the", ":"))
+    axes.set(xlim=0, ylim=(0, 1.03), ylabel=share, xlabel=re.sub(" (of|at) the", ":", _noise(c)))
 
 
 def _figure(c: ToleranceCertificate) -> base.Figure:

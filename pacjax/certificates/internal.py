@@ -33,6 +33,6 @@ from pacjax.certificates._base.record import (
     plain_data,
 )
 from pacjax.certificates._base.report import Bullets, Figure, Section, Table, numbers
-from pacjax.certificates._base.samples import Sample, digest, inputs, numbers_in
+from pacjax.certificates._base.samples import Sample, digest, inputs, names_in, numbers_in
 from pacjax.certificates._error_rate.protocol import split_delta
 from pacjax.certificates._error_rate.screened import ScreenedProtocol

@@ -160,7 +160,7 @@ def audit(
     n_outside: int | None = None,
     n_pool: int | None = None,
 ) -> int:
-    """Compute exactly how often each bound for 0-1 loss is below the true risk R.
+    """To judge a formula: compute exactly how often each bound is below the true 0-1 risk R.
 
     With no options, it shows a counterexample to each of the three published results. With any of
     --n-inside, --n-outside and --n-pool, it audits the stratified bounds, risk-difference and

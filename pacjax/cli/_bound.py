@@ -102,7 +102,7 @@ def _arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
 def bound(
     name: Annotated[str, Parameter(help=f"One of {', '.join(_FUNCTIONS)}.")], /, **flags: Any
 ) -> int:
-    """Evaluate one bound from numbers.
+    """If you have only the counts: evaluate one bound.
 
     Example: `pacjax bound verified-clopper-pearson --errors 5 --n-outside 66 --mass 0.3423`
     """

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pacjax._commands import modules_by_command
+from pacjax._executors import on_dask
 from pacjax._outputs import require_free
 from pacjax.certificates import Plan, Record
 from pacjax.certificates.internal import (
@@ -144,8 +145,9 @@ def _first_step(form: Form, given: Mapping[str, Any], *, is_bundled: bool) -> tu
     say_notes(reader.notes)
 
     said = len(reader.notes)
-    with progress_bars() as progress:
+    with progress_bars() as progress, on_dask(given.get("scheduler")) as executor:
         values |= {
+            "executor": executor,
             "progress": progress,
             "note": reader.notes.append,
             "classes": reader.classes.known,

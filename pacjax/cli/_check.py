@@ -21,18 +21,18 @@ from pacjax.cli._output import (
 from pacjax.cli._user_code import load_code
 from pacjax.io.internal import RECORD, check_folder
 
-# There is a flag for each input of any command, but for JSON, which a certificate has a copy of.
+# There is a flag for each input of any command, but for those that a certificate has a copy of.
 _TYPES = {
     one.role: one.type
     for command in modules_by_command()
     for form in forms_of(command)
     for one in form.inputs.values()
-    if one.type != "json"
+    if one.type not in ("json", "matrix")
 }
 
 
 def check(folder: Path, /, *, strict: Flag = False, as_json: Json = False, **named: Any) -> int:
-    """Verify a saved certificate's regions again, recount its data and recompute its bound.
+    """When handed a certificate: verify it again, recount its data and recompute its bound.
 
     A bundle's files are taken from its folder alone. Others are also looked for where the
     certificate says that they were. The status is 1 if anything was changed. Data that is absent

@@ -73,7 +73,7 @@ def demo(
     title: str | None = None,
     author: str | None = None,
 ) -> int:
-    """Train a network on space shuttle sensor data, and certify its robustness from 300 labels.
+    """To see it work: train a network on sensor data, and certify its robustness from 300 labels.
 
     Example: `pacjax demo --delta 0.01`
 

@@ -3,8 +3,8 @@
 A form is a function that makes a certificate or a plan, and its signature is its command line:
 
 - A parameter that is annotated with an `Input` is a file. The function gets what the file holds.
-- `progress`, `note`, `classes` and the `columns` of groups and slices are supplied, and `of_class`
-  is given as the model numbers it.
+- `progress`, `note`, `classes`, the `columns` of groups and slices, and the `executor` of a
+  `--scheduler` are supplied. `of_class` is given as the model numbers it.
 - Any other parameter is a flag. The docstring's `Args` are the help.
 
 The flags for reading those files, for a second step and for saving are added by rule. Where a
@@ -24,7 +24,7 @@ from cyclopts import Parameter
 from pacjax.certificates import Plan
 from pacjax.certificates.internal import Input, Kind, kinds
 
-SUPPLIED = ("progress", "note", "classes", "columns")
+SUPPLIED = ("progress", "note", "classes", "columns", "executor")
 
 # Each flag's type and help.
 Flags = dict[str, tuple[Any, str]]
@@ -40,6 +40,10 @@ _COMMON_HELP = {
         "What to bound in place of the error rate, such as precision:spam, recall:spam, f1:spam, "
         "share:spam or mean:0:10. Add a target as @0.9. Give the flag again for each further one."
     ),
+    "widths": "A factor for each feature's noise, such as 0.5,2,1. Each level multiplies them all.",
+    "covariance": "A table with the covariance of Gaussian noise. A level of 1 is that very noise.",
+    "features": "The inputs' names and units for the report, such as 'range (ft),speed (ft/s)'.",
+    "outputs": "The same for the outputs.",
     "largest_group": "A size that no group exceeds. Each row then weighs the same, not each group.",
     "of_class": "Count only inputs of this class, and bound how often it is missed.",
 }
@@ -155,6 +159,8 @@ class Form:
                 found[name] = str if one.type == "code" else Path, about
             elif name not in SUPPLIED:
                 found[name] = str if name == "of_class" else p.annotation, about
+        if "executor" in self.parameters:
+            found["scheduler"] = str, "The address of a Dask scheduler, whose workers then verify."
         return found | self.reading
 
     @property

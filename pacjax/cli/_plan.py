@@ -199,7 +199,9 @@ def robust(
 
 plan = App(
     name="plan",
-    help="Work out what a target needs, before testing.\n\n"
+    help="Before you have data: estimate the labels or the mass that a target needs.\n\n"
+    "This only calculates. The folder of rows to label, which is also called a plan, comes from "
+    "`pacjax robust`, `stratify` or `compare`.\n\n"
     "Example: `pacjax plan labels --target 0.01 --json`",
 )
 for command in (labels, mass, split, stratified, robust):

@@ -14,6 +14,7 @@ import numpy as np
 from cyclopts import Parameter
 
 import pacjax
+from pacjax._executors import on_dask
 from pacjax._extras import optional
 from pacjax._jaxprs import UntraceableError
 from pacjax._outputs import require_new, write_file
@@ -138,10 +139,11 @@ def sweep(
     chunk_size: int = 2**19,
     processes: int | None = None,
     process_id: int | None = None,
+    scheduler: str | None = None,
     as_json: Json = False,
     overwrite: Flag = False,
 ) -> int:
-    """Evaluate a bound, a plan or your own JAX function over a grid.
+    """For many settings at once: evaluate a bound, a plan or your own JAX function over a grid.
 
     Example: `pacjax sweep clopper-pearson n=100:1e5:50:log errors=0,5,20 delta=0.05 --out cp.csv`
 
@@ -158,6 +160,7 @@ def sweep(
         chunk_size: The most cells that a device takes at once.
         processes: How many processes share the sweep, on any machines that reach its folder.
         process_id: Which of them this is, from 0. Process 0 draws the plot.
+        scheduler: The address of a Dask scheduler, whose workers then compute the chunks.
         overwrite: Replace the file of --plot, if another is there. A sweep is never replaced.
     """
     grid = _parse_axes(list(axes))
@@ -182,7 +185,12 @@ def sweep(
     fn = _function_of_bound(built_in) if built_in else load_function(function)
     wanted = [name.replace("-", "_") for name in gradient]
     # Whatever the user's own code prints must not spoil the JSON.
-    with contextlib.redirect_stdout(sys.stderr), progress_bars() as progress, _explaining(grid):
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        progress_bars() as progress,
+        _explaining(grid),
+        on_dask(scheduler) as executor,
+    ):
         result = pacjax.sweep(
             fn,
             grid,
@@ -192,6 +200,7 @@ def sweep(
             progress=progress,
             processes=processes,
             process_id=process_id,
+            executor=executor,
         )
     outputs = result.attrs.get("outputs")
     dataset = result if wanted or outputs else result.to_dataset()

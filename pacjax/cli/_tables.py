@@ -21,7 +21,7 @@ def _table(title: str, printed: tuple[float, ...], recomputed: object, last_digi
 
 
 def tables(*, as_json: Json = False) -> int:
-    """Print Walker and Lomuscio's tables beside the values that their formulas give.
+    """To study the paper: print Walker and Lomuscio's tables beside what their formulas give.
 
     Example: `pacjax tables`
     """

@@ -7,7 +7,7 @@ import numpy as np
 import pacjax
 from pacjax._outputs import require_new, write_file
 from pacjax.certificates import Verdict
-from pacjax.certificates.internal import Input, numbers
+from pacjax.certificates.internal import Input, names_in, numbers
 from pacjax.cli._output import Json, Saving, console, print_json, progress_bars
 from pacjax.io.internal import Reader
 from pacjax.properties import Property
@@ -45,11 +45,13 @@ def verify(
     seconds: float = 60,
     seed: int = 0,
     arithmetic: Arithmetic = "own",
+    features: str | None = None,
+    outputs: str | None = None,
     result: Path | None = None,
     saving: Saving | None = None,
     as_json: Json = False,
 ) -> int:
-    """Decide whether any input makes an ONNX model break a VNN-LIB property.
+    """For a yes or no: decide whether any input makes an ONNX model break a VNN-LIB property.
 
     The exit status is 0 for unsat (none does), 1 for sat (one does), and 3 for unknown. --out
     saves the proof or the counterexample, which `pacjax check` confirms without the search.
@@ -63,6 +65,8 @@ def verify(
         seed: Sets where the search for a counterexample starts.
         arithmetic: What is proved: the model's own runs, or with real its exact network, as in
             VNN-COMP.
+        features: The inputs' names and units for the report, such as 'range (ft),speed (ft/s)'.
+        outputs: The same for the outputs.
         result: A file for the answer, in VNN-LIB 2's format, or for version 1 in VNN-COMP's.
             --overwrite replaces it too.
     """
@@ -74,7 +78,14 @@ def verify(
     unsafe = reader.read(Input("property", "property"), property)
     with progress_bars() as progress:
         found = pacjax.prove(
-            network, unsafe, seconds=seconds, seed=seed, progress=progress, arithmetic=arithmetic
+            network,
+            unsafe,
+            seconds=seconds,
+            seed=seed,
+            progress=progress,
+            arithmetic=arithmetic,
+            features=names_in(features),
+            outputs=names_in(outputs),
         )
     found = reader.behind(found)
     if as_json:

@@ -2,7 +2,7 @@
 
 Each is a finite mixture of products. In a product, each feature is independent, and is uniform
 between two limits, or normal and truncated to them, or constant if the limits are equal. A normal
-feature's limits may be infinite.
+feature's limits may be infinite. The one exception is a `normal` with a covariance.
 """
 
 from pacjax.distributions._mixtures import (

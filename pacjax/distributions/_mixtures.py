@@ -1,7 +1,7 @@
 """Mixtures of products of uniform and normal features: built, read and described."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from numbers import Real
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from pacjax._arguments import as_numbers, check_box, check_finite, require
 from pacjax._frames import check_aligned
+from pacjax.distributions._covariance import factor_of
 
 # Within these, a truncated normal's mass does not underflow and keeps nine digits or so.
 _FURTHEST, _NARROWEST = 30, 1e-4
@@ -36,6 +37,8 @@ class Distribution:
         upper: The greatest. For a normal feature, either may be infinite.
         mean: The centre of the normal before it is truncated.
         std: Its standard deviation, which is infinite for a uniform feature.
+        factor: For correlated normal features, a matrix F such that they are mean + F u, with u
+            independent and standard normal. The others then describe each feature by itself.
     """
 
     weights: np.ndarray
@@ -43,9 +46,10 @@ class Distribution:
     upper: np.ndarray
     mean: np.ndarray
     std: np.ndarray
+    factor: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for item in fields(self):
+        for item in fields(self)[: None if self.factor is not None else -1]:
             value = np.array(as_numbers(item.name, getattr(self, item.name)), np.float64)
             object.__setattr__(self, item.name, value)
         shapes = {part.shape for part in (self.lower, self.upper, self.mean, self.std)}
@@ -90,8 +94,11 @@ class Distribution:
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, in which a uniform feature has a `mean` and a `std` of null.
 
-        An infinite limit is the string "-inf" or "inf".
+        An infinite limit is the string "-inf" or "inf". Correlated features have only a `mean` and
+        a `factor`.
         """
+        if self.factor is not None:
+            return {"mean": self.mean[0].tolist(), "factor": self.factor.tolist()}
         limits = [
             np.where(np.isfinite(end), end, np.array(word, object))
             for end, word in zip((self.lower, self.upper), _NO_LIMIT.values(), strict=True)
@@ -109,9 +116,16 @@ class Distribution:
 
         One number stands for all `features`: by default, as many as a component's longest list has.
         """
+        if isinstance(data, dict) and {*data} in ({"mean", "covariance"}, {"mean", "factor"}):
+            if "factor" in data:
+                return _correlated(data["mean"], as_numbers("factor", data["factor"]))
+            return normal(data["mean"], covariance=data["covariance"])
         parts = data.get("components") if isinstance(data, dict) and len(data) == 1 else None
         if not (isinstance(parts, list) and parts and all(isinstance(p, dict) for p in parts)):
-            raise ValueError('a distribution must have the form {"components": [{...}, ...]}')
+            raise ValueError(
+                'a distribution must have the form {"components": [{...}, ...]}, or '
+                '{"mean": [...], "covariance": [[...], ...]}'
+            )
         components, weights = [], []
         for number, part in enumerate(parts, 1):
             try:
@@ -158,6 +172,10 @@ def in_words(d: Distribution, source: str) -> str:
     texts, left = zip(*map(component, range(min(len(shares), _MOST_COMPONENTS))), strict=True)
     more = len(shares) - len(texts)
     rest = f"; {source} has all of it" * bool(more or any(left))
+    if d.factor is not None:
+        return (
+            f"jointly normal features, with {texts[0]}; {source} has F, and the covariance is FFᵀ"
+        )
     if len(shares) == 1:
         return f"independent features, with {texts[0]}{rest}"
     listed = [f"{share:.6g} of ({text})" for share, text in zip(shares, texts, strict=False)]
@@ -183,8 +201,25 @@ def truncated_normal(
     return Distribution(np.ones(1), *np.broadcast_arrays(*(np.reshape(a, (1, -1)) for a in arrays)))
 
 
-def normal(mean: ArrayLike, std: ArrayLike) -> Distribution:
-    """Independent normal features, with no limits.
+def _correlated(mean: Any, factor: Any) -> Distribution:
+    check_finite(factor=factor)
+    if np.ndim(factor) != 2 or np.size(mean) not in (1, len(factor)):
+        raise ValueError("give one mean, or one for each row of the covariance or the factor")
+    std = np.linalg.norm(factor, axis=1)
+    if np.linalg.matrix_rank(factor[std > 0] / std[std > 0, None], tol=1e-9) < max(
+        factor.shape[1], 1
+    ):
+        raise ValueError("the factor's columns must be independent")
+    mean = np.broadcast_to(np.ravel(as_numbers("mean", mean)), len(std))
+    lower, upper = (np.where(std > 0, end, mean) for end in (-np.inf, np.inf))
+    alone = truncated_normal(mean, np.where(std > 0, std, np.inf), lower=lower, upper=upper)
+    return replace(alone, factor=factor)
+
+
+def normal(
+    mean: ArrayLike, std: ArrayLike | None = None, *, covariance: ArrayLike | None = None
+) -> Distribution:
+    """Normal features with no limits: independent ones, or correlated ones with a `covariance`.
 
     A property applies only within its boxes, so what falls outside them counts as passing.
 
@@ -192,6 +227,12 @@ def normal(mean: ArrayLike, std: ArrayLike) -> Distribution:
         >>> print(normal([0, 5], 0.1))
         independent features, with x0 normal(0, 0.1), x1 normal(5, 0.1)
     """
+    if (std is None) == (covariance is None):
+        raise ValueError("give either std or covariance")
+    if std is None:
+        check_aligned(mean=mean, covariance=covariance)
+        size = np.size(mean) if np.ndim(mean) else len(np.atleast_1d(covariance))  # type: ignore[arg-type]
+        return _correlated(mean, factor_of(covariance, size))
     check_finite(std=as_numbers("std", std))
     return truncated_normal(mean, std, lower=-np.inf, upper=np.inf)
 
@@ -205,8 +246,14 @@ def _columns(part: Distribution) -> list[np.ndarray]:
     return [part.lower, part.upper, part.mean, part.std]
 
 
+def _require_products(*parts: Distribution) -> None:
+    if any(part.factor is not None for part in parts):
+        raise ValueError("correlated features cannot be joined to others; give one covariance")
+
+
 def product(first: Distribution, *others: Distribution) -> Distribution:
     """Independent groups of features, one after another."""
+    _require_products(first, *others)
     for other in others:
         left, right = np.indices((len(first.weights), len(other.weights))).reshape(2, -1)
         pairs = zip(_columns(first), _columns(other), strict=True)
@@ -217,6 +264,7 @@ def product(first: Distribution, *others: Distribution) -> Distribution:
 
 def mixture(parts: Sequence[Distribution], weights: ArrayLike | None = None) -> Distribution:
     """Each of the parts with a probability in proportion to its weight, by default the same."""
+    _require_products(*parts)
     shares = np.ones(len(parts)) if weights is None else as_numbers("weights", weights)
     if shares.shape != (len(parts),) or len({part.lower.shape[1] for part in parts}) != 1:
         raise ValueError("a mixture needs parts with the same features, and a weight for each")

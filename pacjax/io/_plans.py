@@ -10,9 +10,9 @@ import numpy as np
 
 from pacjax._outputs import write_folder
 from pacjax.certificates import Plan, Record
-from pacjax.certificates.internal import Class, count_labelled, kind_of, sources_of
+from pacjax.certificates.internal import Class, count_labelled, kind_of, names_in, sources_of
 from pacjax.io._certificates import as_certificate, is_sealed, own_files, read_record, seal
-from pacjax.io._data.classes import Classes, class_key, names_in, split_codes
+from pacjax.io._data.classes import Classes, class_key, split_codes
 from pacjax.io._files import sha256_of
 from pacjax.io._places import locate, with_paths
 from pacjax.io._reader import Reader, Rows, contents, read_again

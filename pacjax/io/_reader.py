@@ -21,10 +21,11 @@ from pacjax.certificates.internal import (
     for_rows,
     hash_of_predictions,
     kind_of,
+    names_in,
     numbers_in,
 )
 from pacjax.io._data.ambiguity import AmbiguousError, AmbiguousLabelError
-from pacjax.io._data.classes import Classes, names_in, split_codes
+from pacjax.io._data.classes import Classes, split_codes
 from pacjax.io._data.datasets import Dataset, read_dataset
 from pacjax.io._data.headings import Headings
 from pacjax.io._data.layout import Layout, NoLabelColumnError
@@ -79,6 +80,7 @@ class Reader:
         """An input in the form that a kind takes it."""
         readers = {"rows": self._rows, "predictions": self._predictions, "json": _json}
         readers |= {"property": self._property, "classifier": self._model, "model": self._model}
+        readers |= {"matrix": self._matrix}
         value, sha256, notes = readers[one.type](one, path)
         self._paths[one.role] = path
         if self.recorded is None:
@@ -187,6 +189,11 @@ class Reader:
         x = data.x.reshape(len(data.x), *getattr(c, "input_shape", [-1]))
         return x if data.y is None else (x, Naming.of_record(c).labels(data.y)), data.sha256, notes
 
+    def _matrix(self, _: Input, path: Path) -> Read:
+        assert self._layout is not None
+        data = read_dataset(path, self._layout, labelled=False)
+        return data.x.reshape(len(data.x), -1), data.sha256, data.notes
+
     def _dataset(self, one: Input, path: Path, layout: Layout) -> Dataset:
         """If labels are optional, they are read if they can be, or if a flag speaks of them."""
         given, labelled = self.choices.get, one.labelled
@@ -288,7 +295,14 @@ class Reader:
 
 def in_reading_order(inputs: Iterable[Input]) -> list[Input]:
     """Models say what rows must hold. Design rows then set the columns for those that count."""
-    return sorted(inputs, key=lambda one: (not one.is_a_model, one.type == "rows" and one.counted))
+    return sorted(
+        inputs,
+        key=lambda one: (
+            not one.is_a_model,
+            one.type == "matrix",
+            one.type == "rows" and one.counted,
+        ),
+    )
 
 
 def inputs_for(c: Record, roles: Iterable[str]) -> dict[str, Input]:

@@ -43,6 +43,13 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: white;
   max-width: 50rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2rem }
 .claim { font-size: 1.25rem; background: #eef4fb; border-left: 4px solid #1f77b4; padding: 1rem }
+.outcome { font-size: 1.25rem; padding: 0.8rem 1rem; border: 3px solid #6b7280 }
+.outcome strong { font-size: 1.6rem; margin-right: 0.6rem }
+.pass { border-color: #15803d; background: #effaf1 } .pass strong { color: #15803d }
+.fail { border-color: #b91c1c; background: #fdeeee } .fail strong { color: #b91c1c }
+.signing td { height: 2.6rem; vertical-align: bottom; border-bottom-color: #1c2430 }
+.signing td:first-child { width: 10rem; border-bottom-color: transparent }
+.signing { border-collapse: separate; border-spacing: 0.8rem 0 } section { break-inside: avoid }
 .warning { background: #fff4e0; border-left: 4px solid #d97706; padding: 0.6rem 1rem }
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: 0.3rem 1rem 0.3rem 0;
@@ -63,7 +70,7 @@ td, th { overflow-wrap: break-word; max-width: 30rem; font-variant-numeric: tabu
   tr, li, pre, .claim, .warning { break-inside: avoid }
   table:not(:has(tr:nth-child(12))) { break-inside: avoid }
   img { max-height: 9cm; object-fit: contain }
-  .claim, .warning, pre { print-color-adjust: exact }
+  .outcome, .claim, .warning, pre { print-color-adjust: exact }
 }
 </style>
 """
@@ -196,8 +203,26 @@ def _subject(c: Record) -> dict[str, str]:
     samples = (one.role for one in declared if not one.is_a_model and one.role in c.hashes)
     if not data and (given := [f"{role} (hash {c.hashes[role][:12]}…)" for role in samples]):
         data = f"Given in Python: {', '.join(given)}"
-    facts["Data"] = data or "None: the inputs have a stated distribution"
+    facts["Data"] = data or "None: the inputs are stated below"
     return facts | ({"Property": files["property"]["name"]} if "property" in files else {})
+
+
+def _banner(c: Record) -> str:
+    """Pass or fail, in words as well as colour, if there was a target."""
+    if (outcome := outcome_of(c)) is None:
+        return ""
+    word = "pass" if outcome.met else "fail"
+    said = escape(printable(outcome.text))
+    return f'<p class="outcome {word}">{_tag("strong", word.upper())} {said}</p>'
+
+
+def _sign_off() -> str:
+    lines = "Name", "Organisation", "Decision", "Date", "Signature"
+    table = _table(
+        ("", "Prepared by", "Assessed by"), [(line, "", "") for line in lines], "signing"
+    )
+    about = "The assessor has run the check, and has compared the assumptions with the model's use."
+    return f"<section>{_tag('h2', 'Sign-off')}{_tag('p', about)}{table}</section>"
 
 
 def _cover(c: Record) -> dict[str, str]:
@@ -245,7 +270,7 @@ def page(
     own: Mapping[str, bytes] | None = None,
     draw: Draw | None = None,
 ) -> str:
-    """The claim and what it is about; what its kind reports; then how to check it.
+    """Pass or fail; the claim and what it is about; what its kind reports; how to check it.
 
     Args:
         c: The certificate.
@@ -262,6 +287,7 @@ def page(
     parts = [
         _HEAD + _tag("title", title),
         _tag("h1", title),
+        _banner(c),
         _tag("p", claim, "claim"),
         *(_tag("p", warning, "warning") for warning in c.warnings),
         _facts(_cover(c)),
@@ -273,5 +299,6 @@ def page(
         _hashes(c, own or {}),
         _tag("h2", "Settings"),
         _facts(settings | {"Software": software}),
+        _sign_off(),
     ]
     return "\n".join(parts) + "\n</html>\n"

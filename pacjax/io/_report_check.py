@@ -49,7 +49,8 @@ def _by_its_numbers(c: Record, saved: str, fresh: str) -> Finding:
     if any(warning not in words for warning in c.warnings):
         return Finding("report", "failed", "It lacks a warning that the record has.")
     verdicts = [re.findall(r"<th>Target</th><td>(Met|Missed)", one) for one in (saved, fresh)]
-    if verdicts[0] not in ([], verdicts[1]):
+    banners = [re.findall(r'(?s)<p class="outcome.*?</strong>', one) for one in (saved, fresh)]
+    if verdicts[0] not in ([], verdicts[1]) or banners[0] not in ([], banners[1]):
         return Finding("report", "failed", "What it says of the target is not so.")
     known = [*_numbers(_words(fresh)), *levels, c.seed or 0]
     if " ".join(claims[:1]).split() != printable(kind_of(c).report(c, None).claim).split():

@@ -12,7 +12,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -24,7 +25,8 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from pacjax._arguments import check_finite, float_type
-from pacjax._jaxprs import as_array, constants, explaining_tracers
+from pacjax._executors import in_order
+from pacjax._jaxprs import IN_WHOLE_NUMBERS, as_array, constants, explaining_tracers, sizes_made_in
 from pacjax._precision import platform
 
 # The function is traced and compiled once for each combination of names.
@@ -217,14 +219,19 @@ class Kernel:
     _returned: tuple[str | None, ...] = ()  # learnt as the function is first traced
 
     def __init__(
-        self, fn: Callable[..., Any], grid: Grid, gradient: tuple[str, ...], key: Array | None
+        self,
+        fn: Callable[..., Any],
+        grid: Grid,
+        gradient: tuple[str, ...],
+        key: Array | None,
+        executor: Executor | None = None,
     ) -> None:
         if key is not None and "key" in grid.axes:
             raise ValueError("an axis cannot be named 'key' in this sweep")
         check_call(fn, [*grid.axes, *(() if key is None else ("key",))])
         self._fn, self.grid, self._gradient, self._key = fn, grid, gradient, key
         self.name = getattr(getattr(fn, "func", fn), "__name__", "function")
-        self._devices = jax.local_devices(backend=platform())
+        self._devices, self._executor = jax.local_devices(backend=platform()), executor
 
         self._first_cell = np.zeros(len(grid.axes), np.int32), grid.numbers
         with explaining_tracers("function", "write it with jax.numpy"):
@@ -237,6 +244,13 @@ class Kernel:
                 raise ValueError(f"an axis cannot be named {name!r} in this sweep, as a result is")
             if name in self.variables[:place]:
                 raise ValueError(f"two results would be named {name!r}; rename an output")
+
+    @property
+    def needs_whole_n(self) -> bool:
+        """Whether it has an n that is not whole, and a formula that exists for no such n."""
+        if not (self.grid.numbers.get("n", np.zeros(1)) % 1).any():
+            return False
+        return any(sizes_made_in(IN_WHOLE_NUMBERS, jax.make_jaxpr(self._cell)(*self._first_cell)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -318,8 +332,9 @@ class Kernel:
             for name, values in cells.items()
         }
 
-    def evaluate(self, chunks: Sequence[int]) -> Iterator[tuple[int, Chunk]]:
-        """Yield the chunks in order. The devices work on the next ones meanwhile."""
+    @cached_property
+    def _launch(self) -> Callable[[Sequence[int]], dict[str, Array]]:
+        """Starts a chunk on each device, or as many as are given."""
         mesh = Mesh(np.array(self._devices), ("chunks",), axis_types=(AxisType.Auto,))
         split, whole = PartitionSpec("chunks"), PartitionSpec()
         # Every device runs the same program on the same shape, so their number changes no bit.
@@ -330,17 +345,35 @@ class Kernel:
         )
         axes = jax.device_put(self.grid.numbers, NamedSharding(mesh, whole))
 
-        def launch(start: int) -> dict[str, Array]:
-            batch = np.resize(chunks[start : start + mesh.size], mesh.size)
+        def launch(chunks: Sequence[int]) -> dict[str, Array]:
+            batch = np.resize(chunks, mesh.size)
             corners = np.array([[s.start for s in self.grid.region(i)] for i in batch], np.int32)
             return compiled(jax.device_put(corners, NamedSharding(mesh, split)), axes)
 
-        running = launch(0) if len(chunks) else {}
-        for start in range(0, len(chunks), mesh.size):
-            finished = running
-            if start + mesh.size < len(chunks):
-                running = launch(start + mesh.size)
-            fetched = jax.device_get(finished)
-            for slot, chunk in enumerate(chunks[start : start + mesh.size]):
+        return launch
+
+    def evaluate(self, chunks: Iterable[int]) -> Iterator[tuple[int, Chunk]]:
+        """Yield the chunks in order. The devices, or the workers, go on to the next meanwhile."""
+        if self._executor is not None:
+            own = self._fn, self.grid, self._gradient, self._key
+            yield from in_order(
+                self._executor, partial(_on_a_worker, self.fingerprint, *own), chunks
+            )
+            return
+        waiting = iter(chunks)
+        batches = iter(lambda: [*itertools.islice(waiting, len(self._devices))], [])
+        started = ((batch, self._launch(batch)) for batch in batches)
+        for (batch, running), _ in itertools.pairwise(itertools.chain(started, [([], {})])):
+            fetched = jax.device_get(running)
+            for slot, chunk in enumerate(batch):
                 real = tuple(slice(s.stop - s.start) for s in self.grid.region(chunk))
                 yield chunk, {name: fetched[name][slot][real] for name in self.variables}
+
+
+def _on_a_worker(fingerprint: str, *arguments: Any) -> Callable[[int], tuple[int, Chunk]]:
+    if (kernel := Kernel(*arguments)).fingerprint != fingerprint:
+        raise ValueError(
+            "a worker traces another program from the function; give the workers the same "
+            "versions and settings of JAX and pacjax, and the same kind of device"
+        )
+    return lambda chunk: next(kernel.evaluate([chunk]))

@@ -5,8 +5,8 @@ import io
 import itertools
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from pacjax._escaping import as_cell
+from pacjax._executors import check_executor
 from pacjax._extras import optional
 from pacjax._outputs import explaining_failures, rename_to_new, write_pieces
 from pacjax._progress import Progress, silent
@@ -35,35 +36,28 @@ _Chunks = Iterable[tuple[int, Chunk]]
 _BYTES_PER_FIELD = 25
 _STAGE = "Sweeping"
 _MOST_BYTES_IN_MEMORY = 4 * 2**30
-# How long to wait for other processes to finish any chunk, before taking theirs over.
-_PATIENCE_SECONDS = 60.0
+# Another process's draft of a chunk is taken to be abandoned once it is so many seconds old.
+_STALE = 60
 
 
 def _fill(
     store: Store, kernel: Kernel, progress: Progress, processes: int = 1, process_id: int = 0
 ) -> None:
-    """Compute this process's share of the missing chunks, and see the others' through."""
-    total = len(kernel.grid.chunks)
+    """Compute this process's share of the missing chunks, and then any that are still missing.
 
-    def compute(chunks: Sequence[int], done: int, step: int) -> None:
-        progress(_STAGE, done, total)
-        for i, finished in enumerate(kernel.evaluate(chunks), start=1):
-            store.write(*finished)
-            progress(_STAGE, min(done + i * step, total), total)
-
-    missing = store.missing()
-    compute([i for i in missing if i % processes == process_id], total - len(missing), processes)
-    last_change = time.monotonic()
-    while remaining := store.missing():
-        if remaining != missing:
-            missing, last_change = remaining, time.monotonic()
-        # A chunk is the same whoever computes it, so doing one twice does no harm.
-        if time.monotonic() - last_change > _PATIENCE_SECONDS:
-            compute(remaining, total - len(remaining), 1)
-        else:
-            time.sleep(0.2)
-    # Another process may still be writing a chunk that this one took over.
-    store.tidy(0 if processes == 1 else _PATIENCE_SECONDS)
+    A chunk is the same whoever computes it, so doing one twice does no harm. The other shares are
+    taken from their ends, and the next process's first, so that it seldom happens.
+    """
+    total, missing = len(kernel.grid.chunks), store.missing()
+    shares = [[i for i in missing if i % processes == k] for k in range(processes)]
+    others = (share[::-1] for share in shares[process_id + 1 :] + shares[:process_id])
+    done = total - len(missing)
+    progress(_STAGE, done, total)
+    order = itertools.chain(shares[process_id], *others)
+    for finished in kernel.evaluate(i for i in order if not store.is_whole(i)):
+        store.write(*finished)
+        progress(_STAGE, min(done := done + 1, total), total)
+    store.tidy(0 if processes == 1 else _STALE)
     progress(_STAGE, total, total)
 
 
@@ -169,19 +163,20 @@ def sweep(
     progress: Progress = silent,
     processes: int | None = None,
     process_id: int | None = None,
+    executor: Executor | None = None,
 ) -> Any:
     """Evaluate a function at every combination of some values, on all devices.
 
-    The grid is built on the devices a chunk at a time, by one compiled program. Several
-    processes can share it through a Zarr path that all can reach: each writes its own chunks, takes
-    over those of any that has died, and returns the whole result. It needs the `sweep` extra.
+    The grid is built on the devices a chunk at a time, by one compiled program. To use a cluster,
+    give an `executor`, or run several `processes` to one Zarr path. It needs the `sweep` extra.
 
     Args:
         fn: A bound, or any JAX function that takes one value per axis, by keyword, and returns a
             number, or a dict or NamedTuple of numbers. Fix its other arguments with
             `functools.partial`. Numbers are traced, so a bound gives NaN in a cell that is outside
             its domain. A name arrives as a plain string.
-        axes: For each argument to vary, its values: all numbers, or all names.
+        axes: For each argument to vary, its values: all numbers, or all names. If `fn` uses a
+            formula that exists only for whole `n`, that axis is rounded to distinct whole numbers.
         out: A path that ends in `.zarr` or `.csv`. If the same sweep was interrupted there, it
             resumes. Anything else that is there is refused, never overwritten.
         gradient: Axes of numbers in which to differentiate.
@@ -190,6 +185,8 @@ def sweep(
         progress: Called with a stage's name, the chunks done and their total.
         processes: How many share the sweep; by default, those of `jax.distributed`, or else one.
         process_id: Which of them this is, from 0.
+        executor: Its workers compute the chunks, and this process writes them. `fn` must be
+            something that it can send, and for Dask any function is.
 
     Returns:
         An `xarray.DataArray`. With `gradient`, an `xarray.Dataset` of `value` and each `d_<axis>`.
@@ -210,6 +207,7 @@ def sweep(
         0.1224
     """
     optional("xarray")
+    check_executor(executor)
     if processes is None and process_id is None:
         processes, process_id = jax.process_count(), jax.process_index()
     if processes is None or process_id is None or not 0 <= process_id < processes:
@@ -223,7 +221,10 @@ def sweep(
         if path.suffix.lower() == ".csv" and processes > 1:
             raise ValueError("several processes cannot share a CSV file; use a .zarr path")
     gradient = (gradient,) if isinstance(gradient, str) else tuple(dict.fromkeys(gradient))
-    kernel = Kernel(fn, Grid.of(axes, gradient, chunk_size), gradient, key)
+    kernel = Kernel(fn, Grid.of(axes, gradient, chunk_size), gradient, key, executor)
+    if kernel.needs_whole_n:
+        whole = {**axes, "n": [*dict.fromkeys(kernel.grid.axes["n"].round().tolist())]}
+        kernel = Kernel(fn, Grid.of(whole, gradient, chunk_size), gradient, key, executor)
     if path is None or path.suffix.lower() == ".csv":
         return _in_memory(path, kernel, progress)
     _fill(Store(path, kernel, path), kernel, progress, processes, process_id)

@@ -5,8 +5,9 @@ Weights over voters stand for the distribution that they are proportional to.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -224,19 +225,7 @@ def categorical_divergence(posterior: Array, prior: Array | float = 1.0) -> Arra
     prior_mean=FINITE,
     prior_scale=_SCALE,
 )
-def gaussian_divergence(mean: Array, scale: Array, prior_mean: Array, prior_scale: Array) -> Array:
-    r"""The divergence of $N(\mu, \mathrm{diag}\, s^2)$ from $N(\mu_0, \mathrm{diag}\, s_0^2)$.
-
-    $$\sum_i \frac{(\mu_i - \mu_{0i})^2 + s_i^2}{2 s_{0i}^2} - \frac12 - \ln\frac{s_i}{s_{0i}}$$
-
-    The scales are standard deviations. `mean` has shape (..., dimensions), and each other argument
-    has that shape or is one number. `prior_scale` belongs to the prior: to pick it from $J$ values
-    after seeing the sample, divide $\delta$ by $J$. A divergence over 5e23 may come out infinite.
-
-    Examples:
-        >>> print(f"{gaussian_divergence([3, 4], [1, 1], [0, 0], [1, 1]):.4f}")
-        12.5000
-    """
+def _diagonal_divergence(mean: Array, scale: Array, prior_mean: Array, prior_scale: Array) -> Array:
     eps = epsilon(mean)
     # The rounding margins allow for arguments that lost digits before they were subtracted.
     blur = eps * jnp.abs(mean) + eps * jnp.abs(prior_mean) + 2 * smallest(mean)
@@ -248,3 +237,50 @@ def gaussian_divergence(mean: Array, scale: Array, prior_mean: Array, prior_scal
     margin = blur * (jnp.abs(shift) + blur) + 4 * eps * (jnp.abs(growth) * (1 + ratio) + eps)
     total = round_up(accurate_sum(with_value(terms, terms + margin)), jnp.inf)
     return jnp.where(far.any(), jnp.inf, total)
+
+
+def _is_a_tree(value: Any) -> bool:
+    """A list is an array, if its items could be stacked."""
+    if not isinstance(value, list | tuple) or hasattr(value, "_fields"):
+        return not jax.tree_util.all_leaves([value])
+    shapes = {tuple(map(np.shape, jax.tree.leaves(item))) for item in value}
+    return len(shapes) > 1 or any(map(_is_a_tree, value))
+
+
+def gaussian_divergence(mean: Any, scale: Any, prior_mean: Any, prior_scale: Any) -> Array:
+    r"""The divergence of $N(\mu, \mathrm{diag}\, s^2)$ from $N(\mu_0, \mathrm{diag}\, s_0^2)$.
+
+    $$\sum_i \frac{(\mu_i - \mu_{0i})^2 + s_i^2}{2 s_{0i}^2} - \frac12 - \ln\frac{s_i}{s_{0i}}$$
+
+    The scales are standard deviations. `mean` has shape (..., dimensions), and each other argument
+    has that shape or is one number. `prior_scale` belongs to the prior: to pick it from $J$ values
+    after seeing the sample, divide $\delta$ by $J$. A divergence over 5e23 may come out infinite.
+
+    `mean` may instead be a pytree of arrays, such as a network's weights, which is then one vector.
+    Each other argument is one number, or a like pytree, whose leaves may be single numbers.
+
+    Examples:
+        >>> print(f"{gaussian_divergence([3, 4], [1, 1], [0, 0], [1, 1]):.4f}")
+        12.5000
+        >>> print(f"{gaussian_divergence({'w': jnp.full((1, 1), 3), 'b': 4}, 1, 0, 1):.4f}")
+        12.5000
+    """
+    if not _is_a_tree(mean):
+        return _diagonal_divergence(mean, scale, prior_mean, prior_scale)
+
+    def flat(name: str, tree: Any) -> Any:
+        try:
+            whole = jax.tree.leaves(jax.tree.broadcast(tree, mean))
+            pairs = [*zip(whole, map(np.shape, jax.tree.leaves(mean)), strict=True)]
+            if any(np.shape(part) not in ((), shape) for part, shape in pairs):
+                raise ValueError("a leaf has another shape")
+        except ValueError as error:
+            raise ValueError(f"{name} must be one number, or a pytree like mean: {error}") from None
+        # NumPy keeps the digits of what is on the host, until they are rounded the safe way.
+        xp = jnp if any(isinstance(part, Array) for part in whole) else np
+        if jax.tree_util.all_leaves([tree]) and not np.ndim(tree):
+            return tree
+        return xp.concatenate([xp.broadcast_to(*pair).ravel() for pair in pairs])
+
+    given = {"mean": mean, "scale": scale, "prior_mean": prior_mean, "prior_scale": prior_scale}
+    return _diagonal_divergence(*(flat(name, tree) for name, tree in given.items()))

@@ -80,7 +80,9 @@ from pacjax.certificates._base.samples import (
     digest,
     domain_of,
     inputs,
+    names_in,
     numbers_in,
     stated_domain,
     unpack,
 )
+from pacjax.certificates._base.spread import COVARIANCE, NoisyRecord, spread_fields, spread_in_words

@@ -1,4 +1,4 @@
-"""Models that can only be called: a NumPy function, or a scikit-learn estimator."""
+"""Models that can only be called: NumPy functions, scikit-learn estimators and PyTorch modules."""
 
 import re
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from scipy import sparse, special
 
 from pacjax import _frames
 from pacjax._arguments import as_numbers, require
+from pacjax._extras import optional
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base.classes import among, are_names, as_classes, as_names, has_class
 
@@ -202,3 +203,25 @@ def run_function(function: Any, x: Any, names: Any, size: int, progress: Progres
             "fixed statistics for any scaling"
         )
     return said
+
+
+def run_module(module: Any, x: Any, names: Any, size: int, progress: Progress) -> Said:
+    """In evaluation mode, on its own device and in its own precision. Its modes are put back."""
+    torch, modes = optional("torch"), {part: part.training for part in module.modules()}
+    like = next((p for p in module.parameters() if p.is_floating_point()), torch.zeros(0))
+
+    def call(rows: np.ndarray) -> Any:
+        batch = torch.as_tensor(rows, device=like.device)
+        found = module(batch.to(like.dtype) if batch.is_floating_point() else batch)
+        if not isinstance(found, torch.Tensor):
+            return found
+        return (found.double() if found.is_floating_point() else found).cpu().numpy()
+
+    x = x.detach().cpu() if isinstance(x, torch.Tensor) else x
+    try:
+        module.eval()
+        with torch.no_grad():
+            return run_function(call, x, names, size, progress)
+    finally:
+        for part, training in modes.items():
+            part.training = training

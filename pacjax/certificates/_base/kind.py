@@ -28,7 +28,8 @@ class Input:
     Attributes:
         role: Its name in hashes, in bundles and among the arguments of `check`.
         type: A "classifier" has a score for each class, and a "model" any outputs. "rows" are
-            inputs of a model, and "code" is a function of the user's.
+            inputs of a model, a "matrix" has their columns, and "code" is a function of the
+            user's. A record keeps what it needs of "json" or a "matrix" itself.
         labelled: Whether rows or predictions come with their labels. For a command, None takes
             them if the file has them.
         counted: False if it only steers, as design rows do.
@@ -42,7 +43,7 @@ class Input:
 
     role: str
     type: Literal[
-        "classifier", "model", "rows", "predictions", "labels", "property", "json", "code"
+        "classifier", "model", "rows", "predictions", "labels", "property", "json", "matrix", "code"
     ]
     labelled: bool | None = False
     counted: bool = True

@@ -102,8 +102,8 @@ def draw_intervals(axes: Any, rows: Sequence[tuple[str, float | None, float, flo
     axes.set_ylim(len(rows) - 0.4, -0.6)
 
 
-def numbers(values: Sequence[float], most: int = 12) -> str:
-    shown = ", ".join(f"{value:.9g}" for value in values[:most])
+def numbers(values: Sequence[float], most: int = 12, digits: int = 9) -> str:
+    shown = ", ".join(f"{value:.{digits}g}" for value in values[:most])
     return shown + f", and {len(values) - most:,} more" * (len(values) > most)
 
 

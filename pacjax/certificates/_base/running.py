@@ -1,7 +1,7 @@
 """`predict`: what a model says of each row, and how sure it is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from jax import Array
 
 from pacjax._arguments import as_numbers, check_count, float_type, require
 from pacjax._frames import index_of
+from pacjax._jaxprs import is_a_torch_module
 from pacjax._precision import precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base import black_box
@@ -46,7 +47,8 @@ def predict(
 
     Args:
         model: A JAX function from one example to a vector of scores; a fitted scikit-learn
-            classifier; or with `batched`, any function. Of equal scores, the first wins.
+            classifier; a PyTorch module; or with `batched`, any function.
+            Of equal scores, the first wins.
         x: The inputs, stacked, or a frame. For JAX they must be floats. An estimator gets them as
             they are, so it may take text or a sparse matrix.
         score: "confidence" is the winning class's probability: its output if the outputs are
@@ -79,13 +81,18 @@ def predict(
     check_count("batch_size", batch_size, 1)
     Naming.of(None, {"x": x}, domain=domain)
     origin = None
-    if (is_an_estimator := black_box.is_an_estimator(model)) or batched:
+    run: Callable[..., Any] | None = black_box.run_function if batched else None
+    if is_a_torch_module(model):
+        run = black_box.run_module
+    elif black_box.is_an_estimator(model):
+        run = black_box.run_estimator
+    if run is not None:
         if score == "radius":
             raise ValueError(
-                "a radius must be proved, so it needs a JAX model; export this one to ONNX and "
-                "open it with load_onnx, or score by confidence"
+                "a radius must be proved, so it needs a JAX model; convert this one with "
+                "from_torch, or export it to ONNX and open it with load_onnx, or score by "
+                "confidence"
             )
-        run = black_box.run_estimator if is_an_estimator else black_box.run_function
         classes, scores, known = run(model, black_box.as_rows(x), names, batch_size, progress)
     else:
         points = inputs("the", x)

@@ -1,5 +1,6 @@
 """Checks that a labelled sample is well formed, and is not the design data over again."""
 
+import csv
 import hashlib
 import math
 from collections import Counter
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax._arguments import as_numbers, check_points, require
-from pacjax._frames import check_independent, index_of, is_frame
+from pacjax._frames import as_array, check_independent, index_of, is_frame
 from pacjax._ids import outcomes_of
 from pacjax.certificates._base.classes import as_classes
 from pacjax.regions.internal import flat
@@ -21,13 +22,13 @@ class Sample(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    def select(self, rows: np.ndarray) -> "Sample":
+    def select(self, rows: np.ndarray | slice) -> "Sample":
         return Sample(self.x[rows], self.y[rows])
 
 
 def inputs(name: str, x: Any) -> np.ndarray:
     # A frame's columns each have their own type, so whole numbers there are not a choice of one.
-    dtype = None if is_frame(x) else getattr(x, "dtype", None)
+    dtype = None if is_frame(x) else getattr(as_array(name, x), "dtype", None)
     if dtype is not None and (np.issubdtype(dtype, np.integer) or dtype == np.bool_):
         # The model is verified on floats. On integers it may wrap around, or scale them first.
         raise ValueError(
@@ -119,6 +120,14 @@ def check_held_out(name: str, design: np.ndarray, test: np.ndarray) -> None:
                 "of either's rows have a twin; hold out a sample that was never used, or if this "
                 "is one, leave the rows that they share out of the design data"
             )
+
+
+def names_in(text: str | None) -> tuple[str, ...] | None:
+    """The items of a flag's list. One that holds a comma is in quotation marks, as in CSV."""
+    if text is None:
+        return None
+    items = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True)) or [""]
+    return tuple(item.strip() for item in items)
 
 
 def numbers_in(flag: str, text: str) -> np.ndarray:

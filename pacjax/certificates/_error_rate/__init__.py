@@ -54,7 +54,7 @@ def _from_a_test(
     progress: Progress,
     note: base.Note,
 ) -> Certificate:
-    """Bound the error rate of an ONNX classifier from data files, or of any from its predictions.
+    """With a labelled sample: bound the error rate of an ONNX model, or of any predictions.
 
     The files pick the protocol: plain with --test alone, labelled with --design too, and screened
     with --pool. Without --test, screening writes out the rows to label, and --labels reads them

@@ -19,6 +19,9 @@ def _command(
     design: Annotated[Any, Input("design", "rows", labelled=None, counted=False)] = None,
     codec: Annotated[Any, Input("codec", "code")] = None,
     noise: Annotated[Any, Input("noise", "code")] = None,
+    widths: str | None = None,
+    covariance: Annotated[Any, base.COVARIANCE] = None,
+    residuals: Annotated[Any, check.RESIDUALS] = None,
     of_class: int | None = None,
     target: float | None = None,
     delta: float = 0.05,
@@ -32,7 +35,9 @@ def _command(
     progress: Progress,
     note: base.Note,
 ) -> NoiseCertificate:
-    """Certify the most noise and the fewest bits at which a classifier's decision rarely changes.
+    """For a random sample: the most noise and fewest bits at which few decisions change.
+
+    For far rarer failures, at a few chosen inputs, use `pacjax tolerance`.
 
     The quantiser's range comes from --domain, or from --design, or else from a random fifth of the
     data, which is then not counted. With labels, the error on compressed input is bounded too.
@@ -46,6 +51,7 @@ def _command(
         codec: Your own, as FILE.py:FUNCTION. It takes one input and a rate, and returns the input
             as it would be decoded.
         noise: Your own, in the same way. It takes one input, a sigma and a NumPy RandomState.
+        residuals: Logged errors of the inputs, a row each, to draw the noise from.
         target: The flip rate to certify; 0.05 if left out. If it is given and no bit rate meets
             it, the exit status is 1.
         claims: Some of bits,verified,sigma: for one codec, for every codec within half a cell of
@@ -74,6 +80,9 @@ def _command(
         seed=seed,
         progress=progress,
         arithmetic=arithmetic,
+        widths=None if widths is None else base.numbers_in("--widths", widths),
+        covariance=covariance,
+        residuals=residuals,
     )
 
 

@@ -15,7 +15,7 @@ from pacjax.certificates._base import Class, ModelUnderTest
 from pacjax.certificates._noise.conclusion import check_protocol, conclude, delta_share
 from pacjax.certificates._noise.counting import Codec, Counter, Noise, Points, counted_points, split
 from pacjax.certificates._noise.linear import is_linear
-from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate
+from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate, is_isotropic
 from pacjax.noise.internal import BITS
 from pacjax.regions.internal import flat
 from pacjax.verify import Arithmetic, Domain, Method, Model
@@ -48,6 +48,9 @@ def certify_noise(
     progress: Progress = silent,
     names: Sequence[Class] | None = None,
     arithmetic: Arithmetic = "own",
+    widths: ArrayLike | None = None,
+    covariance: ArrayLike | None = None,
+    residuals: ArrayLike | None = None,
 ) -> NoiseCertificate:
     """Find the most noise and the fewest bits at which a classifier's decision rarely changes.
 
@@ -76,6 +79,10 @@ def certify_noise(
         progress: Called with a stage's name, the work done and the total.
         arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
         names: The classes, in the order of the model's outputs. Labels and `of_class` are these.
+        widths: A standard deviation for each feature, which sigma then multiplies.
+        covariance: That of correlated Gaussian noise on the flat features, at a sigma of 1.
+        residuals: Logged errors, stacked as the inputs are. The noise is sigma times one of them,
+            drawn at random. With any of these three, the default `sigmas` run from 1/64 to 16.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -97,30 +104,43 @@ def certify_noise(
         model, shape, dtype, verified="verified" in (claims or ()), arithmetic=arithmetic
     )
     tested = tested.with_naming(
-        base.Naming.of(names, {"test": test, "design": design}, domain=domain)
+        base.Naming.of(
+            names,
+            {"test": test, "design": design, "residuals": residuals},
+            domain=domain,
+            widths=widths,
+            covariance=covariance,
+        )
     )
     points = points.check_sample("test", tested)
     base.check_drawn("test", *(test if isinstance(test, tuple) else [test]))
     if claims is None:
         claims = CLAIMS if codec is None and tested.traced is not None else ("bits", "sigma")
-    for name, option, given in (("bits", "codec", codec), ("sigma", "noise", noise)):
-        if given is not None and name not in claims:
-            raise ValueError(f"your own {option} is for the claim {name}, which was left out")
+    if codec is not None and "bits" not in claims:
+        raise ValueError("your own codec is for the claim bits, which was left out")
+    hashes, log = {"test": points.digest()}, None
+    if residuals is not None:
+        log = tested.check_shape("residuals", base.inputs("residuals", residuals))
+        hashes["residuals"] = base.digest(log)
 
     c = NoiseCertificate(
         delta=delta,
         target=float(target),
         claims=(),
         warnings=base.announce(base.delta_warnings(delta)),
-        closed_form="sigma" in claims and noise is None and is_linear(tested),
         codec=_name(codec),
         noise=_name(noise),
         seed=seed,
         input_shape=shape,
         n_classes=tested.classes,
         **tested.record_fields(method, of_class),
-        **base.provenance(tested, test=points.digest()),
+        n_residuals=0 if log is None else len(log),
+        **base.provenance(tested, **hashes),
+        **base.spread_fields(shape, widths, covariance),
     )
+    c = replace(c, closed_form="sigma" in claims and is_isotropic(c) and is_linear(tested))
+    if sigmas is None and (c.widths or c.factor or c.n_residuals):
+        sigmas = np.array([float(f"{2 ** (step / 4):.3g}") for step in range(-24, 17)])
     quantised = "verified" in claims or ("bits" in claims and codec is None)
     if quantised or ("sigma" in claims and sigmas is None):
         c = _with_range(c, tested, points, domain, design)
@@ -131,7 +151,7 @@ def certify_noise(
     check_protocol(c)
 
     # Only now do the counted points have any effect.
-    counter = Counter(c, tested, counted_points(c, points), codec, noise, progress)
+    counter = Counter(c, tested, counted_points(c, points), codec, noise, progress, log)
     c = replace(c, **counter.totals())
     c = replace(c, claims=tuple(counter.flips(_with_root(c, one, counter)) for one in c.claims))
     c = conclude(c)

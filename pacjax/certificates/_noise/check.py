@@ -13,6 +13,7 @@ from pacjax.certificates._noise.record import Claim, NoiseCertificate
 
 # The user's own function that each claim can rest on.
 _CODE = {"bits": "codec", "sigma": "noise"}
+RESIDUALS = Input("residuals", "rows", independent=False, check="test")
 
 
 def inputs(c: NoiseCertificate) -> list[Input]:
@@ -21,6 +22,7 @@ def inputs(c: NoiseCertificate) -> list[Input]:
         *(Input(role, "code") for role in _CODE.values() if getattr(c, role) is not None),
         *[Input("design", "rows", counted=False)] * (c.range_from == "design"),
         Input("test", "rows", labelled=c.errors is not None),
+        *[RESIDUALS] * bool(c.n_residuals),
     ]
 
 
@@ -48,7 +50,9 @@ def count(c: NoiseCertificate, given: base.Given, progress: Progress) -> NoiseCe
     model, test = given["model"], given["test"]
     points = Points(*test) if isinstance(test, Sample) else Points(test, None)
     noise, codec = given.get("noise"), given.get("codec")
-    counter = Counter(c, model, counted_points(c, points), codec, noise, progress)
+    if (log := given.get("residuals")) is not None and len(log) != c.n_residuals:
+        raise ValueError("the log has another number of residuals")
+    counter = Counter(c, model, counted_points(c, points), codec, noise, progress, log)
     lacking = [name for name, role in _CODE.items() if getattr(c, role) and role not in given]
     again = replace(
         c,

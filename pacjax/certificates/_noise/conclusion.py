@@ -12,8 +12,14 @@ from pacjax import bounds, noise, planning
 from pacjax._domains import CONFIDENCE
 from pacjax._outward import directed_float
 from pacjax._precision import double_precision
-from pacjax.certificates._base import Comparison, what_runs
-from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate, what_changes
+from pacjax.certificates._base import Comparison, spread_in_words, what_runs
+from pacjax.certificates._noise.record import (
+    CLAIMS,
+    Claim,
+    NoiseCertificate,
+    is_isotropic,
+    what_changes,
+)
 from pacjax.noise.internal import ceiling
 
 
@@ -34,8 +40,12 @@ def check_protocol(c: NoiseCertificate) -> None:
             raise ValueError(f"the levels of {claim.name} must run from the mildest")
     if "" in (c.codec, c.noise):
         raise ValueError("a codec or a noise of your own needs a name")
-    if c.closed_form and c.noise is not None:
-        raise ValueError("the closed form is for Gaussian noise")
+    if c.closed_form and not is_isotropic(c):
+        raise ValueError("the closed form is for isotropic Gaussian noise")
+    if (forms := sum(map(bool, (c.noise, c.widths, c.factor, c.n_residuals)))) > 1:
+        raise ValueError("give only one of noise, widths, covariance and residuals")
+    if forms and "sigma" not in names:
+        raise ValueError("the noise that was given is for the claim sigma, which was left out")
 
 
 def _points_needed(rate: float, target: float, delta: float, most: float | None) -> int | None:
@@ -90,7 +100,16 @@ def _assumptions(c: NoiseCertificate) -> Iterator[str]:
     if c.threshold is not None:
         yield f"The decision is whether the model's one output is above {c.threshold:.15g}."
     names = {claim.name for claim in c.claims}
-    if "sigma" in names and c.noise is None:
+    if c.n_residuals:
+        yield (
+            f"The noise is sigma times one of the {c.n_residuals:,} logged residuals, drawn at "
+            "random and apart from the input, and noisy inputs are not clipped. So the claim is "
+            "about that log: noise that is rarer, or that grows with the input, is not covered."
+        )
+    if spread := spread_in_words(c, "sigma"):
+        law = "Gaussian, and " * bool(c.widths)
+        yield f"{spread} The noise is {law}independent of the input, which is not clipped."
+    if "sigma" in names and is_isotropic(c):
         yield (
             "The noise is Gaussian, independent of the input and between features, with the same "
             "sigma in each, in the units of the model's input. Noisy inputs are not clipped."

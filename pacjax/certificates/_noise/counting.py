@@ -16,7 +16,7 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import ModelUnderTest, Sample
 from pacjax.certificates._noise.linear import LinearMargins
 from pacjax.certificates._noise.quantiser import MOST_ON_EDGES, Images, Quantiser
-from pacjax.certificates._noise.record import Claim, NoiseCertificate, what_changes
+from pacjax.certificates._noise.record import Claim, NoiseCertificate, is_isotropic, what_changes
 from pacjax.regions import Boxes
 from pacjax.regions.internal import flat
 from pacjax.verify import Method
@@ -91,6 +91,7 @@ class Counter:
     codec: Codec | None
     noise: Noise | None
     progress: Progress
+    residuals: np.ndarray | None = None
 
     @functools.cached_property
     def picks(self) -> np.ndarray:
@@ -129,10 +130,21 @@ class Counter:
             changed[row] = result
         return changed
 
+    @functools.cached_property
+    def _draws(self) -> np.ndarray:
+        """Each point's noise at a sigma of 1."""
+        c, shape, random = self.plan, self.points.x.shape, _stream(self.plan.seed, "noise")
+        if c.n_residuals:
+            assert self.residuals is not None
+            return self.residuals[random.randint(c.n_residuals, size=shape[0], dtype=np.int64)]
+        if c.factor:
+            normals = random.standard_normal((shape[0], len(c.factor[0])))
+            return (normals @ np.transpose(c.factor)).reshape(shape)
+        return random.standard_normal(shape) * (np.reshape(c.widths, shape[1:]) if c.widths else 1)
+
     def _changed_points(self, claim: Claim) -> Iterator[np.ndarray]:
         """At each level, the points after noise or the user's codec."""
         x, seed = self.points.x, self.plan.seed
-        draws = functools.cache(lambda: _stream(seed, "noise").standard_normal(x.shape))
         for level in claim.levels:
             if claim.name == "bits":
                 assert self.codec is not None
@@ -141,7 +153,7 @@ class Counter:
                 yield self._each("noise", self.noise, level, _stream(seed, "noise"))
             else:
                 with np.errstate(over="ignore"):
-                    changed = x + level * draws()
+                    changed = x + level * self._draws
                 yield changed
 
     def _kept_at(self, images: Iterable[Images]) -> np.ndarray:
@@ -230,7 +242,7 @@ class Counter:
 
     def estimates(self, sigma: float | None) -> dict[str, float]:
         """The mean bits a feature that each formula gives for this much Gaussian noise."""
-        if sigma is None or self.plan.noise is not None:
+        if sigma is None or not is_isotropic(self.plan):
             return {}
         with double_precision(), np.errstate(over="ignore", invalid="ignore"):
             variance, found = self.points.x.var(axis=0), {}

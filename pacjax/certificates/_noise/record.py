@@ -33,7 +33,7 @@ class Claim:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NoiseCertificate(base.ClassifierRecord):
+class NoiseCertificate(base.NoisyRecord):
     """With confidence 1 - delta, the flip rate is at most `target` at certified levels.
 
     Attributes:
@@ -56,9 +56,10 @@ class NoiseCertificate(base.ClassifierRecord):
         range_from: "domain", "design" or "set aside"; None if no range was needed.
         closed_form: Whether the model is a linear vote, whose flip probabilities were computed.
         codec: The name of the user's codec; None for the uniform quantiser.
-        noise: The name of the user's noise; None for isotropic Gaussian noise.
+        noise: The name of the user's noise; None for Gaussian or logged noise.
+        n_residuals: If the noise is drawn from a log, how many rows that has.
 
-    The other attributes describe the model, or are those of `ClassifierRecord` and `Record`.
+    The other attributes describe the model, or are those of `NoisyRecord` and its bases.
     """
 
     method: str = "noise"
@@ -78,6 +79,7 @@ class NoiseCertificate(base.ClassifierRecord):
     closed_form: bool = False
     codec: str | None = None
     noise: str | None = None
+    n_residuals: int = 0
     seed: int = field()
     input_shape: tuple[int, ...]
     n_classes: int
@@ -129,6 +131,11 @@ class NoiseCertificate(base.ClassifierRecord):
         return " ".join([opening] * rests_on_chance(self) + self.sentences())
 
 
+def is_isotropic(c: NoiseCertificate) -> bool:
+    """Whether the noise is Gaussian, and alike in every direction."""
+    return not (c.noise is not None or c.widths or c.factor or c.n_residuals)
+
+
 def rests_on_chance(c: NoiseCertificate) -> bool:
     """That nothing can be certified is no claim, so it cannot be false."""
     return c.clean_error_upper is not None or any(one.certified is not None for one in c.claims)
@@ -137,7 +144,9 @@ def rests_on_chance(c: NoiseCertificate) -> bool:
 def what_changes(c: NoiseCertificate, claim: Claim) -> str:
     """What the claim is about."""
     if claim.name == "sigma":
-        return f"the noise {c.noise}" if c.noise else "Gaussian noise"
+        if c.noise or c.n_residuals:
+            return f"the noise {c.noise}" if c.noise else "the logged noise"
+        return "the stated Gaussian noise" if c.widths or c.factor else "Gaussian noise"
     if claim.name == "bits":
         return f"the codec {c.codec}" if c.codec else "the uniform quantiser"
     return "all codecs within half a quantiser cell"

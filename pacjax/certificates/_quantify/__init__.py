@@ -63,10 +63,12 @@ def _command(
     distribution: Annotated[Any, Input("distribution", "json")] = None,
     method: Method = "auto",
     arithmetic: Arithmetic = "own",
+    features: str | None = None,
+    outputs: str | None = None,
     progress: Progress,
     note: base.Note,
 ) -> Quantification:
-    """Bound the probability that an ONNX model breaks a VNN-LIB property.
+    """If you know the inputs' distribution: bound how often a model breaks a VNN-LIB property.
 
     Regions of inputs are proved safe or unsafe, and the rest is sampled. The inputs are uniform on
     the property's boxes, unless a flag says otherwise. Ctrl-C ends it early with a valid result.
@@ -81,12 +83,13 @@ def _command(
         samples: How many points to draw; by default what the time allows, or else a million.
         seed: Sets the draws. By default it is a fresh one, which is recorded.
         normal: Make one input normal, cut to the property's box, as X_0=MEAN,STD. Repeatable.
-        distribution: A JSON file with a mixture of such products.
+        distribution: A JSON file with a mixture of such products, or a mean and a covariance.
         method: Split boxes, or verify a polytope, which suits many inputs; auto chooses.
     """
     inputs = _distribution(property, distribution, normal)
     options: dict[str, Any] = {"seconds": seconds, "boxes": boxes, "samples": samples}
     options |= {"method": method, "arithmetic": arithmetic}
+    options |= {"features": base.names_in(features), "outputs": base.names_in(outputs)}
     found = quantify(model, property, inputs, delta=delta, seed=seed, progress=progress, **options)
     if found.mass_lower < 0.01:
         note(

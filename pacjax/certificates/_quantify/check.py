@@ -131,10 +131,12 @@ def examples_finding(
     unsafe: Property,
     proved: bool,
 ) -> Finding:
-    points = np.array([example.x for example in examples])
+    points = problem.points_at(np.array([example.x for example in examples]))
     again = confirm_counterexamples(problem, model, unsafe, points, len(points), proved)
     stated, run = ([example.y for example in found] for found in (examples, again))
     real = np.shape(stated) == np.shape(run) and np.allclose(stated, run, rtol=1e-3, atol=1e-5)
+    pairs = zip(examples, again, strict=False)
+    real &= all(np.allclose(a.x, b.x, rtol=0, atol=1e-6 * max(map(abs, a.x))) for a, b in pairs)
     return finding("counterexamples", real, "The model fails at each.", "Not all are as stated.")
 
 

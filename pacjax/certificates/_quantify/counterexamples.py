@@ -46,13 +46,14 @@ def confirm_counterexamples(
     unsettled = np.array([[False], [True]])  # not proved to fail, nor to pass
     with double_precision():
         verifier = PointVerifier(problem)
-    for x in points:
+    for point in points:
+        x = problem.inputs_at(point)
         (y,) = model.run(x.reshape(1, *model.example.shape))
         if not (np.isfinite(y).all() and unsafe.fails(x, y)):
             continue
         with double_precision():
-            roots = np.flatnonzero(((lower <= x) & (x <= upper)).all(axis=1))[:, None]
-            if not proved or any(verifier.finish(x[None], r, unsettled)[0, 0] for r in roots):
+            roots = np.flatnonzero(((lower <= point) & (point <= upper)).all(axis=1))[:, None]
+            if not proved or any(verifier.finish(point[None], r, unsettled)[0, 0] for r in roots):
                 found.append(Counterexample(tuple(x.tolist()), tuple(y.tolist())))
         if len(found) == most:
             break

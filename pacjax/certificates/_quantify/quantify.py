@@ -1,6 +1,7 @@
 """From a model, a property and a distribution to an interval: split first, then sample the rest."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -14,6 +15,7 @@ from pacjax.certificates import _base as base
 from pacjax.certificates._base import ModelUnderTest
 from pacjax.certificates._quantify import cells
 from pacjax.certificates._quantify.record import Draws, Quantification, conclude, rests_on_chance
+from pacjax.certificates._quantify.report import names_of
 from pacjax.certificates._quantify.stages import SLACK, Budget, Run
 from pacjax.distributions import Distribution
 from pacjax.properties import Property
@@ -52,6 +54,8 @@ def quantify(
     progress: Progress = silent,
     method: Method = "auto",
     arithmetic: Arithmetic = "own",
+    features: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Quantification:
     """Bound the probability that a model breaks a property, from both sides.
 
@@ -76,6 +80,7 @@ def quantify(
         method: "split" only splits boxes, and "polytope" only bounds them whole. "auto" splits, and
             then makes a polytope if over ten inputs vary.
         arithmetic: What the claim is about: the model as it runs, or with "real" its exact network.
+        features, outputs: Names for the report, with any units, such as "range (ft)".
 
     Examples:
         >>> from pacjax import properties
@@ -90,6 +95,7 @@ def quantify(
     delta, seed = base.check_delta(delta), base.check_seed(seed)
     if method not in get_args(Method):
         raise ValueError(f"method must be 'auto', 'split' or 'polytope', not {method!r}")
+    source = names_of(unsafe, features=features, outputs=outputs)
     _check_budgets(seconds=seconds, boxes=boxes, samples=samples)
     if seconds is None:
         seconds = _SECONDS if boxes is None else math.inf
@@ -99,8 +105,8 @@ def quantify(
     # As it will be read back, so that a check finds the very same boxes.
     stated = (distribution or uniform_over(unsafe)).to_dict()
     tested = ModelUnderTest.against(model, unsafe, shape, arithmetic)
-    problem = Problem.of(tested.graph, unsafe, Distribution.from_dict(stated))
-    check_held(problem.roots, problem.distribution)
+    problem = Problem.of(tested.graph, unsafe, inputs := Distribution.from_dict(stated))
+    check_held(unsafe, inputs)
     if method == "polytope" and (obstacle := cells.obstacle(problem)):
         raise ValueError(f"no polytope can be made: {obstacle}; use the method 'auto'")
 
@@ -141,6 +147,7 @@ def quantify(
         unsafe=unsafe.to_dict(),
         distribution=stated,
         regions=tree,
+        source=source,
         **fields,
         **base.provenance(tested, regions=base.digest(*tree)),
     )

@@ -142,6 +142,8 @@ class Quantification(base.Record):
         distribution does not reach. A point on the face of a box may get either side's answer. A
         polytope bounds a mass, and decides no input here.
         """
+        if "factor" in self.distribution:
+            raise ValueError("with correlated inputs, the boxes that were proved are not of inputs")
         check_finite(x=x)
         points, size = np.asarray(x, np.float64), self.unsafe["n_inputs"]
         if points.shape in (self.input_shape, (size,)):

@@ -1,5 +1,7 @@
 """The report on a quantification."""
 
+import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,7 @@ from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
 from pacjax.certificates._base import numbers
 from pacjax.certificates._quantify.record import (
+    Counterexample,
     Quantification,
     interval_ends,
     masses_of,
@@ -87,11 +90,52 @@ def _conditions(unsafe: Property) -> list[str]:
     return lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
 
 
+def names_of(unsafe: Property, **given: Sequence[str] | None) -> dict[str, Any]:
+    """A record's `source`, with any names for the property's features and outputs."""
+    names = {key: [*map(str, listed)] for key, listed in given.items() if listed is not None}
+    for key, count in {"features": unsafe.n_inputs, "outputs": unsafe.n_outputs}.items():
+        if key in names and (isinstance(given[key], str) or len({*names[key]} - {""}) != count):
+            raise ValueError(
+                f"{key} must list {count:,} different names, but is {given[key]!r:.80}"
+            )
+        if len(names.get(key, ())) > count:
+            raise ValueError(f"{key} has a name twice")
+    return {"names": names} if names else {}
+
+
+def named(c: Any, text: str) -> str:
+    """One of pacjax's own sentences, with the user's names in place of x0, y0 and so on."""
+    names = c.source.get("names", {})
+
+    def name(found: re.Match) -> str:
+        listed = names.get("features" if found[1] == "x" else "outputs")
+        return str(listed[int(found[2])]) if listed else found[0]
+
+    return re.sub(r"\b([xy])(\d+)\b", name, text)
+
+
+def examples_table(c: Any, examples: Sequence[Counterexample], preface: str) -> base.Table:
+    """A row for each of the first few inputs and outputs, and a column for each example."""
+    rows = [
+        (named(c, f"{side}{k}"), *(f"{value:.9g}" for value in values))
+        for side in "xy"
+        for k, values in zip(
+            range(_MOST_LISTED),
+            zip(*(getattr(e, side) for e in examples), strict=True),
+            strict=False,
+        )
+    ]
+    headings = "Value", *(f"Example {i}" for i in range(1, len(examples) + 1))
+    return base.Table(
+        "Counterexamples", headings, rows, f"{preface} The JSON has every number in full."
+    )
+
+
 def property_sections(c: Any) -> list[base.Section]:
     """The input boxes and the conditions of a record that has a property."""
     unsafe = Property.from_dict(c.unsafe)
     boxes = [
-        (*[str(i)] * (len(unsafe.cases) > 1), f"x{k}", f"{low:.9g}", f"{high:.9g}")
+        (*[str(i)] * (len(unsafe.cases) > 1), named(c, f"x{k}"), f"{low:.9g}", f"{high:.9g}")
         for i, case in enumerate(unsafe.cases[:_MOST_LISTED], start=1)
         for k, (low, high) in enumerate(zip(case.lower, case.upper, strict=True))
     ]
@@ -102,8 +146,9 @@ def property_sections(c: Any) -> list[base.Section]:
     failure = "An input x in the property's boxes that, with its outputs y, meets any of these:"
     return [
         base.Table("The inputs", headings[-len(boxes[0]) :], shown, some * (len(shown) < total)),
-        base.Bullets("What is a failure", _conditions(unsafe), failure),
+        base.Bullets("What is a failure", [named(c, one) for one in _conditions(unsafe)], failure),
         'The key "unsafe" of the JSON has the boxes, and every condition.',
+        base.Bullets("What it assumes", [named(c, one) for one in c.assumptions]),
     ]
 
 
@@ -122,13 +167,12 @@ def report(q: Quantification, _: np.ndarray | None) -> base.Report:
     body: list[base.Section] = [
         method,
         *property_sections(q),
-        base.Bullets("What it assumes", q.assumptions),
         base.Table("The evidence", ("Count", "Value"), evidence(q)),
         base.Table("Intervals", ("Interval", "From", "To", "Standing"), intervals(q)),
     ]
-    if rows := [(numbers(example.x), numbers(example.y)) for example in q.counterexamples]:
-        proved = "Each is proved to fail, and did so when run. The JSON has every number in full."
-        body.append(base.Table("Counterexamples", ("Input", "Output"), rows, proved))
+    if q.counterexamples:
+        proved = "Each is proved to fail, and did so when run."
+        body.append(examples_table(q, q.counterexamples, proved))
     # The figures show the splitting alone, and would belie a bound that does not come from it.
     if q.proved_upper < masses_of(q).proved[1]:
         return base.Report(str(q), standing, body, {"Seed": q.seed})
@@ -138,7 +182,7 @@ def report(q: Quantification, _: np.ndarray | None) -> base.Report:
         body.append(
             base.Figure("The interval closing", {"closing": closing, "width": width}, caption)
         )
-    point, shown, _ = _slice(q)
+    point, shown, _ = (np.zeros(0), [], None) if "factor" in q.distribution else _slice(q)
     if shown:
         caption = "What is proved at each input."
         if len(point) > len(shown):
@@ -224,8 +268,10 @@ def _draw_partition(q: Quantification, axes: Any) -> None:
     axes.imshow(
         codes, ListedColormap([*_COLOURS.values()]), extent=extent, vmin=-0.5, vmax=3.5, **style
     )
-    axes.set_xlabel(f"x{shown[0]}")
-    axes.set(ylabel=f"x{shown[1]}") if shown[1:] else axes.set(yticks=[])
+    for label, feature in zip((axes.set_xlabel, axes.set_ylabel), shown, strict=False):
+        label(named(q, f"x{feature}"), parse_math=False)
+    if not shown[1:]:
+        axes.set(yticks=[])
     for name in ("safe", "undecided", "unsafe"):
         axes.fill([], [], color=_COLOURS[name], label=name)
     if q.counterexamples:

@@ -148,7 +148,8 @@ class Run:
             self._progress("Searching for a counterexample", done, _SEARCHES)
             points = in_single_precision(problem, until.run(descent.candidates, *where))
             found = until.run(confirm_counterexamples, problem, deployed, self._unsafe, points, 1)
-            self._searched = np.reshape([example.x for example in found], (-1, points.shape[1]))
+            x = np.reshape([example.x for example in found], (-1, self._unsafe.n_inputs))
+            self._searched = problem.points_at(x)
             if found or until.elapsed > until.seconds / 10:
                 break
         self._progress("Searching for a counterexample", _SEARCHES, _SEARCHES)

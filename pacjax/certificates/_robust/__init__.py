@@ -1,6 +1,7 @@
 """How often a small change to an input can make a classifier wrong."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -34,8 +35,9 @@ def _from_a_pool(
     arithmetic: Arithmetic = "own",
     classes: Sequence[Class],
     progress: Progress,
+    executor: Executor | None,
 ) -> RobustPlan:
-    """Bound how often a small change to an input can make an ONNX classifier wrong.
+    """If inputs may be changed a little: bound how often that can make an ONNX model wrong.
 
     With --pool, the first step writes a sheet of a few rows to label, and the second reads it back
     with --labels. With --test, whose rows are all labelled, there is one step.
@@ -68,6 +70,7 @@ def _from_a_pool(
         arithmetic=arithmetic,
         names=classes,
         progress=progress,
+        executor=executor,
     )
 
 
@@ -84,6 +87,7 @@ def _from_a_test(
     method: Stage = "beta-crown",
     arithmetic: Arithmetic = "own",
     progress: Progress,
+    executor: Executor | None,
 ) -> RobustCertificate:
     """Verify every row at its label.
 
@@ -92,7 +96,7 @@ def _from_a_test(
     """
     options: dict[str, Any] = {"domain": domain, "delta": delta, "method": method}
     options |= {"radius": radius, "target": target, "norm": float(norm), "arithmetic": arithmetic}
-    return certify_robust(model, test, progress=progress, **options)
+    return certify_robust(model, test, progress=progress, executor=executor, **options)
 
 
 KIND = base.Kind(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from pacjax._arguments import as_numbers, float_type, require
+from pacjax._executors import check_executor
 from pacjax._frames import index_of
 from pacjax._outward import rounded
 from pacjax._progress import Progress, silent
@@ -42,9 +44,10 @@ class RobustPlan(base.Plan[RobustCertificate]):
         return self.draft.radius
 
 
-def _balls(c: RobustCertificate, model: ModelUnderTest) -> Balls:
+def _balls(c: RobustCertificate, model: ModelUnderTest, executor: Executor | None = None) -> Balls:
+    check_executor(executor)
     domain: Any = base.domain_of(c) or np.array([-np.inf, np.inf])
-    return Balls(model, float(c.norm), Interval(*domain), cast(Stage, c.verifier))
+    return Balls(model, float(c.norm), Interval(*domain), cast(Stage, c.verifier), executor)
 
 
 def _draft(model: ModelUnderTest, x: np.ndarray, **given: Any) -> RobustCertificate:
@@ -99,11 +102,11 @@ def _set_aside(c: RobustCertificate, size: int) -> np.ndarray:
 
 
 def _count_pool(
-    c: RobustCertificate, model: ModelUnderTest, x: np.ndarray, progress: Progress, **again: Any
+    c: RobustCertificate, balls: Balls, x: np.ndarray, progress: Progress, **again: Any
 ) -> RobustCertificate:
-    counted = np.delete(np.arange(len(x)), _set_aside(c, len(x)))
+    model, counted = balls.model, np.delete(np.arange(len(x)), _set_aside(c, len(x)))
     rows = Sample(x[counted], model.picks(x[counted], progress))
-    found = _balls(c, model).stability(rows, c.radius, progress, **again)
+    found = balls.stability(rows, c.radius, progress, **again)
     drawn = base.draw_rows(found.proved, c.n_labels, c.seed, "rows to label")
     names = model.naming.classes or range(model.classes)
     picks = tuple(names[i] for i in rows.y[drawn])
@@ -136,17 +139,17 @@ def count(c: RobustCertificate, given: base.Given, progress: Progress) -> Robust
                 replace(c, n_pool=len(x), n_set_aside=0), model, given["test"], found
             )
         else:
-            again = _count_pool(c, model, x, progress, **options)
+            again = _count_pool(c, _balls(c, model), x, progress, **options)
         if again.broken >= c.broken:
             return replace(again, broken=c.broken)
     return again
 
 
 def _plan_on(
-    c: RobustCertificate, model: ModelUnderTest, x: np.ndarray, labels: Any, progress: Progress
+    c: RobustCertificate, balls: Balls, x: np.ndarray, labels: Any, progress: Progress
 ) -> RobustCertificate:
     """Fix the radius, and as many labels as the pool should have stable rows for."""
-    balls, rows = _balls(c, model), Sample(x, model.picks(x, progress))
+    rows = Sample(x, balls.model.picks(x, progress))
     if c.radius:
         mass = float(balls.stability(rows, c.radius, progress).proved.mean())
     else:
@@ -183,6 +186,7 @@ def robust(
     arithmetic: Arithmetic = "own",
     names: Sequence[Class] | None = None,
     progress: Progress = silent,
+    executor: Executor | None = None,
 ) -> RobustPlan:
     """Choose the few rows to label, to bound how often a small change can make a model wrong.
 
@@ -206,6 +210,8 @@ def robust(
         method: The last of the verifier's methods to try. Each gets what the one before left.
             "beta-crown" splits neurons, for the norm `inf` and a network with ReLUs.
         arithmetic, names, progress: As for `certify`.
+        executor: Its workers verify the rows, with the same result. It must be able to send the
+            model, as Dask's can.
 
     Returns:
         A plan. Label its `rows`, and give the labels to its `certify`.
@@ -241,7 +247,7 @@ def robust(
         hashes["design"] = base.digest(others)
     options = {"radius": radius, "target": target, "norm": norm, "domain": domain, "delta": delta}
     c = _draft(tested, x, method=method, seed=base.check_seed(seed), hashes=hashes, **options)
-    c = replace(c, n_labels=n_labels)
+    c, balls = replace(c, n_labels=n_labels), _balls(c, tested, executor)
     if radius is None or len(x) / 5 < n_labels < len(x):
         if others is None:
             aside = min(int(_SHARE_SET_ASIDE * len(x)), _MOST_SET_ASIDE)
@@ -250,10 +256,10 @@ def robust(
             )
             c = replace(c, n_set_aside=aside, n_pool=len(x) - aside)
             others = x[_set_aside(c, len(x))]
-        c = _plan_on(c, tested, others, labels, progress)
+        c = _plan_on(c, balls, others, labels, progress)
 
     # Only now do the counted rows have any effect.
-    c = _require_hits(_count_pool(c, tested, x, progress))
+    c = _require_hits(_count_pool(c, balls, x, progress))
     # This also shows, before any label is bought, that the bound can be computed.
     if (best := c._bound(0)) > (c.target or 1):
         missed = (
@@ -316,6 +322,7 @@ def certify_robust(
     arithmetic: Arithmetic = "own",
     names: Sequence[Class] | None = None,
     progress: Progress = silent,
+    executor: Executor | None = None,
 ) -> RobustCertificate:
     """Bound how often a small change can make a model wrong, from rows that are all labelled.
 
@@ -336,7 +343,7 @@ def certify_robust(
     c = _draft(
         tested, sample.x, method=method, seed=0, hashes={"test": base.digest(*sample)}, **options
     )
-    c, balls = replace(c, labelled=True, searched=radius is None), _balls(c, tested)
+    c, balls = replace(c, labelled=True, searched=radius is None), _balls(c, tested, executor)
     largest = _largest_radius(c, balls, sample, progress) if c.searched else c.radius
     # On rare rows the verifier fails at a radius below one that it has proved.
     for share in (1, 0.99, 0.95, 0.8) if c.searched else (1,):

@@ -6,9 +6,10 @@ of the row. The attack only spares the later stages rows that no sound method co
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,11 @@ from jax import Array, lax
 from pacjax import verify
 from pacjax._branching import Constraints, NeuronSearch, run_with_smooth_slopes
 from pacjax._devices import replicate, spread
+from pacjax._executors import in_order
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
 from pacjax.certificates._base import ModelUnderTest, Sample
+from pacjax.certificates._base.model import graph_hash
 from pacjax.regions.internal import batch_size, flat, in_batches
 from pacjax.verify import Graph, Interval, Method
 from pacjax.verify.internal import has_kinks, is_large, score_margin
@@ -30,6 +33,8 @@ _STEPS, _BLURS = 40, (0.0, 0.1, 0.4)
 # Splitting may make so many subproblems for a row. It goes otherwise on another device, so a check
 # allows this many times more for a row that it proved, and as many times fewer for the others.
 _SUBPROBLEMS, _LEEWAY = 2000, 8
+# A worker takes so many rows at a time.
+_SHARD = 256
 
 Stage = Literal["ibp", "crown-ibp", "crown", "alpha-crown", "beta-crown"]
 
@@ -107,6 +112,7 @@ class Balls:
     norm: float
     domain: Interval
     method: Stage
+    executor: Executor | None = None
 
     @property
     def stages(self) -> list[Method]:
@@ -172,6 +178,8 @@ class Balls:
         `effort` multiplies the attack's steps. The work ends once over `most_lost` rows are lost.
         A check gives the places of the rows that are said to be proved by being `split`.
         """
+        if self.executor is not None and len(rows.x):
+            return self._on_workers(self.executor, rows, (radius, effort, most_lost), progress)
         rows = Sample(rows.x.astype(np.float64), rows.y.astype(np.int32))
         proved, broken, attacks = *np.zeros((2, len(rows.x)), bool), rows.x[:0]
         cheap = [method for method in self.stages if method != "alpha-crown"]
@@ -193,7 +201,34 @@ class Balls:
             progress(f"Splitting neurons for {len(undecided):,} rows", done, len(undecided))
         return Stability(proved, broken, attacks, proved & ~before)
 
+    def _on_workers(
+        self, executor: Executor, rows: Sample, settings: tuple, progress: Progress
+    ) -> Stability:
+        """A traced model cannot be sent, so each worker traces it again."""
+        model, parts = self.model, []
+        traced = model.function, model.example, model.arithmetic, graph_hash(model.graph)
+        prepare = functools.partial(
+            _worker, *traced, (self.norm, self.domain, self.method), settings
+        )
+        shards = [rows.select(slice(i, i + _SHARD)) for i in range(0, len(rows.x), _SHARD)]
+        for found in in_order(executor, prepare, shards):
+            parts.append(found)
+            progress(f"Verifying {len(rows.x):,} rows on the workers", len(parts), len(shards))
+        return Stability(*map(np.concatenate, zip(*parts, strict=True)))
+
     def widest(self, x: np.ndarray) -> float:
         """A radius whose ball holds about all of these rows' range."""
         width = float(np.ptp(flat(x).astype(float), axis=0).max()) or 1.0
         return width * (math.sqrt(x[0].size) if self.norm == 2 else 1)
+
+
+def _worker(
+    function: Any, example: np.ndarray, arithmetic: Any, sha256: str, balls: tuple, settings: tuple
+) -> Callable[[Sample], Stability]:
+    model = ModelUnderTest.classifier(
+        function, example.shape, example.dtype, verified=True, arithmetic=arithmetic
+    )
+    if graph_hash(model.graph) != sha256:
+        raise ValueError("a worker traces another model; give it the same versions and weights")
+    own, (radius, *limits) = Balls(model, *balls), settings
+    return lambda rows: own.stability(rows, radius, silent, *limits)

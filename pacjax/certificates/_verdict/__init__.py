@@ -10,11 +10,11 @@ from pacjax._branching import OpenBoxes, Problem, Step, refuted_by, unrefuted_cl
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
 from pacjax.certificates import _base as base
-from pacjax.certificates._base import Finding, finding, numbers
+from pacjax.certificates._base import Finding, finding
 from pacjax.certificates._quantify import MODEL, PROPERTY
 from pacjax.certificates._quantify.check import count, examples_finding
 from pacjax.certificates._quantify.counterexamples import deployed_model
-from pacjax.certificates._quantify.report import property_sections
+from pacjax.certificates._quantify.report import examples_table, property_sections
 from pacjax.certificates._verdict.record import Method, Proof, Verdict, conclude
 from pacjax.properties import Property
 from pacjax.verify import Interval
@@ -57,11 +57,10 @@ def _proofs(v: Verdict, given: base.Given, progress: Progress) -> Iterator[Findi
 
 
 def _report(v: Verdict, _: np.ndarray | None) -> base.Report:
-    body = [*property_sections(v), base.Bullets("What it assumes", v.assumptions)]
+    body = property_sections(v)
     settings = {"Found by": v.method, "Seconds": f"{v.seconds:.1f}", "Seed": v.seed}
     if example := v.counterexample:
-        row, more = (numbers(example.x), numbers(example.y)), "The JSON has every number in full."
-        body.insert(0, base.Table("The counterexample", ("Input", "Output"), [row], more))
+        body.append(examples_table(v, [example], "The model failed at it when run."))
         scope = "It does not say how often the model fails."
         return base.Report(str(v), "Running the model shows this.", body, settings, scope)
     splits = {"Splits of a neuron": v.regions.nodes, "Leaves that those make": v.regions.leaves}

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from pacjax.certificates._quantify.counterexamples import (
     deployed_model,
     in_single_precision,
 )
+from pacjax.certificates._quantify.report import names_of
 from pacjax.certificates._verdict.record import Method, Proof, Verdict, conclude
 from pacjax.properties import Property
 from pacjax.verify import Arithmetic, Graph, Interval, Model
@@ -126,7 +127,7 @@ class _Attempt:
 
     def split_neurons(self, share: float) -> Iterator[Answer | None]:
         """In each box in turn, until one cannot be proved or this share of the time is gone."""
-        graph, constraints, _, (lower, upper, _, applies) = self.problem
+        graph, constraints, _, (lower, upper, _, applies), _ = self.problem
         method: Method = "neuron splitting"
         for root in np.flatnonzero(applies.any(axis=1)).tolist():
             box, left = Interval(lower[root], upper[root]), applies.copy()
@@ -237,6 +238,8 @@ def prove(
     seed: int = 0,
     progress: Progress = silent,
     arithmetic: Arithmetic = "own",
+    features: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Verdict:
     """Decide whether any input breaks a property: "unsat", "sat" or "unknown".
 
@@ -253,6 +256,7 @@ def prove(
         seed: Sets where the search starts.
         progress: Called with a stage's name, the work done and the total.
         arithmetic: As for `verify.trace`. With "real", a counterexample fails there too.
+        features, outputs: Names for the report, with any units, such as "range (ft)".
 
     Examples:
         >>> from pacjax import properties
@@ -266,6 +270,7 @@ def prove(
         raise TypeError("give a property of pacjax.properties")
     seconds, seed = float(as_numbers("seconds", seconds)), base.check_seed(seed)
     require(0 <= seconds < math.inf, "seconds must be a number of at least 0", it=seconds)
+    source = names_of(unsafe, features=features, outputs=outputs)
     with deferred_interrupts() as pressed:
         deadline = Deadline(seconds, pressed)
         tested = ModelUnderTest.against(model, unsafe, shape, arithmetic)
@@ -286,4 +291,6 @@ def prove(
     progress("Deciding", 1000, 1000)
     found |= base.provenance(tested, regions=base.digest(*found["regions"]))
     found |= {"x64": tested.x64, "input_shape": tested.example.shape, "unsafe": unsafe.to_dict()}
-    return conclude(Verdict(seconds=deadline.elapsed, arithmetic=covered, seed=seed, **found))
+    return conclude(
+        Verdict(seconds=deadline.elapsed, arithmetic=covered, seed=seed, source=source, **found)
+    )

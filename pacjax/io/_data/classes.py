@@ -5,7 +5,6 @@ they are joined only where a whole column is written in another way, or where th
 the classes. `docs/files.md` states the rules.
 """
 
-import csv
 import re
 import unicodedata
 from collections import Counter
@@ -25,14 +24,6 @@ _PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _UNPADDED_NUMBER = re.compile(r"[-+\u2212]?(?:0|[1-9][0-9]{0,14})(?P<rest>[.,eE].*)?")
 _THOUSANDS = re.compile(r"\W?[1-9][0-9]{0,2}[.,]000")
 _CODED = re.compile(r"(-?[0-9]+) *= *(.+)")
-
-
-def names_in(text: str | None) -> tuple[str, ...] | None:
-    """The items of a flag's list. One that holds a comma is in quotation marks, as in CSV."""
-    if text is None:
-        return None
-    items = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True)) or [""]
-    return tuple(item.strip() for item in items)
 
 
 def split_codes(items: Sequence[str]) -> tuple[tuple[str, ...], tuple[int, ...] | None]:

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 
 from pacjax._extras import optional
-from pacjax.io._onnx import arithmetic, attention, layers, shapes, windows
+from pacjax.io._onnx import arithmetic, attention, layers, recurrent, resize, shapes, windows
 from pacjax.io._onnx.errors import EXPORT_AGAIN, USE_PREDICTIONS, OnnxError, require
 
 # An operator whose definition changed after the newest opset is refused, not read the old way.
@@ -52,6 +52,8 @@ FOLDABLE: dict[str, Callable[..., Any]] = {
     "Expand": shapes.expand,
     "Flatten": shapes.flatten,
     "Gather": shapes.gather,
+    "GatherElements": shapes.gather_elements,
+    "GatherND": shapes.gather_nd,
     "GreaterOrEqual": arithmetic.elementwise("greater_equal"),
     "Identity": shapes.identity,
     "LessOrEqual": arithmetic.elementwise("less_equal"),
@@ -68,6 +70,8 @@ FOLDABLE: dict[str, Callable[..., Any]] = {
     "ReduceProd": arithmetic.reduction("prod"),
     "ReduceSum": arithmetic.reduction("sum"),
     "Reshape": shapes.reshape,
+    "ScatterElements": shapes.scatter_elements,
+    "ScatterND": shapes.scatter_nd,
     "Shape": shapes.shape_of,
     "Size": shapes.size_of,
     "Slice": shapes.strided_slice,
@@ -98,6 +102,7 @@ OPERATORS: dict[str, Callable[..., Any]] = FOLDABLE | {
     "Einsum": layers.einsum,
     "Elu": layers.elu,
     "Erf": jax.lax.erf,
+    "GRU": recurrent.gru,
     "Gelu": layers.gelu,
     "Gemm": layers.gemm,
     "GlobalAveragePool": windows.global_pool(jnp.mean),
@@ -106,6 +111,7 @@ OPERATORS: dict[str, Callable[..., Any]] = FOLDABLE | {
     "HardSigmoid": layers.hard_sigmoid,
     "HardSwish": layers.hard_swish,
     "InstanceNormalization": layers.instance_normalization,
+    "LSTM": recurrent.lstm,
     "LayerNormalization": layers.layer_normalization,
     "LeakyRelu": layers.leaky_relu,
     "LogSoftmax": layers.log_softmax,
@@ -126,7 +132,7 @@ OPERATORS: dict[str, Callable[..., Any]] = FOLDABLE | {
     "ReduceMean": arithmetic.reduction("mean"),
     "ReduceSumSquare": arithmetic.reduction(arithmetic.sum_of_squares),
     "Relu": jax.nn.relu,
-    "Resize": shapes.resize,
+    "Resize": resize.resize,
     "Selu": layers.selu,
     "Sigmoid": jax.nn.sigmoid,
     "Softmax": layers.softmax,

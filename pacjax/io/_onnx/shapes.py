@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacjax.io._onnx.errors import OnnxError, check_size, require, require_choice
+from pacjax.io._onnx.errors import check_size, require, require_choice
 
 Tensor = Any  # a NumPy array in shape arithmetic, and a JAX array elsewhere
 Ints = tuple[int, ...]
@@ -165,10 +165,64 @@ def strided_slice(
 
 def gather(x: Tensor, *, indices: Any, axis: int) -> Tensor:
     (axis,) = axes_of((axis,), x.ndim)
-    indices, length = np.array(indices, np.int64), x.shape[axis]
+    return take(x, _in_range(indices, x.shape[axis]), axis)
+
+
+def _in_range(indices: Any, lengths: Any) -> np.ndarray:
+    indices, lengths = np.array(indices, np.int64), np.array(lengths)
     require(indices.size, "has no indices")
-    require(((-length <= indices) & (indices < length)).all(), "has an index out of range")
-    return take(x, np.asarray(indices % length), axis)
+    require(((-lengths <= indices) & (indices < lengths)).all(), "has an index out of range")
+    return np.asarray(indices % lengths)
+
+
+def _by_tuples(shape: Ints, indices: Any, batch_dims: int = 0) -> np.ndarray:
+    """The flat places that tuples of indices name, after some axes that the two have in common."""
+    *outer, depth = np.shape(indices)
+    require(outer[:batch_dims] == [*shape[:batch_dims]], "has indices for another batch")
+    tuples = np.moveaxis(_in_range(indices, shape[batch_dims:][:depth]), -1, 0)
+    check_size((*outer, *shape[batch_dims + depth :]))
+    return np.arange(math.prod(shape)).reshape(shape)[*np.indices(outer)[:batch_dims], *tuples]
+
+
+def _by_elements(shape: Ints, indices: Any, axis: int) -> np.ndarray:
+    """Those that indices name along one axis, each at its own place along the others."""
+    (axis,), where = axes_of((axis,), len(shape)), [*np.indices(np.shape(indices))]
+    where[axis] = _in_range(indices, shape[axis])
+    return np.ravel_multi_index(where, shape)
+
+
+def gather_nd(x: Tensor, *, indices: Any, batch_dims: int = 0) -> Tensor:
+    return take(x.ravel(), _by_tuples(x.shape, indices, batch_dims), 0)
+
+
+def gather_elements(x: Tensor, *, indices: Any, axis: int) -> Tensor:
+    return take(x.ravel(), _by_elements(x.shape, indices, axis), 0)
+
+
+def _scatter(x: Tensor, updates: Tensor, places: np.ndarray, reduction: str) -> Tensor:
+    """As gathers, which the verifier has. Each round takes one update for each place."""
+    require_choice("reduction", reduction, "none", "add")
+    require(places.shape == updates.shape, "has updates of another shape than its indices")
+    places, left, found = places.ravel(), np.arange(places.size), x.ravel()
+    while len(left):
+        targets, first = np.unique(places[left], return_index=True)
+        base = found if reduction == "none" else np.zeros(x.size, x.dtype)
+        sources = np.arange(x.size)
+        sources[targets], left = x.size + left[first], np.delete(left, first)
+        placed = take(concat(base, updates.ravel(), axis=0), sources, 0)
+        require(reduction == "add" or not len(left), "writes to one place twice, in no set order")
+        found = placed if reduction == "none" else found + placed
+    return found.reshape(x.shape)
+
+
+def scatter_nd(x: Tensor, updates: Tensor, *, indices: Any, reduction: str = "none") -> Tensor:
+    return _scatter(x, updates, _by_tuples(x.shape, indices), reduction)
+
+
+def scatter_elements(
+    x: Tensor, updates: Tensor, *, indices: Any, axis: int, reduction: str = "none"
+) -> Tensor:
+    return _scatter(x, updates, _by_elements(x.shape, indices, axis), reduction)
 
 
 def extract_features(x: Tensor, *, y: Any) -> Tensor:
@@ -212,59 +266,8 @@ def pad(
     return x
 
 
-def resize(
-    x: Array,
-    *,
-    mode: str,
-    scales: tuple[float, ...] = (),
-    sizes: Ints = (),
-    axes: Ints | None = None,
-    coordinate_transformation_mode: str = "asymmetric",
-    nearest_mode: str = "floor",
-    keep_aspect_ratio_policy: str = "stretch",
-    antialias: int = 0,
-    exclude_outside: int = 0,
-    cubic_coeff_a: float = 0.0,
-    extrapolation_value: float = 0.0,
-    roi: Any = (),
-) -> Array:
-    """Nearest-neighbour enlargement by whole factors, where no rounding can move a sample."""
-    del cubic_coeff_a, extrapolation_value, roi  # they apply only to modes that are refused
-    shifts = {
-        "asymmetric": (0.0, 0.0),
-        "half_pixel": (0.5, 0.5),
-        "pytorch_half_pixel": (0.5, 0.5),
-        "tf_half_pixel_for_nn": (0.5, 0.0),
-    }
-    roundings: dict[str, Any] = {
-        "floor": np.floor,
-        "ceil": np.ceil,
-        "round_prefer_floor": lambda t: np.ceil(t - 0.5),
-        "round_prefer_ceil": lambda t: np.floor(t + 0.5),
-    }
-    require_choice("mode", mode, "nearest")
-    require_choice("coordinate_transformation_mode", coordinate_transformation_mode, *shifts)
-    require_choice("nearest_mode", nearest_mode, *roundings)
-    require_choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
-    require_choice("antialias", antialias, 0)
-    require_choice("exclude_outside", exclude_outside, 0)
-    require(bool(scales) != bool(sizes), "needs either scales or sizes")
-    axes = tuple(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
-    scales = scales or tuple(n / x.shape[axis] for n, axis in zip(sizes, axes, strict=True))
-    before, after = shifts[coordinate_transformation_mode]
-    for axis, scale in zip(axes, scales, strict=True):
-        if scale < 1 or not scale.is_integer():
-            raise OnnxError(f"scales by {scale:g}; export the model with whole-number factors")
-        if scale > 1:
-            length = x.shape[axis]
-            check_size([length * int(scale)])
-            places = (np.arange(length * int(scale)) + before) / scale - after
-            x = take(x, roundings[nearest_mode](places).clip(0, length - 1).astype(int), axis)
-    return x
-
-
 # These take elements of any type, and give only those elements or zeros.
 REARRANGING = frozenset(
-    {concat, expand, flatten, gather, identity, reshape, split, squeeze}
+    {concat, expand, flatten, gather, gather_elements, gather_nd, identity, reshape, split, squeeze}
     | {strided_slice, tile, transpose, trilu, unsqueeze}
 )
