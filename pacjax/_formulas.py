@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from pacjax._arguments import as_numbers, float_type, is_traced
+from pacjax._compiling import Effort, jit
 from pacjax._domains import Domain, check_domains, on_host, round_safely
 from pacjax._frames import check_aligned
 from pacjax._precision import has_x64
@@ -19,6 +20,11 @@ Result = TypeVar("Result")
 Axes = Mapping[str, tuple[str, ...]]
 
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
+
+
+def _effort(given: Mapping[str, Any], _: np.dtype) -> Effort:
+    """A few cases run for far less time than XLA would take to optimise it."""
+    return "full" if any(value.size > 16 for value in given.values()) else "least"
 
 
 def _receiver(formula: Callable[..., Any]) -> Callable[[tuple, dict], tuple[dict, dict, np.dtype]]:
@@ -88,7 +94,7 @@ def bound(**domains: Domain) -> Callable[[Callable[..., Array]], Callable[..., A
             return jnp.where(valid, formula(**masked), jnp.nan), valid.all()
 
         compute.__name__ = formula.__name__
-        compiled = jax.jit(compute, static_argnums=1)
+        compiled = jit(compute, _effort, static_argnums=1)
 
         @functools.wraps(formula)
         def check_and_run(*args: Any, **kwargs: Any) -> Array:
@@ -168,7 +174,7 @@ def reduction(
             return result, passed.all(range(rank))
 
         compute.__name__ = formula.__name__
-        compiled = jax.jit(compute, static_argnums=1)
+        compiled = jit(compute, _effort, static_argnums=1)
 
         def check(values: Mapping[str, Any]) -> None:
             # A cap has no axes of its own, so it must be lined up with the leading ones.

@@ -45,7 +45,8 @@ def install(extras: str) -> None:
     target = ["--constraint", "constraints.txt", "--editable", f".{extras}"]
     subprocess.run([*pip, "--no-compile", *target], cwd=ROOT, stdout=sys.stderr, check=True)
     # pip would compile on one core. Like pip, pass over a file that does not compile.
-    subprocess.run([PYTHON, "-m", "compileall", "-qq", "-j0", ENVIRONMENT], check=False)
+    sources = ENVIRONMENT, ROOT / "pacjax"
+    subprocess.run([PYTHON, "-m", "compileall", "-qq", "-j0", *sources], check=False)
     stamp.touch()
 
 

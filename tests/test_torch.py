@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -107,7 +108,7 @@ def test_tensors_are_taken_as_arrays():
     found = pacjax.certify_predictions(torch.tensor(said.classes), labels)
     assert found.risk_upper == pytest.approx(expected)
     model = pacjax.from_torch(module, x)
-    assert pacjax.certify(model, (x, labels)).risk_upper == found.risk_upper
+    assert pacjax.certify(model, (x, labels)).errors == found.errors == wrong
 
 
 def test_every_other_entry_point_names_from_torch():
@@ -144,7 +145,10 @@ def test_the_guide_s_lines_certify_a_trained_network_from_a_wheel(tmp_path):
             [sys.executable, *words], cwd=tmp_path, env=environment, text=True
         )
 
-    python("-m", "pip", "install", "--quiet", "--no-deps", "--target=site", ROOT)
+    shutil.copytree(ROOT / "pacjax", tmp_path / "source" / "pacjax")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    python("-m", "pip", "install", "--quiet", "--no-deps", "--target=site", "./source")
     place, bound = python("-c", program).split()
     assert (Path(place).is_relative_to(tmp_path), 0.01 < float(bound) < 0.2) == (True, True)
     assert "Passed" in python("-m", "pacjax", "check", "robust", "--strict")

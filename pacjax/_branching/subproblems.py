@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from pacjax._branching.frontier import Frontier, branch_and_bound
 from pacjax._branching.lemmas import Goals, Lemma
@@ -154,8 +155,6 @@ class Subproblems(Frontier):
         goal's excess and each split's violation can all be held. If s is positive, the duals prove
         it. If not, the solution is a place at which the goal fails.
         """
-        from scipy.optimize import linprog
-
         system, own = self.goals.system, self.goals.forms.select(np.array([goal]))
         (constant, inputs, neurons), split = system.forms, np.flatnonzero(sides)
         straight = np.where((sides > 0) | (system.lower >= 0), system.right, system.left)
@@ -167,7 +166,9 @@ class Subproblems(Frontier):
         sizes = abs(rows).sum(axis=1) + 1e-300
         table, limits = np.c_[rows[:, :-1], -sizes] / sizes[:, None], -rows[:, -1] / sizes
         ranges = [(-1, 1)] * (table.shape[1] - 1) + [(None, None)]
-        found = linprog(np.eye(1, len(ranges), len(ranges) - 1)[0], table, limits, bounds=ranges)
+        found = scipy.optimize.linprog(
+            np.eye(1, len(ranges), len(ranges) - 1)[0], table, limits, bounds=ranges
+        )
         if not found.success or found.fun <= 0:
             self.points = found.x[None, : inputs.shape[1]] if found.success else self.points
             return False

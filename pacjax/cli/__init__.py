@@ -1,5 +1,6 @@
 """The `pacjax` command. Nothing slow is imported until Ctrl-C has been taken care of."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments is None:
             # Arrow's own allocator reserves a gigabyte, which counts against a limit on memory.
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+            # Importing and tracing make many lasting objects, which would be scanned over and over.
+            gc.set_threshold(200_000, 50, 100)
         from pacjax.cli._running import compile_quickly, run
 
         if arguments is None:

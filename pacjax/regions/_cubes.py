@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy
 from jax import Array, lax
 from jax.typing import ArrayLike
-from scipy.spatial.distance import cdist
 
 from pacjax import verify
 from pacjax._arguments import as_float, check_finite, check_points, float_type
@@ -188,7 +188,7 @@ def _deepest_candidates(
     rows, columns, distances = [], [], []
     step = max(1, 2**21 // len(centres))
     for start in range(0, len(x), step):
-        block = cdist(flat(x[start : start + step]), centres, "chebyshev")
+        block = scipy.spatial.distance.cdist(flat(x[start : start + step]), centres, "chebyshev")
         block[y[start : start + step, None] != labels] = np.inf
         nearest = np.minimum.accumulate(block, axis=1)
         before = np.pad(nearest[:, :-1], ((0, 0), (1, 0)), constant_values=np.inf)

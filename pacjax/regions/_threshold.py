@@ -8,6 +8,7 @@ Scores may be skewed or tied, as confidences near 1 are. So ε moves on the logi
 ranks, where one step size and one softness suit any score.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from jax import Array
 from scipy import special
 
 from pacjax import planning
+from pacjax._compiling import jit
 
 # The design rows are pooled in this many bins, so one compiled descent serves any number of them.
 _BINS, _LARGEST_LOGIT = 256, 8.0
@@ -120,7 +122,7 @@ def _plan_objective(
     return jnp.log(gap) + 10 * short / n_labels, (risk + gap, n_outside, short)
 
 
-@jax.jit
+@functools.partial(jit, effort="least")
 def _descend(bins: Bins, sizes: Array) -> tuple[Array, tuple[Array, Array, Array]]:
     """Where descent puts ε from each start; and the best split for a sharp cut at every bin."""
 

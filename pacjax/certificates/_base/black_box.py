@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import special
 
 from pacjax import _frames
 from pacjax._arguments import as_numbers, require
@@ -48,7 +49,7 @@ def as_rows(x: Any) -> Any:
         raise TypeError(f"x must stack one or more rows, but is a {type(x).__name__}")
     if not (x.shape[0] if hasattr(x, "shape") else len(x)):
         raise ValueError("x must stack one or more rows, but has none")
-    return x.tocsr() if sparse.issparse(x) else x
+    return x.tocsr() if scipy.sparse.issparse(x) else x
 
 
 def _batches(x: Any, size: int, progress: Progress, call: Callable[[Any], Said]) -> Said:
@@ -177,7 +178,7 @@ def run_function(function: Any, x: Any, names: Any, size: int, progress: Progres
             x = _frames.as_array("x", x)
         except TypeError:  # a model may take text
             x = x.to_numpy()
-    elif not sparse.issparse(x):
+    elif not scipy.sparse.issparse(x):
         x = np.asanyarray(x)
 
     def call(rows: Any) -> Said:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from pacjax._numerics import ratio
 from pacjax.metrics import Metric
@@ -274,7 +275,9 @@ def plan(
         def excess(log_scale: float) -> float:
             return float((np.minimum(math.exp(log_scale) * shape, 1) * cost).mean() - rate)
 
-        scale = math.exp(30 if excess(30) <= 0 else optimize.brentq(excess, -40, 30, xtol=1e-3))
+        scale = math.exp(
+            30 if excess(30) <= 0 else scipy.optimize.brentq(excess, -40, 30, xtol=1e-3)
+        )
         chance, found = np.minimum(scale * shape, 1), []
         for one, guide, seen, own in zip(series, guides, views, scale * factors, strict=True):
             guide = _forecast(one, guide, seen, chance, n_units, z)

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pacjax._compiling import jit
 from pacjax.verify._engine import backward, patches
 from pacjax.verify._engine.backward import Bounds, inner, unit_row
 from pacjax.verify._engine.network import Network, Settings
@@ -24,9 +25,6 @@ from pacjax.verify._graph import Graph
 from pacjax.verify._ops.rule import Interval, Line
 
 _SETTINGS = Settings("crown")
-# These programs are long and run briefly, so the older code generator's quicker compiling pays.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
-_compiled = functools.partial(jax.jit, compiler_options=_OPTIONS)
 
 
 class Family(NamedTuple):
@@ -81,7 +79,7 @@ def _propagate(graph: Graph, box: Interval, known: dict[int, Array]) -> Bounds:
     return propagate(network, box, _SETTINGS, known=given)
 
 
-@_compiled
+@jit
 def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxed:
     bounds, families = _propagate(graph, box, known), {}
     for value, relaxation in bounds.relaxations.items():
@@ -92,7 +90,7 @@ def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxe
     return _as_arrays(bounds, known, families)
 
 
-@_compiled
+@jit
 def cutting_pass(
     graph: Graph, box: Interval, known: dict[int, Array], kept: dict[int, Array]
 ) -> tuple[Relaxed, dict[int, Array]]:
@@ -163,7 +161,7 @@ def _lower_bound(bounds: Bounds, rows: Array, layer: Array, job: Array) -> tuple
     return level + backward.concretise(bounds, found), found.passed
 
 
-@functools.partial(_compiled, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def linear_forms(
     values: tuple[int, ...], graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array
 ) -> tuple[Array, Array, dict[int, Array]]:
@@ -182,7 +180,7 @@ def linear_forms(
     return jax.vmap(one)(jobs)
 
 
-@_compiled
+@jit
 def by_crown(
     graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array
 ) -> tuple[Array, dict[int, Array]]:
@@ -192,7 +190,7 @@ def by_crown(
     return lowest, {v: (row != 0).any(axis=0) for v, row in passed.items() if v in relaxed.stable}
 
 
-@_compiled
+@jit
 def by_alpha_crown(
     graph: Graph, relaxed: Relaxed, rows: Array, layer: Array, jobs: Array, steps: Array
 ) -> Array:
@@ -220,7 +218,7 @@ def by_alpha_crown(
     return jax.vmap(highest)(jobs)
 
 
-@functools.partial(_compiled, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def by_patches(value: int, graph: Graph, relaxed: Relaxed, jobs: Array) -> Array:
     """The bounds of `by_crown`, for jobs on a convolutional value."""
     bounds = _as_bounds(graph, relaxed)
