@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 # How often a waiting caller looks for Ctrl-C, in seconds.
 _POLL = 0.1
 _THREADS = ThreadPoolExecutor(64, "pacjax")
+# When a command's own process began, by `time.monotonic`. `cli.main` sets it.
+COMMAND_BEGAN: ContextVar[float] = ContextVar("began")
 _STARTED: set[Future] = set()
 
 

@@ -3,10 +3,11 @@
 import gc
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from pacjax._deadline import work_is_abandoned
+from pacjax._deadline import COMMAND_BEGAN, work_is_abandoned
 from pacjax._interrupts import Command
 
 __all__ = ["main"]
@@ -23,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             return app()(words) or 0
         if arguments is None:
+            COMMAND_BEGAN.set(time.monotonic())
             # Arrow's own allocator reserves a gigabyte, which counts against a limit on memory.
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
             # Importing and tracing make many lasting objects, which would be scanned over and over.

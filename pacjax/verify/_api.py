@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -262,7 +261,7 @@ def robust_loss(
     graph, region = _ball(model, x, radius, norm, domain, method, round_outward=False)
     check_classifier(model, math.prod(graph.shapes[-1]))
     label = check_labels("label", label, (), graph)
-    return jax.nn.logsumexp(-_queries.margins(Settings(method), graph, (region, label)))
+    return _queries.cross_entropy(Settings(method), graph, (region, label))
 
 
 def robust_schedule(radius: float, steps: int) -> Callable[[ArrayLike], Array]:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pacjax._compiling import jit
 from pacjax._numerics.elementary import epsilon
 from pacjax.verify._engine.backward import (
     Bounds,
@@ -156,7 +157,7 @@ def _lowest(settings: Settings, network: Network, query: tuple[Interval, Array])
     return lower_bounds(propagate(network, query[0], settings), query[1])
 
 
-@jax.jit
+@functools.partial(jit, effort="least")  # it runs once
 def forward_error(graph: Graph, box: Interval) -> Array:
     """How far an output that is computed here can be from the graph's, in a box; or inf or NaN.
 

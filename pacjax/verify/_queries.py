@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacjax.verify._engine.backward import STEPS, Row, back_substitute, inner
-from pacjax.verify._engine.batching import Kernel, differentiable
+from pacjax.verify._engine.batching import Kernel, differentiable, scalar
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._engine.propagation import (
     for_each_row,
@@ -181,6 +181,7 @@ def _margins(
     return found
 
 
+@scalar
 def one_margin(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
     found = _margins(settings, network, query)
     return jnp.where(jnp.isnan(found[0]), jnp.nan, found.min())  # not every `min` passes NaN on
@@ -194,8 +195,13 @@ def _each_margin(settings: Settings, network: Network, query: tuple[Region, Arra
     )
 
 
+@scalar
+def _cross_entropy(settings: Settings, network: Network, query: tuple[Region, Array]) -> Array:
+    return jax.nn.logsumexp(-_each_margin(settings, network, query))
+
+
 # Each takes the settings, a graph, and the kernel's last argument.
-output_bounds, linear_bounds, margin, margins = (
+output_bounds, linear_bounds, margin, margins, cross_entropy = (
     jax.jit(functools.partial(differentiable, kernel), static_argnums=0)
-    for kernel in (_output_bounds, _linear_bounds, one_margin, _each_margin)
+    for kernel in (_output_bounds, _linear_bounds, one_margin, _each_margin, _cross_entropy)
 )

@@ -6,12 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
+from jax import Array
 
 from pacjax._numerics.elementary import epsilon
 from pacjax._numerics.roots import last_positive
-from pacjax.verify._engine.batching import Kernel, differentiable, run_in_chunks
+from pacjax.verify._engine.batching import (
+    Kernel,
+    along,
+    differentiable,
+    moving_leaves,
+    run_in_chunks,
+    with_gradient,
+)
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._graph import Graph
 from pacjax.verify._inputs import class_count, is_label
@@ -49,6 +55,11 @@ def _search(settings: Settings, network: Network, query: tuple[Family, Array, Ar
     return jnp.where(jnp.isfinite(scores).all(), jnp.where(ahead > 0, root, -1), jnp.nan), crosses
 
 
+def _margin_at(settings: Settings, network: Network, query: tuple[Family, Array, Array]) -> Array:
+    family, radius, label = query
+    return one_margin(settings, network, (family.at(radius), label))
+
+
 @functools.cache
 def _implicit_gradient(moving: tuple[int, ...]) -> Kernel:
     """A kernel for dr/dθ = -(∂m/∂θ) / (∂m/∂r), where the margin m crosses 0 at the radius r.
@@ -59,17 +70,10 @@ def _implicit_gradient(moving: tuple[int, ...]) -> Kernel:
 
     def kernel(settings: Settings, network: Network, query: tuple[Any, ...]) -> list[Array]:
         family, label, root, crosses = query
-        leaves, tree = jax.tree.flatten((network.graph.constants, family))
-        plain = settings._replace(packed=False)
-
-        def margin(moved: dict[int, Array], radius: Array) -> Array:
-            constants, family = jax.tree.unflatten(tree, [moved.get(*x) for x in enumerate(leaves)])
-            own = network.with_constants(constants) if moving[0] < len(constants) else network
-            return one_margin(plain, own, (family.at(radius), label))
-
-        slopes, by_radius = jax.grad(margin, (0, 1))({i: leaves[i] for i in moving}, root)
+        both = with_gradient(_margin_at, (*moving, len(jax.tree.leaves((network.graph, family)))))
+        *slopes, by_radius = both(settings, network, (family, root, label))[1]
         factor = -1 / jnp.where(crosses, by_radius, 1)
-        return [jnp.where(crosses, factor * slopes[i], 0) for i in moving]
+        return [jnp.where(crosses, factor * slope, 0) for slope in slopes]
 
     return kernel
 
@@ -86,15 +90,11 @@ def _crossing(
 def _(settings: Settings, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     graph, family, label, _, crosses = primals
     root = _crossing(settings, *primals)
-    changes = enumerate(jax.tree.leaves(tangents[:2]))
-    moving = {i: change for i, change in changes if type(change) is not SymbolicZero}
-    if not moving:
+    if not (moving := moving_leaves(tangents[:2])):
         return root, jnp.zeros_like(root)
     kernel = _implicit_gradient(tuple(moving))
     slopes = differentiable(kernel, settings, graph, (family, label, root, crosses))
-    # As a product of vectors, a batch's gradients in the weights are summed by a fast routine.
-    product = functools.partial(jnp.vdot, precision=lax.Precision.HIGHEST)
-    return root, sum(map(product, slopes, moving.values()), jnp.zeros_like(root))
+    return root, along(slopes, moving)
 
 
 @functools.partial(jax.jit, static_argnums=0)

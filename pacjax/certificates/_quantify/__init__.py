@@ -78,7 +78,7 @@ def _command(
     Args:
         model: The ONNX file.
         property: The VNN-LIB file, whose assertions describe what is unsafe.
-        seconds: The time limit, compiling included; 60 unless --boxes is given.
+        seconds: The time limit, with start-up and compiling; 60 unless --boxes is given.
         boxes: The most boxes to bound. With --seed and no --seconds, the result is reproducible.
         samples: How many points to draw; by default what the time allows, or else a million.
         seed: Sets the draws. By default it is a fresh one, which is recorded.

@@ -1,13 +1,14 @@
 """From a model, a property and a distribution to an interval: split first, then sample the rest."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from pacjax._arguments import as_numbers, require
 from pacjax._branching import Masses, Problem, check_held, uniform_over
-from pacjax._deadline import Deadline
+from pacjax._deadline import COMMAND_BEGAN, Deadline
 from pacjax._domains import LARGEST_SAMPLE
 from pacjax._interrupts import deferred_interrupts
 from pacjax._progress import Progress, silent
@@ -101,7 +102,8 @@ def quantify(
         seconds = _SECONDS if boxes is None else math.inf
     if samples is None and seconds == math.inf:
         samples = _SAMPLES
-    deadline = Deadline(float(seconds))
+    # It uses all the time that it has, so a command's start-up is counted too.
+    deadline = Deadline(float(seconds), start=COMMAND_BEGAN.get(time.monotonic()))
     # As it will be read back, so that a check finds the very same boxes.
     stated = (distribution or uniform_over(unsafe)).to_dict()
     tested = ModelUnderTest.against(model, unsafe, shape, arithmetic)

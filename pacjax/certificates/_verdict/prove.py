@@ -11,7 +11,7 @@ import numpy as np
 
 from pacjax._arguments import as_numbers, require
 from pacjax._branching import Descent, Lemma, NeuronSearch, OpenBoxes, Problem, unrefuted_clauses
-from pacjax._deadline import Deadline, OutOfTimeError
+from pacjax._deadline import Deadline, OutOfTimeError, in_background
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
@@ -168,6 +168,9 @@ class _Attempt:
         """The search goes first, and then has a fifth of the time, until the proofs give up."""
         if not self.problem.roots.applies.any():
             yield self._proved("alpha-crown")
+        elif self._few and not is_large(self.problem.graph) and 0 < self._deadline.seconds <= 20:
+            # There would be no time to compile the search and the splitting one after the other.
+            in_background(self.open.compile)
         yield self.search()
         # If that had to be compiled, so will the proofs, and more searching is cheap beside them.
         credit = min(self._deadline.elapsed / 2, self._deadline.seconds / 20)

@@ -19,6 +19,13 @@ from pacjax.verify._graph import Graph
 
 # A function of the settings, a network and one region's arrays.
 Kernel = Callable[[Settings, Network, Any], Any]
+_SCALARS: set[Kernel] = set()
+
+
+def scalar(kernel: Kernel) -> Kernel:
+    """Mark a kernel whose result is one number."""
+    _SCALARS.add(kernel)
+    return kernel
 
 
 def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
@@ -35,6 +42,11 @@ def _in_chunks(one: Callable[[Any], Any], regions: Any, most: int) -> Any:
     return jax.tree.map(lambda y: y.reshape(order.size, *y.shape[2:])[:total], results)
 
 
+def _go_alone(settings: Settings, graph: Graph) -> bool:
+    """Whether regions take turns, so that each can skip its own stable neurons."""
+    return platform() == "cpu" and settings.tightens and graph.is_wide
+
+
 def run_in_chunks(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
     """The kernel's result, which has no derivative. Axes added by `vmap` are split into chunks."""
 
@@ -44,7 +56,7 @@ def run_in_chunks(kernel: Kernel, settings: Settings, graph: Graph, region: Any)
     @jax.custom_batching.custom_vmap
     def stacked(graph: Graph, regions: Any) -> Any:
         network = Network.of(graph)
-        alone = platform() == "cpu" and settings.tightens and network.is_wide
+        alone = _go_alone(settings, graph)
         most = 1 if alone else network.rows_per_pass(settings.method) // max(network.sizes[-1], 16)
         planned = settings._replace(packed=True, alone=alone)
         if not traced:
@@ -92,14 +104,48 @@ def _jit_once(kernel: Kernel) -> Kernel:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def differentiable(kernel: Kernel, settings: Settings, graph: Graph, region: Any) -> Any:
-    """`run_in_chunks`, with the derivatives of a run on every neuron and all regions at once."""
+    """`run_in_chunks`, with derivatives.
+
+    They are those of a run on every neuron and all regions at once. But where regions go alone and
+    the result is one number, each finds its own gradient in its turn, and skips as much as it did.
+    """
     return run_in_chunks(kernel, settings, graph, region)
+
+
+@functools.cache
+def with_gradient(kernel: Kernel, moving: tuple[int, ...]) -> Kernel:
+    """A kernel for another's one number, and its slopes in those leaves of the graph and region."""
+
+    def both(settings: Settings, network: Network, region: Any) -> tuple[Array, list[Array]]:
+        leaves, tree = jax.tree.flatten((network.graph.constants, region))
+
+        def of_the_moving(moved: dict[int, Array]) -> Array:
+            constants, region = jax.tree.unflatten(tree, [moved.get(*x) for x in enumerate(leaves)])
+            own = network.with_constants(constants) if moving[0] < len(constants) else network
+            return kernel(settings._replace(packed=False), own, region)
+
+        value, slopes = jax.value_and_grad(of_the_moving)({i: leaves[i] for i in moving})
+        return value, [slopes[i] for i in moving]
+
+    return both
+
+
+def moving_leaves(tangents: Any) -> dict[int, Array]:
+    return {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+
+
+def along(slopes: Sequence[Array], moving: dict[int, Array]) -> Array:
+    """As a product of vectors, a batch's gradients in the weights are summed by a fast routine."""
+    product = functools.partial(jnp.vdot, precision=lax.Precision.HIGHEST)
+    return functools.reduce(jnp.add, map(product, slopes, moving.values()))
 
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
 def _(kernel: Kernel, settings: Settings, primals: Any, tangents: Any) -> Any:
-    leaves, tree = jax.tree.flatten(primals)
-    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+    (leaves, tree), moving = jax.tree.flatten(primals), moving_leaves(tangents)
+    if moving and kernel in _SCALARS and _go_alone(settings, primals[0]):
+        value, slopes = differentiable(with_gradient(kernel, tuple(moving)), settings, *primals)
+        return value, along(slopes, moving)
 
     def of_the_moving(moved: dict[int, Any]) -> Any:
         graph, region = jax.tree.unflatten(tree, [moved.get(*item) for item in enumerate(leaves)])

@@ -250,7 +250,7 @@ def _tighten_by(
 
 def _small_frames(bounds: Bounds, value: int) -> dict[int, patches.Frame] | None:
     """The value's patches, if they are well under the input's size and give the same bounds."""
-    if not (bounds.settings.packed or bounds.settings.alone) or bounds.concretise:
+    if bounds.concretise:
         return None
     found = patches.frames(bounds.network, value)
     return found if found and 4 * math.prod(found[0].window) <= math.prod(found[0].size) else None

@@ -46,9 +46,15 @@ def _by_phases(x: Array, kernel: Array, gaps: Sizes, before: Sizes, lengths: Siz
         kernel = kernel.reshape(*kernel.shape[:axis], taps, gap, *kernel.shape[axis + 1 :])
         kernel = jnp.moveaxis(jnp.flip(kernel, axis + 1), axis + 1, -2)
         steps = math.ceil((length + skipped) / gap)
-        padding.append((low // gap, steps - 1 + taps - low // gap - x.shape[1 + axis]))
+        padding.append((low // gap, steps - 1 + taps - low // gap - x.shape[1 + axis], 0))
         crops.append(slice(skipped, skipped + length))
-    y = _direct(x, kernel.reshape(*kernel.shape[: rank + 1], -1), (1,) * rank, padding)
+    # As a matrix product, since XLA has no fast routine for this convolution's gradient.
+    x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
+    window = kernel.shape[:rank]
+    spans = np.array(x.shape[1:-1]) - window + 1
+    shifted = [x[:, *map(slice, tap, tap + spans)] for tap in np.ndindex(window)]
+    x = jnp.concatenate(shifted, axis=-1)
+    y = jnp.matmul(x, kernel.reshape(x.shape[-1], -1), precision=lax.Precision.HIGHEST)
     merged = [steps * gap for steps, gap in zip(y.shape[1:-1], gaps, strict=True)]
     interleaved = [axis + half for axis in range(1, rank + 1) for half in (0, rank)]
     y = y.reshape(*y.shape[:-1], *gaps, -1).transpose(0, *interleaved, 2 * rank + 1)
