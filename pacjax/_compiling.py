@@ -10,9 +10,12 @@ from typing import Any, Literal
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+from pacjax._deadline import LIMIT
 from pacjax._precision import platform
 
 Effort = Literal["least", "some", "full"]
+# An effort, or a function from a call's arguments to one.
+Choice = Effort | Callable[..., Effort]
 
 # JAX 0.10 has an older code generator too, which takes half as long. Later ones have not.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__[:2] == (0, 10) else {}
@@ -26,15 +29,17 @@ with jax.core.eval_context():
     _NOT_TRACING = get_opaque_trace_state()
 
 
+def by_time_limit(*_: Any) -> Effort:
+    """For the verifier's long programs, which full effort would leave no time to run."""
+    return "least" if LIMIT.get() < 20 else "full"
+
+
 def jit(
     function: Callable[..., Any],
-    effort: Effort | Callable[..., Effort] = "some",
+    effort: Choice = "some",
     static_argnums: int | tuple[int, ...] = (),
 ) -> Callable[..., Any]:
-    """`jax.jit`, with an effort or a function from the arguments to one.
-
-    Within a caller's own `jit`, `vmap` or `grad`, the effort is the caller's.
-    """
+    """`jax.jit`. Within a caller's own `jit`, `vmap` or `grad`, the effort is the caller's."""
 
     @functools.cache
     def compiled(chosen: Effort) -> Any:

@@ -19,6 +19,8 @@ _POLL = 0.1
 _THREADS = ThreadPoolExecutor(64, "pacjax")
 # When a command's own process began, by `time.monotonic`. `cli.main` sets it.
 COMMAND_BEGAN: ContextVar[float] = ContextVar("began")
+# In a call that a deadline runs, its `seconds`.
+LIMIT: ContextVar[float] = ContextVar("limit", default=math.inf)
 _STARTED: set[Future] = set()
 
 
@@ -50,13 +52,30 @@ class Deadline:
         """Another, counted from the same start."""
         return replace(self, seconds=seconds)
 
+    def in_background(self, work: Callable[..., T], *arguments: Any) -> "Future[T]":
+        """Start work(*arguments) in another thread, in the caller's precision and on its device."""
+        import jax  # not above, since the command imports this module before it is ready for JAX
+
+        # JAX keeps these settings for each thread.
+        x64, device = (jax.config.values[key] for key in ("jax_enable_x64", "jax_default_device"))
+
+        def job() -> T:
+            LIMIT.set(self.seconds)
+            with jax.enable_x64(x64), jax.default_device(device):
+                return jax.block_until_ready(work(*arguments))
+
+        future = _THREADS.submit(job)
+        _STARTED.add(future)
+        future.add_done_callback(_STARTED.discard)
+        return future
+
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """work(*arguments), if it ends in time."""
         if self.passed:
             raise OutOfTimeError
         if self.seconds == math.inf:
             return work(*arguments)
-        future = in_background(work, *arguments)
+        future = self.in_background(work, *arguments)
         while not wait([future], min(self.left, _POLL)).done:
             if self.passed:
                 raise OutOfTimeError
@@ -69,23 +88,6 @@ class Deadline:
 
 
 NEVER = Deadline()
-
-
-def in_background(work: Callable[..., T], *arguments: Any) -> "Future[T]":
-    """Start work(*arguments) in another thread, in the caller's precision and on its device."""
-    import jax  # not above, since the command imports this module before it is ready for JAX
-
-    # JAX keeps these settings for each thread.
-    x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
-
-    def job() -> T:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return jax.block_until_ready(work(*arguments))
-
-    future = _THREADS.submit(job)
-    _STARTED.add(future)
-    future.add_done_callback(_STARTED.discard)
-    return future
 
 
 def work_is_abandoned() -> bool:

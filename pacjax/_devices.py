@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from pacjax._compiling import Choice, jit
 from pacjax._precision import platform
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ def rows_per_call(size: int, total: int) -> int:
 
 
 def spread(
-    shared: int, static: tuple[int, ...] = (), axis: int = 0
+    shared: int, static: tuple[int, ...] = (), axis: int = 0, effort: Choice = "full"
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jit` for a kernel that treats each row alone. Every device gets an equal share of the rows.
 
@@ -56,6 +57,7 @@ def spread(
             rows on their first axes.
         static: Those of the shared arguments that are not arrays.
         axis: The axis of each result that has the rows.
+        effort: As for `_compiling.jit`.
     """
 
     def decorate(kernel: Callable[..., T]) -> Callable[..., T]:
@@ -80,7 +82,7 @@ def spread(
             return jax.tree.map(lambda y: lax.slice_in_dim(y, 0, total, axis=axis), found)
 
         on.__name__ = kernel.__name__
-        compiled = jax.jit(on, static_argnums=(0, 1))
+        compiled = jit(on, effort, static_argnums=(0, 1))
 
         @functools.wraps(kernel)
         def run(*arguments: Any) -> T:

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from pacjax._branching.problem import Constraints
+from pacjax._compiling import by_time_limit
 from pacjax._devices import spread
 from pacjax.verify import Graph, Interval
 from pacjax.verify.internal import HalfSpaces, half_spaces
@@ -146,7 +147,7 @@ def _branch(
     return axis, jnp.where(can_split[axis], (lower + upper)[axis] // 2, GRID)
 
 
-@spread(shared=2)
+@spread(shared=2, effort=by_time_limit)
 def steps(
     graph: Graph,
     constraints: Constraints,

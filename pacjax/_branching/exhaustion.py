@@ -108,10 +108,6 @@ class OpenBoxes(Frontier):
         points["lower"], points["upper"], points["root"] = x, x, roots
         return bool(len(roots)) and not is_empty(self._steps_on(points).cuts).all()
 
-    def compile(self) -> None:
-        """Run the kernel once, and change nothing."""
-        self._steps_on(self[self.open()[:1]])
-
     def _steps_on(self, boxes: np.ndarray) -> Step:
         found = (batch.found for batch in batches(steps, self._problem, self._batch, boxes))
         axis, at, cuts = (np.concatenate(parts)[: len(boxes)] for parts in zip(*found, strict=True))

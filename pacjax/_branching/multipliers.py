@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pacjax._compiling import jit
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
 from pacjax.verify.internal import Forms, System
@@ -65,7 +66,7 @@ class Found(NamedTuple):
     value: np.ndarray
 
 
-@jax.jit
+@functools.partial(jit, effort=lambda s, *_: "full" if len(s.error) > 128 else "some")
 def _ascend(s: _Padded, goals: Forms, sides: Array, slopes: Array, steps: Array) -> tuple:
     """Projected Adam, on the gradient that the relaxed network's own worst case gives."""
     goal, on_inputs, on_heights = (jnp.asarray(part).T for part in goals)

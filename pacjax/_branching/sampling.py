@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from pacjax._branching.batches import batch_size
 from pacjax._branching.problem import Constraints, Problem
-from pacjax._compiling import jit
+from pacjax._compiling import by_time_limit, jit
 from pacjax._devices import replicate, spread
 from pacjax._numerics.batching import pieces_of
 from pacjax._precision import platform
@@ -56,7 +56,9 @@ def _by_running(
     return _verdicts(clauses, *found, applies.T)
 
 
-@functools.partial(jit, effort=lambda *a: "some" if len(a[-1]) > 1 else "least", static_argnums=0)
+@functools.partial(
+    jit, effort=lambda *a: by_time_limit() if len(a[-1]) > 1 else "least", static_argnums=0
+)
 def _by_bounds(method: Method, graph: Graph, sides: Claims, x: Array) -> Array:
     """Where each constraint is proved broken, and then where it is proved to hold."""
     proved = jax.vmap(lambda p: proved_above(method, graph, Interval(p, p), *sides[:2]))(x)

@@ -40,7 +40,7 @@ _SHIFT = 8
 _GROUP = 3
 _TERMS = 4  # of the rough continued fraction
 _MOST_STEPS = 100
-_CHUNK = 1 << 14
+_CHUNK = 1 << 15
 
 
 class Point(NamedTuple):

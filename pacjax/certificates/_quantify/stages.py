@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacjax._branching import Descent, Partition, Problem, draws_per_batch, rounds
-from pacjax._deadline import Deadline, OutOfTimeError, in_background
+from pacjax._deadline import Deadline, OutOfTimeError
 from pacjax._domains import LARGEST_SAMPLE
 from pacjax._precision import double_precision
 from pacjax._progress import Progress
@@ -89,7 +89,7 @@ class Run:
             self._sampler = Sampler(problem, self._seed, self._progress)
             if self._is_timed and not large:
                 # Compiled meanwhile, it can give an answer even if no proof is ready in time.
-                in_background(self._sampler.compile)
+                budget.deadline.in_background(self._sampler.compile)
             self._split(0 if method == "polytope" or too_slow else most, many)
             if most or method == "polytope":
                 served = few and self.partition.taken >= _AMPLE_STEPS

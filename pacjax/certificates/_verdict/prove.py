@@ -11,7 +11,7 @@ import numpy as np
 
 from pacjax._arguments import as_numbers, require
 from pacjax._branching import Descent, Lemma, NeuronSearch, OpenBoxes, Problem, unrefuted_clauses
-from pacjax._deadline import Deadline, OutOfTimeError, in_background
+from pacjax._deadline import Deadline, OutOfTimeError
 from pacjax._interrupts import deferred_interrupts
 from pacjax._precision import double_precision
 from pacjax._progress import Progress, silent
@@ -142,9 +142,11 @@ class _Attempt:
                 return
 
     def split_inputs(self, share: float = math.inf) -> Iterator[Answer | None]:
-        """Until this share of the time is gone."""
+        """Until this share is gone of the time that is left once its first round is compiled."""
         rounds = self.open.rounds(functools.partial(self._run, "input splitting"))
-        while self._has_time(share) and next(rounds, 0):
+        deadline, end = self._deadline, math.inf
+        while deadline.elapsed < end and next(rounds, 0):
+            end = min(end, deadline.elapsed + share * max(deadline.left, 1e-9))
             is_proved = not (self.open.waiting or self.open.stuck)
             yield self._proved("input splitting") if is_proved else None
             if self._is_within_rounding():
@@ -156,8 +158,8 @@ class _Attempt:
             return
         kinks, inputs = has_kinks(self.problem.graph), varying_features(self.problem)
         if self._few:
-            # It mostly decides these sooner than the others would be compiled.
-            yield from self.split_inputs(1 / 3)
+            # It mostly decides these sooner than the others would be compiled, in ten seconds.
+            yield from self.split_inputs(max(1 / 3, 10 / (self._deadline.seconds + 1e-9)))
         if not (kinks and all(kinks)):
             yield from self.verify()
         if any(kinks):
@@ -168,9 +170,6 @@ class _Attempt:
         """The search goes first, and then has a fifth of the time, until the proofs give up."""
         if not self.problem.roots.applies.any():
             yield self._proved("alpha-crown")
-        elif self._few and not is_large(self.problem.graph) and 0 < self._deadline.seconds <= 20:
-            # There would be no time to compile the search and the splitting one after the other.
-            in_background(self.open.compile)
         yield self.search()
         # If that had to be compiled, so will the proofs, and more searching is cheap beside them.
         credit = min(self._deadline.elapsed / 2, self._deadline.seconds / 20)

@@ -79,7 +79,7 @@ def _propagate(graph: Graph, box: Interval, known: dict[int, Array]) -> Bounds:
     return propagate(network, box, _SETTINGS, known=given)
 
 
-@jit
+@functools.partial(jit, effort="least")
 def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxed:
     bounds, families = _propagate(graph, box, known), {}
     for value, relaxation in bounds.relaxations.items():
@@ -90,7 +90,7 @@ def forward_pass(graph: Graph, box: Interval, known: dict[int, Array]) -> Relaxe
     return _as_arrays(bounds, known, families)
 
 
-@jit
+@functools.partial(jit, effort="least")
 def cutting_pass(
     graph: Graph, box: Interval, known: dict[int, Array], kept: dict[int, Array]
 ) -> tuple[Relaxed, dict[int, Array]]:
