@@ -18,7 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 LIMIT = 590
 TESTS = [f"tests/test_{name}.py" for name in ("bounds", "elementary", "rounding", "as_it_runs")]
-ALONE = ("kernels", "verifier", "as_it_runs", "quantify", "verdicts", "rare", "sweep")
+ALONE = ("kernels", "verifier", "as_it_runs", "quantify", "verdicts", "training", "rare", "sweep")
 # These time nothing that the table shows, so they share the machine. The longest are first.
 TOGETHER = (
     *(
@@ -51,6 +51,7 @@ TABLE = {
     "CROWN on OVAL, ms a box": ("verifier", "speed", "oval_base", "ms_per_box"),
     "`quantify`, 10,000 boxes and a million draws, s": ("quantify", "widths", "4_9 2", "seconds"),
     "`prove` on ACAS Xu, median s": ("verdicts", "acasxu", "seconds", "median"),
+    "a step of CROWN-IBP, over a plain one": ("training", "over_plain", "crown-ibp"),
     "`noise.largest_scale` on mnistfc 256x2, s": ("rare", "speed", "2", "largest_scale"),
     "a sweep of 1e7 bounds to Zarr, s": ("sweep", "seconds"),
 }

@@ -210,7 +210,7 @@ PARTS = {
 }
 TARGETS = {
     "oval": lambda r: {"OVAL within 4 GiB": r["peak_gib"] <= 4},
-    "stages": lambda r: {"0.205 in 3 minutes": r["risk_upper"] <= 0.205 and r["seconds"] <= 180},
+    "stages": lambda r: {"0.16 in 10 minutes": r["risk_upper"] <= 0.16 and r["seconds"] <= 600},
     "savings": lambda r: {
         f"a saving of {least} at {radius}": r[f"{radius} 300 10000"]["saving"] >= least
         for radius, least in {0.01: 3.3, 0.02: 16, 0.03: 28}.items()

@@ -76,8 +76,8 @@ def main(arguments: list[str]) -> None:
     if "acasxu" in results:
         targets["ACAS Xu: all decided"] = not results["acasxu"]["missed"]
     if "mnistfc" in results:
-        targets["mnistfc: 21 counterexamples"] = (
-            results["mnistfc"]["expected_and_found"]["sat, sat"] >= 21
+        targets["mnistfc: all 22 counterexamples"] = (
+            results["mnistfc"]["expected_and_found"]["sat, sat"] >= 22
         )
     if "others" in results:
         missed = {name.split()[0] for name in results["others"]["missed"]}

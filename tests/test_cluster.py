@@ -14,6 +14,7 @@ import pacjax
 from networks import mlp, random_layers
 from onnx_graphs import save, single
 from pacjax import bounds
+from pacjax._executors import in_order
 
 AXES = {"errors": np.arange(23), "n": np.arange(30, 3000, 17), "delta": [0.01, 0.05]}
 
@@ -26,6 +27,21 @@ def test_threads_compute_in_the_caller_s_precision():
     assert found.dtype == np.float32
     with pytest.raises(TypeError, match="get_executor"):
         pacjax.sweep(bounds.clopper_pearson, AXES, executor="tcp://localhost:8786")
+
+
+def test_a_task_that_is_lost_is_run_again_and_a_true_fault_is_raised():
+    calls = []
+
+    def work(task):
+        calls.append(task)
+        if task == 3 or calls == [0, 1]:
+            raise OSError(f"task {task}")
+        return -task
+
+    with ThreadPoolExecutor(1) as pool:
+        assert [*in_order(pool, lambda: work, range(3))] == [0, -1, -2]
+        with pytest.raises(OSError, match="task 3"):
+            [*in_order(pool, lambda: work, range(4))]
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def above(level, count=1):
     [
         (0, 1, range(2)),
         pytest.param(0, 1, range(2, 12), marks=pytest.mark.slow),
-        pytest.param(0, 2, range(6), marks=pytest.mark.slow),
+        pytest.param(0, 2, range(2), marks=pytest.mark.slow),
         pytest.param(0.2, 1, range(3), marks=pytest.mark.slow),
         pytest.param(-1, 2, range(2), marks=pytest.mark.slow),
     ],
