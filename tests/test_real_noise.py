@@ -67,6 +67,18 @@ def test_the_tolerance_is_the_normal_tail_s(options, std):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("size", "word"), [(1e-3, "PASS"), (2.5, "FAIL")])
+def test_a_report_passes_only_under_the_whole_of_the_stated_noise(size, word, tmp_path):
+    widths = size * np.array([2, 0.01])
+    flips = pacjax.certify_noise(model, X, claims=["sigma"], widths=widths)
+    rare = pacjax.certify_tolerance(model, X[:3], widths=widths, max_scale=9)
+    assert min(flips.certified("sigma"), *rare.scales) > 0
+    for name, c in {"flips": flips, "rare": rare}.items():
+        pacjax.save_certificate(c, tmp_path / name)
+        assert f"<strong>{word}" in (tmp_path / name / "report.html").read_text("utf-8")
+
+
+@pytest.mark.slow
 def test_clipped_correlated_noise_is_bounded():
     """Clipping the second feature keeps it from cancelling the first's noise."""
     x, domain = np.array([[2.0, 0.0]]), (np.array([-99, -99]), np.array([99, 0.0]))

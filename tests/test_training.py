@@ -37,7 +37,7 @@ def test_the_gradient_in_the_weights_the_images_and_the_radius(method):
 
     value, slopes = jax.jit(jax.value_and_grad(loss))(start)
     steps = (jax.tree.map(lambda x, d, h=h: x + h * d, start, way) for h in (-1e-8, 0, 1e-8))
-    below, middle, above = map(jax.jit(loss), steps)
-    assert value == pytest.approx(middle, rel=1e-12)
+    below, middle, above = map(float, map(jax.jit(loss), steps))
+    assert float(value) == pytest.approx(middle, rel=1e-12)
     slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, slopes, way)))
-    assert slope == pytest.approx((above - below) / 2e-8, rel=1e-5)
+    assert float(slope) == pytest.approx((above - below) / 2e-8, rel=1e-5)

@@ -368,11 +368,14 @@ def _report(c: ToleranceCertificate, _: np.ndarray | None) -> base.Report:
 
 
 def _outcome(c: ToleranceCertificate, _: float) -> base.Outcome:
-    met, n = sum(scale > 0 for scale in c.scales), len(c.scales)
+    wanted, n = f"a failure probability of at most {c.risk_upper:.15g}", len(c.scales)
+    if c.widths or c.factor:
+        met = sum(scale >= 1 for scale in c.scales)
+        under = f"under at least the stated noise; {met:,} of {n:,} inputs have it"
+        return base.Outcome(met == n, f"{'Met' if met == n else 'Missed'}: {wanted} {under}.")
+    met = sum(scale > 0 for scale in c.scales)
     outcome = f"Met at some noise for {met:,} of {n:,} inputs" if met else "Missed"
-    return base.Outcome(
-        met > 0, f"{outcome}: a failure probability of at most {c.risk_upper:.15g}."
-    )
+    return base.Outcome(met > 0, f"{outcome}: {wanted}.")
 
 
 KIND = base.Kind(

@@ -113,7 +113,7 @@ def _run(
     is_missed = not outcome.met and (
         least is not None or c.source.get("choices", {}).get("target") is not None
     )
-    missed = f"The target was missed. {outcome.text.partition(': ')[2]}" * is_missed
+    missed = f"The target was missed: {outcome.text.partition(': ')[2]}" * is_missed
     for sentence in filter(None, (missed, outcome.advice)):
         console(stderr=True).print(sentence)
     return MISSED if is_missed else DONE

@@ -216,13 +216,15 @@ def _banner(c: Record) -> str:
     return f'<p class="outcome {word}">{_tag("strong", word.upper())} {said}</p>'
 
 
-def _sign_off() -> str:
+def _sign_off(claim: str) -> str:
+    """It may be printed on a page of its own, so it repeats what is signed for."""
     lines = "Name", "Organisation", "Decision", "Date", "Signature"
     table = _table(
         ("", "Prepared by", "Assessed by"), [(line, "", "") for line in lines], "signing"
     )
     about = "The assessor has run the check, and has compared the assumptions with the model's use."
-    return f"<section>{_tag('h2', 'Sign-off')}{_tag('p', about)}{table}</section>"
+    claim = _tag("p", f"The claim is this. {claim}")
+    return f"<section>{_tag('h2', 'Sign-off')}{claim}{_tag('p', about)}{table}</section>"
 
 
 def _cover(c: Record) -> dict[str, str]:
@@ -299,6 +301,6 @@ def page(
         _hashes(c, own or {}),
         _tag("h2", "Settings"),
         _facts(settings | {"Software": software}),
-        _sign_off(),
+        _sign_off(claim),
     ]
     return "\n".join(parts) + "\n</html>\n"

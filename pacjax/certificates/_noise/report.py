@@ -72,11 +72,18 @@ def _draw(c: NoiseCertificate, claims: list[Claim], axes: Any) -> None:
 
 
 def outcome(c: NoiseCertificate, _: float) -> base.Outcome:
-    """As the command's status has it, by the first claim; and then any other that differs."""
-    met = c.claims[0].certified is not None
-    others = [what_changes(c, one) for one in c.claims if (one.certified is not None) != met]
+    """By the first claim, and then any other that differs. Stated noise is first, at full size."""
+    is_stated = bool(c.widths or c.factor or c.n_residuals)
+
+    def holds(one: Claim) -> bool:
+        least = is_stated and one.name == "sigma"
+        return one.certified is not None and one.certified >= least
+
+    first = min(c.claims, key=lambda one: is_stated and one.name != "sigma")
+    met = holds(first)
+    others = [what_changes(c, one) for one in c.claims if holds(one) != met]
     rest = f" It was {'missed' if met else 'met'} under {' and '.join(others)}." * bool(others)
-    wanted = f"a flip rate of at most {c.target:.15g} under {what_changes(c, c.claims[0])}"
+    wanted = f"a flip rate of at most {c.target:.15g} under {what_changes(c, first)}"
     return base.Outcome(met, f"{'Met' if met else 'Missed'}: {wanted}.{rest}")
 
 

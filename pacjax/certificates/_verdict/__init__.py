@@ -77,8 +77,8 @@ def _report(v: Verdict, _: np.ndarray | None) -> base.Report:
 
 
 def _outcome(v: Verdict, _: object) -> base.Outcome:
-    is_safe = v.verdict == "unsat"
-    return base.Outcome(is_safe, f"{'Met' if is_safe else 'Missed'}: that the property holds.")
+    said = {"unsat": "Met: the property holds.", "sat": "Missed: an input breaks the property."}
+    return base.Outcome(v.verdict == "unsat", said.get(v.verdict, "Missed: nothing is proved."))
 
 
 KIND = base.Kind(
