@@ -159,7 +159,7 @@ def main(size: str = "1000000") -> None:
         rows = results["float64"]
         kernels = ("clopper_pearson", "clopper_pearson_lower", "binomial_tail", "kl_inverse")
         targets |= {
-            "Clopper-Pearson 10 times SciPy": results["ordinary_counts"]["times_scipy"] >= 10,
+            "Clopper-Pearson 14 times SciPy": results["ordinary_counts"]["times_scipy"] >= 14,
             "inverse kl 20 times SciPy": rows["kl_inverse"]["times_scipy"] >= 20,
             "kernel gradients within 2 values": all(
                 rows[k]["value_and_gradient_over_value"] <= 2 for k in kernels

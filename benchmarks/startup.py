@@ -43,6 +43,8 @@ def cost(arguments: list[str], checkout: Path, folder: Path) -> dict[str, float]
         "PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "benchmarks")]),
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
+    if "--budget" in arguments:
+        shutil.rmtree(folder / "plan", ignore_errors=True)
     start, before = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(
         [sys.executable, *arguments],
