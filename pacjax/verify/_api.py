@@ -69,7 +69,7 @@ def output_bounds(
         (2021), Fast and Complete, for alpha-CROWN.
 
     Examples:
-        >>> model = lambda x: jax.nn.relu(x) + jax.nn.relu(-x)
+        >>> model = lambda x: jnp.maximum(x, 0) + jnp.maximum(-x, 0)
         >>> [round(float(end), 9) for end in output_bounds(model, -1.0, 1.0, method="ibp")]
         [-0.0, 2.0]
         >>> [round(float(end), 9) for end in output_bounds(model, -1.0, 1.0)]
