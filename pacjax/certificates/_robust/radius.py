@@ -32,6 +32,8 @@ _NEAR = 1.25
 _TRIED, _HALVINGS, _MOST_GAIN = 16, 4, 1.6
 # The search goes no lower than this share of the widest radius.
 _LEAST = 1e-6
+# The radius is widened only so far that about this many more of the pool's rows need splitting.
+_MOST_SPLIT = 500
 
 
 class Sizes(NamedTuple):
@@ -140,7 +142,9 @@ def choose_radius(
     below = np.flatnonzero((log_radii < math.log(radius)) & (log_radii > math.log(radius / 2)))
     if balls.splits and cautious[0] <= target and len(below):
         near = below[np.argsort(-log_radii[below])[:_TRIED]]
-        log_radii = log_radii + _gain(balls, rows.select(near), log_radii[near], progress)
+        gain = _gain(balls, rows.select(near), log_radii[near], progress)
+        share = min((log_radii < math.log(radius)).mean() + _MOST_SPLIT / sizes.n_pool, 1)
+        log_radii = log_radii + np.clip(np.quantile(log_radii, share) - math.log(radius), 0, gain)
         radius, radii, expected, cautious = descend(log_radii, wrong, target, widest, sizes)
     radius = float(rounded(float(radius), up=False, digits=3))
     curves = {"radius": radii.tolist(), "expected": expected.tolist()}
