@@ -30,6 +30,7 @@ def triangle_relaxation(layers):
     return low, high
 
 
+@pytest.mark.slow
 def test_it_closes_most_of_the_gap_to_the_linear_program():
     closed = []
     for seed in range(5):

@@ -142,6 +142,7 @@ def scaled_network(seed):
 @pytest.mark.parametrize(
     "kind", [2, *(pytest.param(k, marks=pytest.mark.slow) for k in (0, 1, 3, 4, 5))]
 )
+@pytest.mark.slow
 def test_badly_scaled_files_run_within_their_bounds(kind, tmp_path):
     escapes = finite = 0
     for seed in range(kind, 60, 6):
@@ -245,6 +246,7 @@ def test_a_product_that_asks_for_half_precision_is_refused():
         )
 
 
+@pytest.mark.slow
 def test_a_softmax_that_is_shifted_by_another_row_s_peak_may_underflow():
     def model(x):
         terms = jnp.exp(x - x.max())
@@ -302,6 +304,7 @@ def test_a_limit_that_float32_cannot_hold_is_rounded():
         verify.trace(verify.trace(jnp.tanh, 0.0), 0.0, arithmetic="float32")
 
 
+@pytest.mark.slow
 def test_a_neuron_that_is_always_0_leaves_the_gradients_finite():
     layers = random_layers(0, dtype=np.float32)
     layers[0][0][0] = layers[0][1][0] = 0

@@ -45,6 +45,7 @@ def test_a_batch_of_models_and_an_empty_batch():
 
 
 @pytest.mark.parametrize("shift", [0, -1.2])
+@pytest.mark.slow
 def test_skipping_neurons_of_a_wide_network_changes_nothing(shift):
     layers = [(w, b + shift) for w, b in random_layers(0, (4, 150, 140, 3))]
     lower, upper = boxes(12)

@@ -121,6 +121,7 @@ def test_a_sweep_of_names_and_named_outputs(run, tmp_path, monkeypatch):
     assert "7 1 0.333334 0.333333" in " ".join(out.split())
 
 
+@pytest.mark.slow
 def test_a_sweep_of_several_bounds(run):
     line = "sweep clopper-pearson,clopper-pearson-lower errors=1 n=2 delta=0.1"
     # The two ends are sqrt(0.9) = 0.94868330 and 1 less that, each rounded outwards.

@@ -10,6 +10,7 @@ from pacjax._deadline import Deadline
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_few_cases_and_many_are_as_accurate():
     before, errors = dict(jax.config.values), np.arange(17.0)
     exact = special.betainccinv(errors + 1, 300 - errors, 0.01)

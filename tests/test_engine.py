@@ -30,6 +30,7 @@ def bounded(method="crown", box=BOX, **options):
     return jax.tree.map(np.asarray, compiled(GRAPH, box, method, **options))
 
 
+@pytest.mark.slow
 def test_known_bounds_take_the_place_of_back_substitution():
     intervals, lowest = bounded()
     np.testing.assert_allclose(bounded(known=intervals)[1], lowest, atol=1e-14)

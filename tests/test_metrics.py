@@ -305,6 +305,7 @@ def fill(folder, truth, rows):
     sheet.to_csv(path, index=False)
 
 
+@pytest.mark.slow
 def test_the_commands_gate_a_release_in_batches(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = np.array(["ham", "spam"])

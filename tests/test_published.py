@@ -42,6 +42,7 @@ def test_reference_values(case, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_gap_is_within_1e_9_of_the_full_sum():
     cases = np.hstack([hard_cases(0, 400, 1e4), hard_cases(1, 36, 1e6)])
     cases = np.hstack([cases, [[0.05, 0.001], [1e6, 1e6], [0.01, 0.5], [0.05, 1e-6]]])

@@ -191,6 +191,7 @@ def test_among_many_inputs_the_one_that_makes_the_bounds_loose_is_halved():
     assert found.regions.axis.tolist() == [70]
 
 
+@pytest.mark.slow
 def test_the_sampled_interval_misses_at_most_delta_of_the_time():
     graph, budget = pacjax.verify.trace(diamond, np.zeros(2)), {"boxes": 3, "samples": 200}
     runs = [pacjax.quantify(graph, within(0.7), delta=0.3, seed=s, **budget) for s in range(40)]
@@ -238,6 +239,7 @@ def test_a_linear_bound_near_overflow_cuts_nothing():
     assert found.proved_lower <= 0.9 <= found.proved_upper
 
 
+@pytest.mark.slow
 def test_a_run_s_own_rounding_does_not_decide():
     def model(x):
         # In real arithmetic this is x. In floating point it is 0.

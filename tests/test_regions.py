@@ -65,6 +65,7 @@ def test_the_smooth_mass_tends_to_the_counted_mass():
         np.testing.assert_allclose(smooth, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_smooth_mass_gradients_in_the_weights_centres_and_radius():
     layers, centres, labels, x, y = problem(0)
 
@@ -112,6 +113,7 @@ def test_the_shared_radius_is_within_2_per_cent_of_a_grid_s_best(seed, name):
     assert chosen.mass >= 0.98 * max(grid)
 
 
+@pytest.mark.slow
 def test_the_objective_steers_the_search():
     layers, *points = problem(0)
     chosen = regions.select_radius(mlp(layers), *points, lambda p: (p - 0.1) ** 2, max_radius=2)

@@ -79,6 +79,7 @@ def robust_risk(n, pool, delta, share):
         pytest.param(6, 200, 0.05, 0.01, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_bound_misses_at_most_delta_of_the_time(n, pool, delta, share):
     worst = audit.robust_worst_case(robust_risk(n, pool, delta, share), n, n_pool=pool)
     assert 0.6 * delta < worst.probability <= delta
@@ -304,6 +305,7 @@ def test_the_command_from_a_pool_to_a_strict_check(run, tmp_path, monkeypatch):
     assert run("check all --strict")[0] == 0
 
 
+@pytest.mark.slow
 def test_margins_for_each_class_are_those_of_the_papers_matrices():
     layers, lower = random_layers(0), np.linspace(-1, 1, 4)
     rows = np.eye(3)[1] - np.eye(3)

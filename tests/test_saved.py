@@ -63,6 +63,7 @@ def test_a_screening_survives_the_wait_for_its_labels(screening, tmp_path):
     assert failures(nearer, TRAP.model, design=DESIGN) == ["design"]
 
 
+@pytest.mark.slow
 def test_forgeries_that_no_hash_would_show(labelled):
     greedy = labelled.regions._replace(upper=np.array([[0.7], [1]]))
     assert failures(replace(labelled, regions=greedy), TRAP.model) == ["regions"]

@@ -45,6 +45,7 @@ def test_a_normalised_value_has_a_fixed_range():
     np.testing.assert_allclose([-lower, upper], 2, rtol=1e-9)  # at (1e6, 0, 0, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_softmax_is_bounded_on_differences_of_logits():
     def model(x):
         return 2 * jax.nn.softmax(50 * x[0] + jnp.stack([x[1], -x[1], 0.0]))
@@ -62,6 +63,7 @@ def test_a_softmax_is_bounded_on_differences_of_logits():
         pytest.param(lambda z: z - jax.nn.logsumexp(z), -1e9, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_mask_does_not_round_the_other_logits_away_in_float32(function, fill):
     def model(x):
         return 2 * function(jnp.where(np.arange(4) < 3, x, np.float32(fill)))[:3]
