@@ -15,7 +15,13 @@ from pacjax.certificates._base import Class, ModelUnderTest
 from pacjax.certificates._noise.conclusion import check_protocol, conclude, delta_share
 from pacjax.certificates._noise.counting import Codec, Counter, Noise, Points, counted_points, split
 from pacjax.certificates._noise.linear import is_linear
-from pacjax.certificates._noise.record import CLAIMS, Claim, NoiseCertificate, is_isotropic
+from pacjax.certificates._noise.record import (
+    CLAIMS,
+    Claim,
+    NoiseCertificate,
+    is_isotropic,
+    is_stated,
+)
 from pacjax.noise.internal import BITS
 from pacjax.regions.internal import flat
 from pacjax.verify import Arithmetic, Domain, Method, Model
@@ -139,7 +145,7 @@ def certify_noise(
         **base.spread_fields(shape, widths, covariance),
     )
     c = replace(c, closed_form="sigma" in claims and is_isotropic(c) and is_linear(tested))
-    if sigmas is None and (c.widths or c.factor or c.n_residuals):
+    if sigmas is None and is_stated(c):
         sigmas = np.array([float(f"{2 ** (step / 4):.3g}") for step in range(-24, 17)])
     quantised = "verified" in claims or ("bits" in claims and codec is None)
     if quantised or ("sigma" in claims and sigmas is None):

@@ -131,9 +131,14 @@ class NoiseCertificate(base.NoisyRecord):
         return " ".join([opening] * rests_on_chance(self) + self.sentences())
 
 
+def is_stated(c: NoiseCertificate) -> bool:
+    """Whether the noise was given by widths, a covariance or a log, so that a sigma of 1 is it."""
+    return bool(c.widths or c.factor or c.n_residuals)
+
+
 def is_isotropic(c: NoiseCertificate) -> bool:
     """Whether the noise is Gaussian, and alike in every direction."""
-    return not (c.noise is not None or c.widths or c.factor or c.n_residuals)
+    return c.noise is None and not is_stated(c)
 
 
 def rests_on_chance(c: NoiseCertificate) -> bool:

@@ -7,7 +7,13 @@ import numpy as np
 
 from pacjax._outward import confidence_level, rounded
 from pacjax.certificates import _base as base
-from pacjax.certificates._noise.record import Claim, NoiseCertificate, rests_on_chance, what_changes
+from pacjax.certificates._noise.record import (
+    Claim,
+    NoiseCertificate,
+    is_stated,
+    rests_on_chance,
+    what_changes,
+)
 
 _ORIGINS = {
     "domain": "as stated",
@@ -73,13 +79,12 @@ def _draw(c: NoiseCertificate, claims: list[Claim], axes: Any) -> None:
 
 def outcome(c: NoiseCertificate, _: float) -> base.Outcome:
     """By the first claim, and then any other that differs. Stated noise is first, at full size."""
-    is_stated = bool(c.widths or c.factor or c.n_residuals)
 
     def holds(one: Claim) -> bool:
-        least = is_stated and one.name == "sigma"
+        least = is_stated(c) and one.name == "sigma"
         return one.certified is not None and one.certified >= least
 
-    first = min(c.claims, key=lambda one: is_stated and one.name != "sigma")
+    first = min(c.claims, key=lambda one: is_stated(c) and one.name != "sigma")
     met = holds(first)
     others = [what_changes(c, one) for one in c.claims if holds(one) != met]
     rest = f" It was {'missed' if met else 'met'} under {' and '.join(others)}." * bool(others)
