@@ -271,6 +271,16 @@ def test_a_bundled_codec_passes_once_it_is_named(run):
     assert run(f"{line} --codec {SECOND}/codec/bundle/codec/mine.py:decimals")[0] == 0
 
 
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="another JAX makes another sweep")
+def test_a_damaged_sweep_is_resumed(run, tmp_path):
+    path = shutil.copytree(SECOND / "sweep.zarr", tmp_path / "a.zarr")
+    (path / "value/c/0/0/0").unlink()
+    line = "sweep kl empirical-risk=0,0.1 n=100,1000 delta=0.05 --gradient n"
+    assert run(f"{line} --out {path}")[0] == 0
+    found, whole = (pacjax.open_sweep(one)["value"] for one in (path, SECOND / "sweep.zarr"))
+    np.testing.assert_allclose(found, whole, rtol=1e-12)
+
+
 def test_a_sweep_of_names_and_several_outputs_opens_whole():
     opened, n = pacjax.open_sweep(SECOND / "named.zarr"), np.array([100, 1000])
     assert set(opened) == {"upper", "right", "d_upper_d_n", "d_right_d_n"}

@@ -393,3 +393,13 @@ def test_a_spaced_n_is_rounded_only_for_a_formula_that_needs_it_whole():
     assert found["n"].values.tolist() == np.unique(axes["n"].round()).tolist()
     assert np.isfinite(found).all()
     assert (pacjax.sweep(lambda n: bounds.hoeffding(0, n, 0.05), axes)["n"] == axes["n"]).all()
+
+
+def test_a_sweep_is_the_same_whatever_jax_has_forgotten(tmp_path):
+    """A long process's caches drop some traces, and keep others that hold the dropped ones."""
+    inner = jax.jit(lambda a: jnp.sin(a) * a)
+    outer = jax.jit(lambda a: inner(a) + 1)
+    axes, out = {"a": np.arange(5.0)}, tmp_path / "a.zarr"
+    first = pacjax.sweep(lambda a: outer(a) * inner(a), axes, out=out)
+    inner.clear_cache()
+    xr.testing.assert_identical(pacjax.sweep(lambda a: outer(a) * inner(a), axes, out=out), first)

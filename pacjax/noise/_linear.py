@@ -310,7 +310,7 @@ def largest_multiple(margin: Array, std: Array, target: Array, delta: Array, mos
     return jnp.where(valid & CONFIDENCE.contains(delta), found, jnp.nan)
 
 
-# The names of compiled functions are part of a saved sweep's fingerprint.
+# The names of compiled functions are part of the fingerprint of a sweep from 0.2.0.
 @jax.jit
 def _worst_leads(vote: Vote, x: Array, noise: Array) -> tuple[Array, Array]:
     margin, std = jax.vmap(margins, (None, 0, None))(vote, x, noise)

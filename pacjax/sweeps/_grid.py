@@ -26,7 +26,14 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from pacjax._arguments import check_finite, float_type
 from pacjax._executors import in_order
-from pacjax._jaxprs import IN_WHOLE_NUMBERS, as_array, constants, explaining_tracers, sizes_made_in
+from pacjax._jaxprs import (
+    IN_WHOLE_NUMBERS,
+    as_array,
+    constants,
+    digest,
+    explaining_tracers,
+    sizes_made_in,
+)
 from pacjax._precision import platform
 
 # The function is traced and compiled once for each combination of names.
@@ -255,17 +262,30 @@ class Kernel:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the layout, the traced program and every number that the program holds."""
+        program = digest(jax.make_jaxpr(self._cell)(*self._first_cell))
+        if program.opaque:
+            return self._as_lowered()
+        draws = jax.config.values["jax_threefry_partitionable"]
+        return self._with_layout((program.sha256, jax.__version__, platform(), draws))
+
+    def made(self, fingerprint: Any) -> bool:
+        """Whether a saved sweep is this one. Up to 0.2.0, each was known by its lowered text."""
+        return fingerprint == self.fingerprint or fingerprint == self._as_lowered()
+
+    def _as_lowered(self) -> str:
+        """This also depends on which traces JAX's caches have kept, so it can refuse in error."""
+        # The text of a program leaves large constants out.
+        held = constants(jax.make_jaxpr(self._cell)(*self._first_cell))
+        return self._with_layout(jax.jit(self._cell).lower(*self._first_cell).as_text(), held)
+
+    def _with_layout(self, program: Any, held: Iterable[Any] = ()) -> str:
         layout: tuple[Any, ...] = (list(self.grid.axes), self.grid.chunk_shape)
         if self.outputs or self.grid.names:
             layout += (self.outputs, self.variables, self.grid.names)
-        arguments = self._first_cell
-        program = jax.jit(self._cell).lower(*arguments).as_text()
-        digest = hashlib.sha256(repr((program, layout)).encode())
-        # The text of a program leaves large constants out.
-        held = constants(jax.make_jaxpr(self._cell)(*arguments))
-        for array in (*jax.tree.leaves(arguments), *held):
-            digest.update(as_array(array).tobytes())
-        return digest.hexdigest()
+        whole = hashlib.sha256(repr((program, layout)).encode())
+        for array in (*jax.tree.leaves(self._first_cell), *held):
+            whole.update(as_array(array).tobytes())
+        return whole.hexdigest()
 
     def _variables(self, arguments: dict[str, Any]) -> dict[str, Array]:
         """The outputs and their slopes, in one cell."""

@@ -187,7 +187,7 @@ class Store(_Contents):
                 require_writable(shown)
                 check_space(shown, len(grid.chunks) * chunk_bytes)
                 _create(path, kernel)
-        if _open_group(path, "r").attrs.get("fingerprint") != kernel.fingerprint:
+        if not kernel.made(_open_group(path, "r").attrs.get("fingerprint")):
             raise FileExistsError(
                 f"{path} holds a sweep with another function, axes, precision or version of JAX or "
                 "pacjax; choose another path, or delete it"
@@ -224,7 +224,7 @@ class Store(_Contents):
 def holds_sweep(path: Path, kernel: Kernel) -> bool:
     """Whether a folder is this very sweep's."""
     try:
-        return bool(_open_group(path, "r").attrs.get("fingerprint") == kernel.fingerprint)
+        return kernel.made(_open_group(path, "r").attrs.get("fingerprint"))
     except (OSError, ValueError):
         return False
 
