@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pacjax import bisect
-from pacjax._numerics.roots import Bracket, accelerated_root
+from pacjax._numerics.roots import Bracket, accelerated_root, nearly_last_positive
 
 SIDES = ["lower", "upper"]
 
@@ -114,3 +114,31 @@ def test_the_accelerated_search_survives_useless_steps(bad_step):
         lambda x: (2 - x**2, zero + bad_step), Bracket(zero, zero + 2), zero, zero + 1e-9, zero == 0
     )
     np.testing.assert_allclose(root, 2**0.5, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("f", "root", "steps"),
+    [
+        (lambda x: 3 - x, 3, 2),
+        (lambda x: 9 - x * x, 3, 12),
+        (lambda x: jnp.where(x < 3, 1.0, -jnp.inf), 3, 50),
+        (lambda x: jnp.where(x < 3, 1000 - x, -1e-3), 3, 100),
+        (lambda x: 1 + x, 100, 12),
+        (lambda x: -1 + 0 * x, 0, 416),
+    ],
+)
+def test_secants_end_where_the_function_was_seen_to_be_positive(f, root, steps):
+    for guess in jnp.array([0.5, 20.0]):
+        seen = []
+
+        def counted(x, seen=seen):
+            jax.debug.callback(seen.append, x)
+            return f(x), 2 * x
+
+        start = abs(f(jnp.zeros(())))
+        found, _, twice = nearly_last_positive(counted, start, guess, jnp.array(100.0), 1e-9, 1e-9)
+        jax.effects_barrier()
+        assert found == pytest.approx(root, rel=2e-9)
+        assert found == 0 or (f(found) > 0 and found in seen)
+        assert twice == 2 * found
+        assert len(seen) <= steps

@@ -53,22 +53,15 @@ def narrow(root_is_above: Callable[[Array], Array], bracket: Bracket, active: Ar
     return lax.while_loop(lambda state: probe(*state)[1].any(), halve, (jnp.asarray(0), bracket))[1]
 
 
-def last_positive(
-    f: Callable[[Array], Array],
-    at_zero: Array,
-    most: Array,
-    *,
-    tolerance: float = 0,
-    enough: float = 0,
-) -> tuple[Array, Array]:
+def last_positive(f: Callable[[Array], Array], at_zero: Array, most: Array) -> tuple[Array, Array]:
     """Where a costly, falling `f` is last positive in [0, most], and its value there.
 
     `f` is compiled once. It is tried at `most`, and then by the Illinois method, with a halving
     after any three steps that have not halved the bracket. The result is 0 or a point at which `f`
-    was seen to be positive, within a few floats, or a relative `tolerance`, of one where it was
-    not; or one at which `f` was at most `enough`.
+    was seen to be positive, within a few floats of one where it was not. Saved strata by radius
+    depend on which root this finds.
     """
-    tolerance = max(tolerance, 4 * epsilon(most))
+    tolerance = 4 * epsilon(most)
 
     class State(NamedTuple):
         bracket: Bracket
@@ -80,8 +73,7 @@ def last_positive(
 
     def is_open(state: State) -> Array:
         (lower, upper), limit = state.bracket, 8 * jnp.finfo(most.dtype).nmant
-        near = (lower > 0) & (state.left <= enough)
-        return (at_zero > 0) & ~near & (upper - lower > tolerance * upper) & (state.step < limit)
+        return (at_zero > 0) & (upper - lower > tolerance * upper) & (state.step < limit)
 
     def advance(state: State) -> State:
         (lower, upper), (high, low) = state.bracket, state.weights
@@ -106,6 +98,61 @@ def last_positive(
         is_open, advance, State(ends, weights, at_zero, jnp.array(True), jnp.array(0), most)
     )
     return last.bracket.lower, last.left
+
+
+def nearly_last_positive(
+    f: Callable[[Array], tuple[Array, Array]],
+    at_zero: Array,
+    guess: Array,
+    most: Array,
+    tolerance: float,
+    enough: float,
+) -> tuple[Array, Array, Array]:
+    """The same in fewer steps, by secants from a `guess`, with Brent's rule for when to halve.
+
+    It stops where `f` is positive and at most `enough`, or within a relative `tolerance` of a point
+    where it is not. `most` is tried only if the secants lead there. `f` gives a second number, and
+    that is returned too.
+    """
+
+    class State(NamedTuple):
+        bracket: Bracket  # with no upper end until f has been seen not to be positive
+        left: Array
+        beside: Array
+        points: Array  # the last three
+        values: Array  # the last two
+        step: Array
+
+    def is_open(state: State) -> Array:
+        (lower, upper), limit = state.bracket, 8 * jnp.finfo(most.dtype).nmant
+        near = ((lower > 0) & (state.left <= enough)) | (lower >= (1 - tolerance) * upper)
+        return (at_zero > 0) & ~near & (lower < most) & (state.step < limit)
+
+    def advance(state: State) -> State:
+        (lower, upper), (first, before, last) = state.bracket, state.points
+        earlier, value = state.values
+        at = last + (enough / 2 - value) * ((last - before) / (value - earlier))
+        slow = (state.step > 2) & (abs(at - last) > abs(before - first) / 2)
+        middle = jnp.where(lower == 0, upper / 4, jnp.sqrt(lower) * jnp.sqrt(upper))
+        within = jnp.where((lower < at) & (at < upper) & ~slow, at, middle)
+        within = within.clip(lower * (1 + tolerance / 2), upper * (1 - tolerance / 2))
+        beyond = jnp.where((at > lower) & ~slow, at, 2 * lower)
+        beyond = beyond.clip(lower * (1 + tolerance), 8 * lower)
+        at = jnp.where(state.step == 0, guess, jnp.where(upper < jnp.inf, within, beyond))
+        found, beside = f(at := jnp.fmin(at, most))
+        return State(
+            state.bracket.cut(at, found > 0),
+            jnp.where(found > 0, found, state.left),
+            jnp.where(found > 0, beside, state.beside),
+            jnp.stack([before, last, at]),
+            jnp.stack([value, found]),
+            state.step + 1,
+        )
+
+    zero = jnp.zeros_like(most)
+    unseen = Bracket(zero, zero + jnp.inf), at_zero, zero, zero.repeat(3), at_zero.repeat(2)
+    end = lax.while_loop(is_open, advance, State(*unseen, jnp.array(0)))
+    return end.bracket.lower, end.left, end.beside
 
 
 def with_implicit_gradient(f: Callable[[Array], Array], root: Array, where: Array) -> Array:

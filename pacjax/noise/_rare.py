@@ -131,7 +131,7 @@ def failure_bound(
         law: "gaussian" or "uniform".
         domain: (lower, upper) limits, to which the noisy input is clipped.
         deviations: How far out to put the neurons' faces; about 7 suits a bound near 1e-9. By
-            default it is searched for, which takes some ten passes in place of one.
+            default it is searched for, which takes some six passes in place of one.
         steps: Steps of gradient descent on the slopes and on each face's share of the mass. Each
             costs several passes.
         log: Give the logarithm, which neither underflows nor stops at 0. Use it for training.

@@ -15,14 +15,16 @@ import optax
 from jax import Array, lax
 
 from pacjax._numerics.elementary import epsilon, is_double, log1p
-from pacjax._numerics.roots import last_positive, with_implicit_gradient
+from pacjax._numerics.roots import nearly_last_positive, with_implicit_gradient
 from pacjax.verify._engine.batching import differentiable, run_in_chunks
 from pacjax.verify._engine.network import Network, Settings
 from pacjax.verify._graph import Graph
 from pacjax.verify._polytope.faces import Placement, Polytope, Unsafe, polytope, total
 from pacjax.verify._polytope.laws import Law
 
-_MOST_Z, _CROWN = 40.0, Settings("crown")
+_CROWN = Settings("crown")
+# A z under the least is taken as 0. The usual one is about right for a bound of 1e-9.
+_LEAST_Z, _USUAL_Z, _MOST_Z = 0.01, 7.0, 40.0
 
 
 def _deviations(log_mass: Array) -> Array:
@@ -49,35 +51,36 @@ def _precision(network: Network, like: Array) -> float:
     return 2e-3 if network.is_wide else 1e-11 if is_double(like) else 3e-5
 
 
-def _excess(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array]) -> Array:
-    """Positive while a larger z should lower the bound.
+def _balance(network: Network, law: Law, unsafe: Unsafe, z: Array) -> tuple[Array, Array]:
+    """An excess that is positive while a larger z should lower the bound, and the log of the bound.
 
     The output's deviations y fall from the tangent's y0 roughly as y0 - k z². At the best z, the
     neurons' faces then weigh about |dy/dz| = 2 (y0 - y) / z times as much as the output's.
     """
-    law, unsafe, z = query
-    found = polytope(settings, network, law, unsafe, Placement(z))
+    found = polytope(_CROWN, network, law, unsafe, Placement(z))
     steepness = 2 * abs(_by_tangent(network, law, unsafe) - found.nearest) / jnp.maximum(z, 1)
     wanted = _deviations(found.log_inner - jnp.log(jnp.minimum(steepness, 8) + 1e-6))
     y = _deviations(total(found.outputs.log_mass)) + jnp.minimum(found.nearest, 0)
-    return jnp.arcsinh(y - jnp.minimum(wanted, _MOST_Z + 5) - 1e-6 * z)
+    excess = y - jnp.minimum(wanted, _MOST_Z + 5) - 1e-6 * z
+    return excess if network.nonlinear else jnp.ones_like(z), found.log_mass
 
 
-def _best_z(settings: Settings, network: Network, query: tuple[Law, Unsafe]) -> tuple[Array, Array]:
-    """One z for all neurons, and whether the excess crosses 0 there."""
+def _excess(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array]) -> Array:
+    return _balance(network, *query)[0]
+
+
+def _best_z(settings: Settings, network: Network, query: tuple[Law, Unsafe]) -> tuple[Array, ...]:
+    """One z for all neurons, whether the excess crosses 0 there, and the log of the bound."""
     most = jnp.asarray(_MOST_Z, query[0].centre.dtype)
-    if not network.nonlinear:
-        return most, jnp.array(False)
-    close = _precision(network, most)
+    close, tangent = _precision(network, most), jnp.fmax(_by_tangent(network, *query), _LEAST_Z)
 
-    def excess(z: Array) -> Array:
-        found = _excess(settings, network, (*query, z))
-        # Far out, its size says nothing of where the root is.
-        return jnp.where((z == most) & ~(found > 0), -jnp.inf, found)
+    def excess(z: Array) -> tuple[Array, Array]:
+        found, log_mass = _balance(network, *query, jnp.where(z < _LEAST_Z, 0, z))
+        return jnp.where(z < _LEAST_Z, close, found), log_mass
 
-    at_zero = jnp.arcsinh(_by_tangent(network, *query))
-    z, left = last_positive(excess, at_zero, most, tolerance=close, enough=16 * close)
-    return z, (z > 0) & (z < most) & (left < 4)
+    guess = jnp.minimum(tangent / 2, _USUAL_Z) if network.nonlinear else most
+    z, left, log_mass = nearly_last_positive(excess, tangent, guess, most, close, 16 * close)
+    return jnp.where(z < _LEAST_Z, 0, z), (z >= _LEAST_Z) & (z < most) & (left < 27), log_mass
 
 
 def _log_mass(settings: Settings, network: Network, query: tuple[Law, Unsafe, Placement]) -> Array:
@@ -116,7 +119,7 @@ def _tune_placement(
 @jax.jit
 def best_z(graph: Graph, law: Law, unsafe: Unsafe) -> Array:
     """It has gradients, so that those of the bound follow it."""
-    z, crosses = run_in_chunks(_best_z, _CROWN, graph, (law, unsafe))
+    z, crosses, _ = run_in_chunks(_best_z, _CROWN, graph, (law, unsafe))
 
     def excess(z: Array) -> Array:
         return differentiable(_excess, _CROWN, graph, (law, unsafe, z))
@@ -162,35 +165,61 @@ class Goal(NamedTuple):
         return self.placement._replace(z=z, shifts=shifts)
 
 
-def _search(settings: Settings, network: Network, goal: Goal) -> Array:
+def _shortfall(log_mass: Array, log_target: Array) -> Array:
+    """About the multiple over the one that meets the target, if the faces stayed where they are.
+
+    The deviations of a sum of many masses are a little fewer than those of each.
+    """
+    return (_deviations(log_target) + 0.6) / (_deviations(log_mass) + 0.6)
+
+
+def _guess(settings: Settings, network: Network, goal: Goal) -> Array:
+    """The best faces hardly move with the scale. So find them at one z, a pass at each scale."""
+    neurons = sum(network.sizes[value] for value in network.nonlinear)
+    z = _deviations(goal.log_target - math.log(1 + neurons / 8)).clip(1, _MOST_Z)
+
+    def excess(multiple: Array) -> tuple[Array, Array]:
+        found, log_mass = _balance(network, goal.at(multiple), goal.unsafe, z)
+        return jnp.arcsinh(found / z), log_mass
+
+    start = _by_tangent(network, goal.law, goal.unsafe) / (4 * z)
+    at_zero = jnp.where(start > 0, z, 0)
+    found, _, log_mass = nearly_last_positive(excess, at_zero, start, goal.most, 0.005, 0.05)
+    return jnp.where(found > 0, found / _shortfall(log_mass, goal.log_target), goal.most)
+
+
+def _search(settings: Settings, network: Network, query: tuple[Goal, Array]) -> Array:
+    goal, guess = query
     # Stop short, so that the target is still met when the bound is computed in another order.
     double = is_double(goal.most)
     wanted = goal.log_target - 2**13 * epsilon(goal.most) * (1024 if double else 1)
 
-    def excess(multiple: Array) -> Array:
-        query = goal.at(multiple), goal.unsafe
-        placement = goal.placement_at(multiple) or Placement(_best_z(settings, network, query)[0])
-        found = _log_mass(settings, network, (*query, placement))
-        # Deviations go roughly as 1 / multiple, so this is nearly a line. Only its sign decides.
-        size = abs(1 - _deviations(wanted) / jnp.maximum(_deviations(found), 1e-3)) + 1e-20
-        return jnp.where(found <= wanted, size, jnp.where(found < -1, -size, -jnp.inf))
+    def excess(multiple: Array) -> tuple[Array, Array]:
+        asked = goal.at(multiple), goal.unsafe
+        if placement := goal.placement_at(multiple):
+            found = _log_mass(settings, network, (*asked, placement))
+        else:
+            found = _best_z(settings, network, asked)[2]
+        # This is nearly a line. Only its sign decides.
+        size = abs(1 - _shortfall(found, wanted)) + 1e-20
+        return jnp.where(found <= wanted, size, jnp.where(found < -1, -size, -jnp.inf)), found
 
     y, (rows, limits, _) = network.graph(goal.law.centre).ravel(), goal.unsafe
     passes = ((rows * y[None]).sum(axis=1) > limits).all().astype(y.dtype)
     close = 2 * _precision(network, goal.most)
-    return last_positive(excess, passes, goal.most, tolerance=close, enough=close)[0]
+    return nearly_last_positive(excess, passes, guess * (1 - close / 2), goal.most, close, close)[0]
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def largest_multiple(graph: Graph, goal: Goal, steps: int) -> Array:
     """One at which the bound was seen to meet the target, or else 0. Each row is a clause."""
-    root = run_in_chunks(_search, _CROWN, graph, goal)
+    root = run_in_chunks(_search, _CROWN, graph, (goal, run_in_chunks(_guess, _CROWN, graph, goal)))
     if steps:
         law = goal.at(root)
         placement = tune_placement(graph, law, goal.unsafe, best_z(graph, law, goal.unsafe), steps)
         z, shifts = jax.tree.map(lambda z: z * root, placement[:2])
         goal = goal._replace(placement=placement._replace(z=z, shifts=shifts))
-        root = jnp.maximum(root, run_in_chunks(_search, _CROWN, graph, goal))
+        root = jnp.maximum(root, run_in_chunks(_search, _CROWN, graph, (goal, root)))
 
     def excess(multiple: Array) -> Array:
         query = graph, goal.at(multiple), goal.unsafe
