@@ -20,7 +20,6 @@ from pacjax._random import uniform
 from pacjax.distributions.internal import quantiles
 from pacjax.verify import Graph, Interval, Method
 from pacjax.verify.internal import (
-    Claims,
     compare,
     forward_error,
     methods_at_points,
@@ -59,10 +58,18 @@ def _by_running(
 @functools.partial(
     jit, effort=lambda *a: by_time_limit() if len(a[-1]) > 1 else "least", static_argnums=0
 )
-def _by_bounds(method: Method, graph: Graph, sides: Claims, x: Array) -> Array:
+def _by_bounds(method: Method, graph: Graph, constraints: Constraints, x: Array) -> Array:
     """Where each constraint is proved broken, and then where it is proved to hold."""
-    proved = jax.vmap(lambda p: proved_above(method, graph, Interval(p, p), *sides[:2]))(x)
-    return proved.T.reshape(2, -1, len(x))
+    rows, limits, *_ = constraints
+
+    def one(point: Array) -> Array:
+        # Only the side that the point is on can be proved.
+        sign = jnp.where(rows @ graph(point.reshape(graph.input_shape)).ravel() > limits, 1, -1)
+        claims = sign[:, None] * rows, sign * limits
+        proved = proved_above(method, graph, Interval(point, point), *claims)
+        return jnp.stack([proved & (sign > 0), proved & (sign < 0)])
+
+    return jax.vmap(one, out_axes=2)(x)
 
 
 class PointVerifier:
@@ -108,7 +115,7 @@ class PointVerifier:
             left = np.flatnonzero(sure != possible)
             size = min(len(x), batch_size(self._problem)) if method == "crown" else len(x)
             for rows in left[pieces_of(len(left), size)]:
-                found = _by_bounds(method, self._graph, constraints.sides, x[rows])
+                found = _by_bounds(method, self._graph, constraints, x[rows])
                 proved[..., rows] |= np.asarray(found)
             sure, possible = _verdicts(constraints.clauses, holds, broken, applies)
         around = np.minimum(cells.lower[roots], x), np.maximum(cells.upper[roots], x)
