@@ -107,6 +107,15 @@ def test_one_number_stands_for_every_feature():
     assert found.std.tolist() == [[np.inf] * 3, [1] * 3]
 
 
+@pytest.mark.parametrize("key", ["covariance", "factor"])
+@pytest.mark.parametrize("bad", ["1", "n/a", None, True, {}, [1, 2], 2 * 10**308, float("nan")])
+def test_a_correlated_distribution_names_what_is_not_a_number(key, bad):
+    with pytest.raises(ValueError, match="mean must be an array of numbers, but has"):
+        Distribution.from_dict({"mean": [bad, 0], key: [[1, 0], [0, 1]]})
+    with pytest.raises(ValueError, match=f"{key} must be an array of numbers, but has"):
+        Distribution.from_dict({"mean": [0, 0], key: [[bad, 0], [0, 1]]})
+
+
 @pytest.mark.parametrize("data", [[{}], {"components": []}, {"components": [1]}, {"parts": [{}]}])
 def test_a_distribution_is_a_list_of_components(data):
     with pytest.raises(ValueError, match="must have the form"):

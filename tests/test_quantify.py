@@ -430,7 +430,9 @@ def test_the_command(run, tmp_path, monkeypatch):
     statuses = [run(f"check out {flags}")[0] for flags in ("", "--strict")]
     assert [*statuses, run("check out --strict --property moved.vnnlib")[0]] == [0, 1, 0]
     Path("near.vnnlib").write_text(text)
+    Path("null.json").write_text("null")
     for flags, message in [
+        ("--distribution null.json", "must hold a JSON object"),
         ("--normal X_2=0,1", "cannot use --normal"),
         ("--distribution near.vnnlib", "near.vnnlib is not valid JSON"),
         ("--distribution twice.json", "the key 'std' stands 2 times"),

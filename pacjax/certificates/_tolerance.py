@@ -287,7 +287,7 @@ def _command(
 
     The bound is certain, and says nothing of other inputs; for those, use `pacjax noise`. With
     labels a failure is a wrong class, and without them a change of class. The status is 1 if no
-    input is certified at any noise.
+    input is certified at any noise, or if one does not bear all of the noise that a flag states.
 
     Example: `pacjax tolerance model.onnx --data images.npz --target 1e-9 --out certificate`
 

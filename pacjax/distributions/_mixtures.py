@@ -1,5 +1,6 @@
 """Mixtures of products of uniform and normal features: built, read and described."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
@@ -117,8 +118,13 @@ class Distribution:
         One number stands for all `features`: by default, as many as a component's longest list has.
         """
         if isinstance(data, dict) and {*data} in ({"mean", "covariance"}, {"mean", "factor"}):
+            for key, value in data.items():
+                for x in np.array(value, object).ravel():
+                    if not (_is_number(x) and abs(x) <= sys.float_info.max):
+                        raise ValueError(f"{key} must be an array of numbers, but has {x!r:.60}")
+            data = {key: np.array(value, np.float64) for key, value in data.items()}
             if "factor" in data:
-                return _correlated(data["mean"], as_numbers("factor", data["factor"]))
+                return _correlated(data["mean"], data["factor"])
             return normal(data["mean"], covariance=data["covariance"])
         parts = data.get("components") if isinstance(data, dict) and len(data) == 1 else None
         if not (isinstance(parts, list) and parts and all(isinstance(p, dict) for p in parts)):

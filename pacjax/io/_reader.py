@@ -394,4 +394,6 @@ def _json(_: Input, path: Path) -> Read:
         value = json.loads(data, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"{path} must hold a JSON object, in braces")
     return value, hashlib.sha256(data).hexdigest(), []
