@@ -39,4 +39,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+    if arguments is None:
+        gc.freeze()  # or Python would take a quarter of a second to scan its objects as it ends
     return status
