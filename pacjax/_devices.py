@@ -20,7 +20,7 @@ _AT_ONCE = 16
 
 def devices() -> tuple[Any, ...]:
     """All of the platform's, unless the caller has chosen one, or has set a mesh of its own."""
-    chosen = jax.config.values["jax_default_device"]
+    chosen = jax.default_device.value
     if hasattr(chosen, "platform"):
         return (chosen,)
     found = tuple(jax.local_devices(backend=chosen))

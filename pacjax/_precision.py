@@ -36,7 +36,7 @@ def has_x64() -> bool:
 
 def platform() -> str:
     """Where arrays are computed now. `jax.default_backend` takes no account of a chosen device."""
-    chosen = jax.config.values["jax_default_device"]
+    chosen = jax.default_device.value
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 

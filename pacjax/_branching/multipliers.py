@@ -191,10 +191,13 @@ class Ascent:
     ) -> Found:
         """From these slopes. With one step, it only gives their bound."""
         sides, slopes = self._padded(sides), self._padded(slopes)
+        # The smallest systems come by the thousand, from a pool's rows, and repay a second program.
+        is_short = len(goal) <= self.batch // 2 and self.work <= 2**15
+        batch = self.batch // 4 if is_short else self.batch
         with jax.enable_x64(False):
             started = [
                 _ascend(self._system, self._goals.select(goal[i]), sides[i], slopes[i], steps)
-                for i in pieces_of(len(goal), self.batch)
+                for i in pieces_of(len(goal), batch)
             ]
         bound, slopes, scores, *rest = (
             np.concatenate(parts)[: len(goal)] for parts in zip(*started, strict=True)
