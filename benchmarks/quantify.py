@@ -1,6 +1,6 @@
 """Failure probabilities of ACAS Xu networks, beside plain Monte Carlo.
 
-Usage: quantify.py [widths] [minute] [instances], which by default runs all three parts.
+Usage: quantify.py [widths] [minute] [as_it_runs] [instances], which by default runs them all.
 """
 
 import csv
@@ -115,6 +115,21 @@ def minute(targets: dict[str, bool]) -> dict[str, Any]:
     return rows
 
 
+def as_it_runs(_: dict[str, bool]) -> dict[str, Any]:
+    """Draws a second under the default arithmetic, and Monte Carlo's. The first run compiles."""
+    rows = {}
+    for key in [*WIDTHS][-2:]:
+        problem, times = instance(*key), []
+        for n in (10**5, 10**5, 5 * 10**5):
+            start = time.perf_counter()
+            pacjax.quantify(*problem, boxes=500, samples=n, seed=0)
+            times.append(time.perf_counter() - start)
+        ours = 2 * 4 * 10**5 / (times[2] - times[1])  # as many again are drawn for comparison
+        theirs = monte_carlo(*problem, np.float32, 3)[1] / 3
+        rows["{} {}".format(*key)] = {"draws_a_second": ours, "monte_carlo_float32": theirs}
+    return rows
+
+
 def instances(targets: dict[str, bool]) -> dict[str, Any]:
     """The competition's. An unsafe one can never be finished, so it gets a small budget."""
     proved, unproved, refuted, contradictions = [], [], 0, []
@@ -150,7 +165,7 @@ def instances(targets: dict[str, bool]) -> dict[str, Any]:
 
 
 def main(names: list[str]) -> None:
-    parts = {part.__name__: part for part in (widths, minute, instances)}
+    parts = {part.__name__: part for part in (widths, minute, as_it_runs, instances)}
     if not {*names} <= {*parts}:
         sys.exit(__doc__)
     jax.config.update("jax_enable_x64", True)

@@ -75,8 +75,8 @@ def robust_risk(n, pool, delta, share):
         (4, 15, 0.05, 0),
         (1, 6, 0.7, 0.01),
         (3, 40, 0.2, 0.2),
-        pytest.param(8, 20, 0.05, 0, marks=pytest.mark.slow),
-        pytest.param(6, 200, 0.05, 0.01, marks=pytest.mark.slow),
+        (8, 20, 0.05, 0),
+        (6, 200, 0.05, 0.01),
     ],
 )
 @pytest.mark.slow
