@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from scipy import stats
 from test_quantify import diamond, failures, within
 
 import pacjax
-from pacjax._branching import search
+from pacjax import properties
+from pacjax._branching import sampling, search
 from pacjax._deadline import Deadline, OutOfTimeError, work_is_abandoned
 from pacjax.certificates import CertificateWarning
 from pacjax.certificates._quantify import draws, stages
@@ -68,3 +70,44 @@ def test_a_sample_that_is_cut_short_ends_at_a_checkpoint(monkeypatch, batches, k
     exact = stats.binomtest(k, n).proportion_ci(1 - 0.05 * share)
     np.testing.assert_allclose([found.risk_lower, found.risk_upper], exact, rtol=1e-8)
     assert failures(found) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_short_limit_compiles_one_method_for_its_draws_unless_they_tie(monkeypatch, tied):
+    """An inactive neuron's large weights leave a plain run in doubt of every draw."""
+    used, usual = set(), sampling._by_bounds
+
+    def noting(method, *rest):
+        used.update([method] * (len(rest[-1]) > 1))
+        return usual(method, *rest)
+
+    monkeypatch.setattr(sampling, "_by_bounds", noting)
+    # With the time limit, but none of its dependence on the clock.
+    monkeypatch.setattr(sampling, "by_time_limit", lambda *_: "least")
+
+    def model(x):
+        return np.float32(1e4) * jax.nn.relu(x - 100) + (jax.nn.relu(x) if tied else x)
+
+    (y,) = properties.outputs(1)
+    unsafe = properties.unsafe(y <= 0, [-0.01], [0.03])
+    found = pacjax.quantify(model, unsafe, boxes=0, samples=20_000, seed=0, arithmetic="float32")
+    assert used == ({"crown-ibp", "crown"} if tied else {"crown-ibp"})
+    assert 0.23 < found.risk_lower < 0.25 < found.risk_upper < 0.27
+    monkeypatch.undo()
+    assert failures(found, model) == []
+
+
+def test_a_trial_leaves_compiling_out_of_the_rate(monkeypatch):
+    clock, waits = [0.0], [50.0]
+
+    def batches(_, where, n, name):
+        clock[0] += n / 1e5 + (waits.pop() if waits else 0)
+        yield from [(n, 0, 0, None)] * where
+
+    monkeypatch.setattr(draws, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(draws.Sampler, "_batch_counts", batches)
+    sampler = object.__new__(draws.Sampler)
+    assert sampler.rate(True, 1, Deadline()) == pytest.approx(1e5)
+    assert clock[0] < 53
+    assert sampler.rate(False, 1, Deadline()) == 0

@@ -30,6 +30,8 @@ from pacjax.verify.internal import (
 _DOUBTFUL_BATCH = 256
 # Ties are of few kinds. A batch that needs more than this many long exact proofs has other doubts.
 _EFFORT = 4
+# In a hurry, this share of the doubtful draws may stay in doubt. More are likely to be ties.
+_FEW = 1 / 8
 
 
 def _verdicts(clauses: Any, holds: Any, broken: Any, applies: Any) -> Any:
@@ -111,13 +113,19 @@ class PointVerifier:
         applies = cells.applies[roots].T
         broken, holds = proved = np.zeros((2, len(constraints.rows), len(x)), bool)
         sure, possible = np.zeros(len(x), bool), np.ones(len(x), bool)
-        for method in methods_at_points(self._graph):
+        methods = methods_at_points(self._graph)
+        # A short time limit has room to compile one method. It decides all but a few draws.
+        hurried = drawn and len(methods) > 1 and by_time_limit() == "least"
+        for method in methods[hurried:]:
             left = np.flatnonzero(sure != possible)
-            size = min(len(x), batch_size(self._problem)) if method == "crown" else len(x)
-            for rows in left[pieces_of(len(left), size)]:
-                found = _by_bounds(method, self._graph, constraints, x[rows])
+            size = batch_size(self._problem) if method == "crown" else _DOUBTFUL_BATCH
+            pieces = left[pieces_of(len(left), min(len(x), size))]
+            started = [_by_bounds(method, self._graph, constraints, x[rows]) for rows in pieces]
+            for rows, found in zip(pieces, started, strict=True):
                 proved[..., rows] |= np.asarray(found)
             sure, possible = _verdicts(constraints.clauses, holds, broken, applies)
+            if hurried and (sure != possible).mean() < _FEW:
+                return np.stack([sure, possible])
         around = np.minimum(cells.lower[roots], x), np.maximum(cells.upper[roots], x)
         known = proved_exactly(
             self._graph,

@@ -1,6 +1,7 @@
 """A quantification's samples, which a check repeats."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 
@@ -14,7 +15,7 @@ from pacjax._random import stream, uniform
 from pacjax.certificates._quantify.record import Draws
 from pacjax.verify.internal import Outside
 
-MOST_PLAIN, CHECKPOINTS, _KEPT = 10**6, 9, 64
+MOST_PLAIN, FEWEST, CHECKPOINTS, _KEPT = 10**6, 4096, 9, 64
 # The keys of the random streams. They are never shown, and a check needs them to stay as they are.
 _KEYS = {
     "undecided": "Sampling the undecided boxes",
@@ -90,7 +91,7 @@ class Sampler:
         roots = np.zeros(draws_per_batch(self._problem), int)
         x = self._problem.roots.lower[roots]
         self._verifier.start(x, roots)
-        self._verifier.finish(x[:2], roots[:2], np.array([[False] * 2, [True] * 2]))
+        self._verifier.finish(x[:2], roots[:2], np.array([[False] * 2, [True] * 2]), drawn=True)
 
     def may_all_pass(self) -> bool:
         """Whether a batch of points, uniform in the cells, is proved to pass. None is counted."""
@@ -115,11 +116,14 @@ class Sampler:
 
     def rate(self, where: np.ndarray | Outside, seconds: float, until: Deadline) -> float:
         """Draws a second, from a trial that counts for nothing."""
-        times = []
-        for done, *_ in until.each(self._batch_counts(where, 10**12, "trial")):
-            times.append(time.monotonic())
-            # The two slowest batches may have waited for a compilation.
-            usual = np.sort(np.diff(times))[:-2]
-            if len(usual) > 1 and usual.sum() > seconds:
-                return done / len(times) / max(usual.mean(), 1e-9)
-        return 0
+
+        def trial(n: int) -> float:
+            start = time.monotonic()
+            drawn = [*until.each(self._batch_counts(where, n, "trial"))]
+            return time.monotonic() - start if drawn else math.inf
+
+        n = FEWEST
+        # A slow trial is repeated, since it may have waited for a compilation.
+        while (took := trial(n)) < seconds / 2 or (took := trial(n)) < seconds / 2:
+            n = int(n * seconds / max(took, seconds / 100))
+        return n / max(took, 1e-9)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacjax._branching import Descent, Partition, Problem, draws_per_batch, rounds
+from pacjax._branching import Descent, Partition, Problem, rounds
 from pacjax._deadline import Deadline, OutOfTimeError
 from pacjax._domains import LARGEST_SAMPLE
 from pacjax._precision import double_precision
@@ -24,7 +24,7 @@ from pacjax.certificates._quantify.counterexamples import (
     deployed_model,
     in_single_precision,
 )
-from pacjax.certificates._quantify.draws import CHECKPOINTS, MOST_PLAIN, Sampler
+from pacjax.certificates._quantify.draws import CHECKPOINTS, FEWEST, MOST_PLAIN, Sampler
 from pacjax.certificates._quantify.record import Draws
 from pacjax.properties import Property
 from pacjax.verify.internal import is_large
@@ -39,7 +39,7 @@ _MUCH_LESS = 1 / 4
 # If a sample is to follow, no proof is waited for beyond this share of the time.
 _FOR_PROOFS = 3 / 4
 # The seconds beyond the limit in which a sample may end, and its failures be confirmed.
-_GRACE = 2.0
+_GRACE = 1.5
 # The share of delta that a sample sized by time keeps for its checkpoints.
 _RESERVE = 0.02
 
@@ -194,10 +194,10 @@ class Run:
             where = beyond.faces if beyond else partition[partition.open()]
             trial = 0 if early else min(deadline.seconds / 100, 2)
             rate = 0 if futile else sampler.rate(where, trial, until)
-            if deadline.left > 2 * _GRACE:
+            if deadline.left > 3 * _GRACE:
                 self._confirm()  # now, so that compiling it comes out of the sample's time
             left = max(deadline.left - deadline.seconds / 50, _GRACE / 4)
-            affordable = max(int(rate * left), draws_per_batch(self._problem))
+            affordable = max(int(rate * left), FEWEST)
             plain = min(plain, affordable // 10)
             planned = affordable - plain
         fields["plain_draws"] = sampler.plain(int(plain), until)
@@ -227,7 +227,7 @@ class Run:
         points = np.r_[self._searched, self.partition.failing_points, self._sampler.failing_points]
         self._fields.setdefault("counterexamples", ())
         arguments = self._problem, self._model, self._unsafe, points, _COUNTEREXAMPLES
-        late = self._for_draws.at(self._for_draws.seconds + _GRACE / 2)
+        late = self._for_draws.at(self._for_draws.seconds + _GRACE / 5)
         with self._stage("the test of counterexamples"):
             if len(points):
                 self._fields["counterexamples"] = late.run(confirm_counterexamples, *arguments)
