@@ -51,13 +51,15 @@ def _precision(network: Network, like: Array) -> float:
     return 2e-3 if network.is_wide else 1e-11 if is_double(like) else 3e-5
 
 
-def _balance(network: Network, law: Law, unsafe: Unsafe, z: Array) -> tuple[Array, Array]:
+def _balance(
+    settings: Settings, network: Network, law: Law, unsafe: Unsafe, z: Array
+) -> tuple[Array, Array]:
     """An excess that is positive while a larger z should lower the bound, and the log of the bound.
 
     The output's deviations y fall from the tangent's y0 roughly as y0 - k z². At the best z, the
     neurons' faces then weigh about |dy/dz| = 2 (y0 - y) / z times as much as the output's.
     """
-    found = polytope(_CROWN, network, law, unsafe, Placement(z))
+    found = polytope(settings, network, law, unsafe, Placement(z))
     steepness = 2 * abs(_by_tangent(network, law, unsafe) - found.nearest) / jnp.maximum(z, 1)
     wanted = _deviations(found.log_inner - jnp.log(jnp.minimum(steepness, 8) + 1e-6))
     y = _deviations(total(found.outputs.log_mass)) + jnp.minimum(found.nearest, 0)
@@ -66,7 +68,7 @@ def _balance(network: Network, law: Law, unsafe: Unsafe, z: Array) -> tuple[Arra
 
 
 def _excess(settings: Settings, network: Network, query: tuple[Law, Unsafe, Array]) -> Array:
-    return _balance(network, *query)[0]
+    return _balance(settings, network, *query)[0]
 
 
 def _best_z(settings: Settings, network: Network, query: tuple[Law, Unsafe]) -> tuple[Array, ...]:
@@ -75,7 +77,7 @@ def _best_z(settings: Settings, network: Network, query: tuple[Law, Unsafe]) -> 
     close, tangent = _precision(network, most), jnp.fmax(_by_tangent(network, *query), _LEAST_Z)
 
     def excess(z: Array) -> tuple[Array, Array]:
-        found, log_mass = _balance(network, *query, jnp.where(z < _LEAST_Z, 0, z))
+        found, log_mass = _balance(settings, network, *query, jnp.where(z < _LEAST_Z, 0, z))
         return jnp.where(z < _LEAST_Z, close, found), log_mass
 
     guess = jnp.minimum(tangent / 2, _USUAL_Z) if network.nonlinear else most
@@ -179,7 +181,7 @@ def _guess(settings: Settings, network: Network, goal: Goal) -> Array:
     z = _deviations(goal.log_target - math.log(1 + neurons / 8)).clip(1, _MOST_Z)
 
     def excess(multiple: Array) -> tuple[Array, Array]:
-        found, log_mass = _balance(network, goal.at(multiple), goal.unsafe, z)
+        found, log_mass = _balance(settings, network, goal.at(multiple), goal.unsafe, z)
         return jnp.arcsinh(found / z), log_mass
 
     start = _by_tangent(network, goal.law, goal.unsafe) / (4 * z)
