@@ -139,9 +139,7 @@ def scaled_network(seed):
     return graph(nodes, [1, *SHAPE], constants, opset=20, outputs=last)
 
 
-@pytest.mark.parametrize(
-    "kind", [2, *(pytest.param(k, marks=pytest.mark.slow) for k in (0, 1, 3, 4, 5))]
-)
+@pytest.mark.parametrize("kind", range(6))
 @pytest.mark.slow
 def test_badly_scaled_files_run_within_their_bounds(kind, tmp_path):
     escapes = finite = 0

@@ -119,8 +119,8 @@ class Sampler:
 
         def trial(n: int) -> float:
             start = time.monotonic()
-            drawn = [*until.each(self._batch_counts(where, n, "trial"))]
-            return time.monotonic() - start if drawn else math.inf
+            batches = sum(1 for _ in until.each(self._batch_counts(where, n, "trial")))
+            return time.monotonic() - start if batches else math.inf
 
         n = FEWEST
         # A slow trial is repeated, since it may have waited for a compilation.
